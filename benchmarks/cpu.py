@@ -15,7 +15,7 @@ import footprint
 import matplotlib.pyplot as plt
 from engines import CEILING_OPERATIONS
 from prepare import Work, prepare
-from rounds import TOLERANCE, TRAINING_TOLERANCE, Entrant, race
+from rounds import TOLERANCE, TRAINING_TOLERANCE, Entrant, header, race, row
 
 from demitasse.devices.cpu import host
 
@@ -25,16 +25,6 @@ PEERS = ["PyTorch", "ONNX Runtime", "OpenVINO", "ncnn"]
 TRAINING_PEERS = ["PyTorch", "PyTorch, channels last", "PyTorch, compiled"]
 PARTS = ["inference", "batch", "training", "threads", "ranks", "backprop", "start", "memory"]
 THREADS = host.thread_count()
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def header(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def milliseconds(seconds: float | None) -> str:

@@ -1,11 +1,11 @@
 """What NVIDIA's compiler makes of the tuned GPU kernels. Needs no GPU.
 
     pip install ".[cuda]" nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
-    python benchmarks/gpu_assembly.py [--tools FOLDER] [--capability 90] [PATTERN]
+    python benchmarks/gpu_assembly.py [--tools FOLDER] [--capability 90] [--precision bf16] [PATTERN]
 
 For each distinct kernel of a few typical layers it prints the registers, the bytes of stack (anything but 0
 is a spill) and of shared memory, and of the loop with the most multiplications: its instructions, the share
-of those that are FMAs, and its global and shared loads, of which how many are 16 bytes wide.
+of those that multiply, and its global and shared loads, of which how many are 16 bytes wide.
 """
 
 import argparse
@@ -19,10 +19,12 @@ from pathlib import Path
 from demitasse.devices.base import GpuTraits
 from demitasse.devices.cuda import compiler_for, load_nvrtc
 from demitasse.devices.cuda_like.compiler import translate
+from demitasse.devices.precision import PRECISIONS
 from demitasse.kernels import gpu
 from demitasse.selftest import steps
 
-H100 = GpuTraits(threads=1024, shared_bytes=48 * 1024, multiprocessors=132)
+H100 = GpuTraits(threads=1024, shared_bytes=48 * 1024, multiprocessors=132, dynamic_shared_bytes=227 * 1024)
+MULTIPLIES = "FFMA|HMMA"
 LAYERS = {
     "3x3": partial(steps.convolution, (64, 128, 28, 28), 128, (3, 3), pad=1),
     "1x1": partial(steps.convolution, (64, 256, 14, 14), 1024, (1, 1)),
@@ -37,12 +39,12 @@ LAYERS = {
 
 
 def busiest_loop(assembly: str) -> list[str]:
-    """The shortest loop of those with the most FMAs, or the whole kernel if no loop has any."""
+    """The shortest loop of those with the most multiplications, or the whole kernel if no loop has any."""
     code = {int(at, 16): text for at, text in re.findall(r"/\*([0-9a-f]{4,})\*/\s+(.*?);", assembly)}
     jumps = [(at, re.search(r"BRA.* 0x([0-9a-f]+)", text)) for at, text in code.items()]
     loops = [[code[at] for at in range(int(jump[1], 16), end + 1, 16)] for end, jump in jumps if jump]
-    best = max(loops, key=lambda loop: (count(loop, "FFMA"), -len(loop)))
-    return best if count(best, "FFMA") else [text for text in code.values() if text != "NOP"]
+    best = max(loops, key=lambda loop: (count(loop, MULTIPLIES), -len(loop)))
+    return best if count(best, MULTIPLIES) else [text for text in code.values() if text != "NOP"]
 
 
 def count(instructions: list[str], pattern: str) -> int:
@@ -56,7 +58,7 @@ def report(binary: bytes, tools: str) -> str:
         text = subprocess.check_output(["cuobjdump", "-sass", "-res-usage", file.name], text=True, env=path)
     usage, loop = dict(re.findall(r"(REG|STACK|SHARED):(\d+)", text)), busiest_loop(text)
     loads = [f"{count(loop, rf'{kind}.*128 ')}/{count(loop, kind)}" for kind in (r"\bLDG\b", r"\bLDS\b")]
-    share = count(loop, "FFMA") / len(loop)
+    share = count(loop, MULTIPLIES) / len(loop)
     figures = [usage["REG"], usage["STACK"], usage["SHARED"], len(loop), f"{share:.0%}", *loads]
     return "".join(f"{figure:>8}" for figure in figures)
 
@@ -66,12 +68,13 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression that selects lines")
     parser.add_argument("--tools", default="", help="the folder of cuobjdump and nvdisasm, if not on PATH")
     parser.add_argument("--capability", type=int, default=90)
+    parser.add_argument("--precision", choices=PRECISIONS, default="fp32")
     arguments = parser.parse_args()
     compiler, seen = compiler_for(load_nvrtc(), arguments.capability), set()
     headings = ("regs", "stack", "shared", "loop", "FMA", "global", "shared")
     print(" " * 76 + "".join(f"{heading:>8}" for heading in headings))
     for layer, build in LAYERS.items():
-        for step in steps.lower(build(), H100):
+        for step in steps.lower(build(), H100, arguments.precision):
             for candidate in gpu.candidates(step, H100):
                 for kernel in (launch.kernel for launch in candidate.build()):
                     op = type(step.op).__name__.removeprefix("Convolution") or "Forward"

@@ -21,6 +21,16 @@ class Entrant(NamedTuple):
     python: str = sys.executable
 
 
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
 def _start(entrant: Entrant, folder: Path, log: Path) -> subprocess.Popen[str]:
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(entrant.threads))
     with log.open("w") as errors:

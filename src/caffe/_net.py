@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from demitasse.blob import Blob
+from demitasse.devices.precision import Precision
 from demitasse.errors import ModelError, suggestion
 from demitasse.formats.files import FilePath
 from demitasse.layers.python import PythonLayer
@@ -18,6 +19,7 @@ from demitasse.net import net as engine
 from demitasse.net import weights as net_weights
 from demitasse.net.loading import load_net
 from demitasse.ops import describe
+from demitasse.plan.tuning import Options
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -27,6 +29,7 @@ class Net:
 
     `device` names where it runs, such as "cuda:0". Without one it follows `set_mode_cpu` and `set_mode_gpu`.
     With `keep`, only those blobs and the inputs and outputs are stored, and there is no backward pass.
+    `precision` may be "tf32", "bf16" or "fp16" where the device has them.
     """
 
     def __init__(
@@ -39,11 +42,19 @@ class Net:
         *,
         device: str | None = None,
         keep: Collection[str] | None = None,
+        precision: Precision = "fp32",
     ) -> None:
         if isinstance(phase, str | os.PathLike):  # the older form: Net(network_file, weights, phase)
             weights, phase, level = phase, level, 0
         self._net = load_net(
-            network_file, phase, level=level, stages=stages or (), weights=weights, device=device, keep=keep
+            network_file,
+            phase,
+            level=level,
+            stages=stages or (),
+            weights=weights,
+            device=device,
+            keep=keep,
+            options=Options(precision=precision),
         )
 
     @cached_property

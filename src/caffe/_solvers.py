@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from caffe._net import wrap
+from demitasse.devices.precision import Precision
 from demitasse.errors import ModelError
 from demitasse.formats.files import FilePath
 from demitasse.formats.schema import Message
@@ -72,11 +73,15 @@ class Solver:
 
     _type: ClassVar[str | None] = None  # as in Caffe, the class overrides the file
 
-    def __init__(self, solver_file: FilePath, *, device: str | None = None) -> None:
+    def __init__(
+        self, solver_file: FilePath, *, device: str | None = None, precision: Precision = "fp32"
+    ) -> None:
         if not 0 <= _place.rank < _place.count:
             raise ModelError(f"the solver rank is {_place.rank}, but the solver count is {_place.count}")
         self._rank, self._count = _place.rank, _place.count
-        self._solver = engine.Solver(solver_file, device, type=self._type, rank=self._rank, ranks=self._count)
+        self._solver = engine.Solver(
+            solver_file, device, type=self._type, rank=self._rank, ranks=self._count, precision=precision
+        )
         self.net = wrap(self._solver.net)
         self.test_nets = [wrap(net) for net in self._solver.test_nets]
         self.param = _Parameters(self._solver.settings)
@@ -147,9 +152,9 @@ class AdamSolver(Solver):
     _type = "Adam"
 
 
-def get_solver(solver_file: FilePath, *, device: str | None = None) -> Solver:
+def get_solver(solver_file: FilePath, *, device: str | None = None, precision: Precision = "fp32") -> Solver:
     """A solver of the class that the file's `type` names."""
-    solver = Solver(solver_file, device=device)
+    solver = Solver(solver_file, device=device, precision=precision)
     classes = SGDSolver, NesterovSolver, AdaGradSolver, RMSPropSolver, AdaDeltaSolver, AdamSolver
     solver.__class__ = next(kind for kind in classes if kind._type == solver.param.type)
     return solver

@@ -31,6 +31,10 @@ class CompileError(DeviceError):
     """A kernel could not be translated or built."""
 
 
+class UnsupportedError(CompileError):
+    """A vendor's library has no kernel for a problem."""
+
+
 class MissingExtraError(Error, ImportError):
     """An optional library is not installed."""
 

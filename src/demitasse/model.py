@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demitasse.blob import Blob
-from demitasse.devices import selection
+from demitasse.devices.precision import FLOAT, Precision
 from demitasse.dlpack import HOST_TYPES, DeviceArray
 from demitasse.errors import DeviceError, ModelError, suggestion
 from demitasse.formats.files import FilePath
@@ -16,6 +16,7 @@ from demitasse.formats.schema import TEST
 from demitasse.net.loading import load_net
 from demitasse.net.net import Net
 from demitasse.ops import Shape, describe
+from demitasse.plan.tuning import Options
 
 
 class Model:
@@ -109,8 +110,8 @@ class Model:
         device, layout = self._net.device, blob.values.layout
         if not device.dlpack or not blob.count:
             return blob.data
-        if layout and (len(blob.shape) < 3 or layout[:2] != blob.shape[:2]):
-            layout = None  # a reshaped view of it, which strides cannot express
+        if layout and (len(blob.shape) < 3 or layout.shape[:2] != blob.shape[:2] or layout.dtype != FLOAT):
+            layout = None  # strides cannot express a reshaped view of it, and outputs are float32
         return DeviceArray.of(
             device, blob.values.before_reading(device, layout), blob.shape, channels_last=bool(layout)
         )
@@ -122,8 +123,10 @@ def load(
     *,
     device: str = "cpu",
     outputs: Sequence[str] | None = None,
+    precision: Precision = "fp32",
 ) -> Model:
     """A net in its TEST phase. `outputs` names the blobs to return, by default those that no layer reads."""
     names = [outputs] if isinstance(outputs, str) else outputs
-    net = load_net(prototxt, TEST, weights=weights, device=selection.named(device), keep=names or ())
+    options = Options(precision=precision)
+    net = load_net(prototxt, TEST, weights=weights, device=device, options=options, keep=names or ())
     return Model(net, names or net.outputs)

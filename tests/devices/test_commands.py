@@ -89,7 +89,7 @@ def test_the_selftest_sees_a_wrong_kernel_and_goes_on(monkeypatch, capsys):
     status, passed, failed, output = selftest("op: neighbour", capsys)
     assert status == 1
     assert passed >= failed > 0
-    assert "NeighbourSum, idle: idle is off by" in output
+    assert "NeighbourSum, idle, fp32: idle is off by" in output
 
 
 def test_the_selftest_sees_a_layer_that_gives_nan(monkeypatch, capsys):

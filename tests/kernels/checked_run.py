@@ -12,6 +12,7 @@ import numpy as np
 from demitasse.devices import selection
 from demitasse.devices.cpu.compiler import Compiler
 from demitasse.devices.cpu.device import CpuDevice
+from demitasse.devices.precision import TOLERANCES
 from demitasse.kernels import catalog
 from demitasse.ops.reference import relative_error
 from demitasse.plan import memory, tuning
@@ -46,7 +47,7 @@ def run(trial, candidate, planted):
     for region, expected in zip(trial.step.outputs, trial.expected()):
         values = np.empty(region.slot.size, np.float32)
         device.download(buffers[region.slot], values)
-        assert planted or relative_error(region.view(values), expected) <= tuning.TOLERANCE, candidate.name
+        assert planted or relative_error(region.view(values), expected) <= TOLERANCES["fp32"], candidate.name
 
 
 def every_candidate(device):

@@ -2,12 +2,12 @@
 
 import pytest
 
-from demitasse.selftest import steps
+from demitasse.selftest import steps, suite
 
 
 @pytest.mark.parametrize("case", steps.CASES)
 def test_every_candidate_matches_the_reference(case, device):
-    checks = list(steps.checks(steps.CASES[case], device))
+    checks = list(suite.groups()[f"op: {case}"](device))
     assert checks
     for _, check in checks:
         check()

@@ -1,6 +1,7 @@
 """A small training set-up in the working folder, and `train` as a process of its own."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -12,7 +13,7 @@ import numpy as np
 from demitasse.data import mnist
 from demitasse.net import weights
 
-MPIEXEC = str(Path(sysconfig.get_path("scripts"), "mpiexec"))
+MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]))
 
 _NET = """
 layer {{ name: "digits" type: "Data" top: "data" top: "label"

@@ -30,10 +30,10 @@ def assert_close(actual, expected):
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
-def test_ranks_train_as_one_process_with_their_batches_together(ranks):
+def test_ranks_train_as_one_process_with_their_batches_together(ranks, device):
     expected = alone(16 * ranks, smooth=True)
     set_up("max_iter: 20", batch=16, smooth=True)
-    train(ranks=ranks)
+    assert f"ranks: {device.name}, {device.name}" in train("-device", device.name, ranks=ranks)
     assert_close(stored("out/run_iter_20.caffemodel"), expected)
 
 

@@ -1,4 +1,4 @@
-"""What `train`, `test` and `time` have in common: the flags for the net's state and for the log."""
+"""What `train`, `test` and `time` have in common: the flags for the net's state, precision and log."""
 
 import argparse
 import contextlib
@@ -26,6 +26,7 @@ def add(parser: Parser) -> None:
     )
     parser.flag("level", "the level of the net's state", metavar="N", type=_level)
     parser.flag("stage", "the stages of the net's state, with commas", metavar="NAMES", type=comma_list)
+    parser.precision_flag()
     folder = os.environ.get("GLOG_log_dir")  # noqa: SIM112
     parser.flag("log_dir", "a folder that gets a copy of the log", metavar="DIR", default=folder)
     parser.flag("minloglevel", "1 logs only warnings, 2 only errors", metavar="N", choices=GLOG_LEVELS)

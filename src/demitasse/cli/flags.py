@@ -5,6 +5,7 @@ from typing import Any
 
 from demitasse.devices import selection
 from demitasse.devices.base import Device
+from demitasse.devices.precision import PRECISIONS
 from demitasse.errors import ModelError
 
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
@@ -51,6 +52,10 @@ class Parser(argparse.ArgumentParser):
             "device", f"cpu, cuda:0, opencl:0, hip:0 or sycl:0{more}; see `demitasse devices`", metavar="NAME"
         )
         self.flag("gpu", f"a GPU by its number, as in Caffe{more}{', or all' * several}", metavar="N")
+
+    def precision_flag(self) -> None:
+        purpose = "less than the default, fp32, is faster where the device has it"
+        self.flag("precision", purpose, type=str.lower, choices=PRECISIONS, default="fp32")
 
     def parse(self, arguments: list[str]) -> argparse.Namespace:
         words, rest = [], iter(arguments)

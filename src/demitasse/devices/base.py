@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from demitasse.devices import cache
 from demitasse.devices.kernel import Buffer, Call, Kernel
-from demitasse.errors import CompileError, FileError
+from demitasse.devices.precision import Precision
+from demitasse.errors import CompileError, DeviceError, FileError
 
 Replay = Callable[[], None]
 
@@ -26,6 +27,8 @@ class CpuTraits:
     lanes: int  # floats in a vector register
     registers: int
     threads: int
+    precisions: tuple[Precision, ...] = ("fp32",)
+    libraries: tuple[str, ...] = ()  # the vendor's that may be used
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class GpuTraits:
     threads: int  # the most in one block
     shared_bytes: int
     multiprocessors: int
+    precisions: tuple[Precision, ...] = ("fp32",)
+    libraries: tuple[str, ...] = ()  # the vendor's that may be used
+    dynamic_shared_bytes: int = 0  # the most for a block of a kernel for tensor cores
 
 
 Traits = CpuTraits | GpuTraits
@@ -54,6 +60,7 @@ class Device(ABC):
     traits: Traits
     identity: str  # hardware, compiler and options: all that cached binaries and timings depend on
     shares_host_memory = False  # whether `borrow` works
+    overlaps_calls = False  # whether a replay runs calls side by side if they share no buffer
     source_suffix, binary_suffix = ".c", ".so"  # of the files that DEMITASSE_JIT_DUMP saves
     # Where other libraries can share memory: DLPack's device type and ordinal, and the stream of all work.
     dlpack: tuple[int, int] | None = None
@@ -101,6 +108,13 @@ class Device(ABC):
         """Facts for `device_query` and for bug reports."""
         return {"Name": self.description}
 
+    def require(self, precision: Precision) -> None:
+        if precision not in self.traits.precisions:
+            raise DeviceError(
+                f"{self.name} ({self.description}) cannot compute in {precision}, "
+                f"only in {', '.join(self.traits.precisions)}"
+            )
+
     def time(self, replay: Replay) -> float:
         """The seconds that one replay takes."""
         self.synchronize()
@@ -116,11 +130,15 @@ class Device(ABC):
         failures = {}
         threads = ThreadPoolExecutor(os.cpu_count())
         try:
-            for kernel, binary in [(kernel, threads.submit(self._binary, kernel)) for kernel in new]:
+            binaries = {kernel: threads.submit(self._binary, kernel) for kernel in new if not kernel.routine}
+            for kernel in new:
                 try:
-                    self._install(kernel, binary.result())
+                    if kernel.routine:
+                        self._programs[kernel] = kernel.routine.prepare(self)
+                    else:
+                        self._install(kernel, binaries[kernel].result())
                 except CompileError as error:
-                    failures[kernel] = CompileError(
+                    failures[kernel] = type(error)(
                         f"{self.name} ({self.description}) could not build the kernel {kernel.name}: {error}"
                     )
         finally:

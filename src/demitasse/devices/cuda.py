@@ -1,15 +1,18 @@
 """The CUDA back end: NVIDIA's driver, and NVRTC from the `cuda` extra or an installed toolkit."""
 
 import ctypes
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from demitasse.devices import libraries
 from demitasse.devices.base import Device
-from demitasse.devices.cuda_like.api import CallError, bind_compiler, bind_driver
+from demitasse.devices.cuda_like.api import DYNAMIC_SHARED_OF_CARD, CallError, bind_compiler, bind_driver
 from demitasse.devices.cuda_like.card import Card, count_cards
 from demitasse.devices.cuda_like.compiler import Compiler
 from demitasse.devices.cuda_like.device import CudaLikeDevice
 from demitasse.devices.discovery import Found, unreadable
+from demitasse.devices.precision import PRECISIONS
 from demitasse.errors import DeviceError, MissingExtraError, import_extra
 
 
@@ -52,6 +55,11 @@ def _problem(card: Card, nvrtc: Any) -> str:
 
 
 def _open(card: Card, nvrtc: Any, name: str) -> Device:
+    card.starts_early = _capability(card) >= 90
+    card.traits = replace(card.traits, libraries=libraries.installed("cudnn", "cublasLt"))
+    if _capability(card) >= 80:
+        shared_bytes = card.driver.card_attribute(DYNAMIC_SHARED_OF_CARD, card.handle)
+        card.traits = replace(card.traits, precisions=PRECISIONS, dynamic_shared_bytes=shared_bytes)
     # The primary context is the one that other libraries use, so addresses are valid for them too.
     activate = partial(card.driver.use_context, card.driver.retain_context(card.handle))
     compiler = compiler_for(nvrtc, _capability(card))

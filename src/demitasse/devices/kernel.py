@@ -1,15 +1,28 @@
 """What a device is asked to compile and run."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 
 class Parameter(NamedTuple):
     name: str
-    type: str  # "float", "int", or for arrays also "unsigned char"
+    type: str  # "float", "int", or for arrays also "unsigned char" and the types of cuda_like/narrow.h
     writable: bool = False
+
+
+class Prepared(NamedTuple):
+    run: Callable[..., None]  # takes a stream, the addresses of the arrays, and that of the workspace
+    workspace_bytes: int
+
+
+class Routine(Protocol):
+    """A call into a vendor's library. Equal ones are prepared once."""
+
+    def prepare(self, device: Any) -> Any:
+        """What the device's `record` needs, on CUDA a `Prepared`. May raise UnsupportedError."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +34,8 @@ class Kernel:
 
     On a CPU, kernels can share code that is slow to compile. A library is a kernel with no ENTRY that
     defines a table of functions under its own name. Its users find that table at the address `library`.
+
+    A kernel with a `routine` has no source.
     """
 
     name: str
@@ -29,6 +44,8 @@ class Kernel:
     scalars: tuple[Parameter, ...]
     threads: int = 1
     library: "Kernel | None" = None
+    shared_bytes: int = 0  # of dynamic shared memory, which only kernels for tensor cores use
+    routine: Routine | None = None
 
     @cached_property
     def declarations(self) -> list[str]:
@@ -53,6 +70,8 @@ class Call(NamedTuple):
     scalars: tuple[float, ...]
     tasks: int  # on a GPU, blocks
     scratch: int = 0  # floats for each CPU thread
+    # What each buffer holds. GPU calls that only write one value write different parts of it.
+    values: tuple[Hashable, ...] = ()
 
 
 def read_source(package: str, name: str) -> str:

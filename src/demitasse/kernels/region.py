@@ -8,10 +8,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from demitasse.devices.precision import BFLOAT, FLOAT, HALF
 from demitasse.ops.tensor import Shape, Values, check_size
 
-C_TYPES = {np.dtype(np.float32): "float", np.dtype(np.int32): "int", np.dtype(np.uint8): "unsigned char"}
-FLOAT = np.dtype(np.float32)
+C_TYPES = {
+    FLOAT: "float",
+    BFLOAT: "Bfloat",
+    HALF: "Half",
+    np.dtype(np.int32): "int",
+    np.dtype(np.uint8): "unsigned char",
+}
 
 
 def divide_up(a: int, b: int) -> int:
@@ -61,9 +67,12 @@ class Region:
     offset: int = 0
 
     @classmethod
-    def dense(cls, shape: Shape, slot: Slot | None = None, *, channels_last: bool = False) -> Region:
+    def dense(
+        cls, shape: Shape, slot: Slot | None = None, *, channels_last: bool = False, dtype: np.dtype = FLOAT
+    ) -> Region:
+        """In a new slot of type `dtype`, unless one is given."""
         order = _storage_order(len(shape), channels_last)
-        return cls(slot or Slot(math.prod(shape)), shape, _strides(shape, order))
+        return cls(slot or Slot(math.prod(shape), dtype), shape, _strides(shape, order))
 
     @classmethod
     def holding(cls, contents: Values) -> Region:
@@ -72,6 +81,10 @@ class Region:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.slot.dtype in (BFLOAT, HALF)
 
     def is_dense(self, *, channels_last: bool = False) -> bool:
         """Whether the region is packed from the start of its slot."""

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from demitasse.devices.kernel import Kernel, Parameter
+from demitasse.devices.kernel import Kernel, Parameter, Routine
+from demitasse.devices.precision import Precision
 from demitasse.kernels.region import C_TYPES, Region, Slot, merged_shape
 from demitasse.ops.formula import COPY, Formula
 from demitasse.ops.tensor import Op, Shape, Values
@@ -22,7 +23,7 @@ class Step:
 
     The images and gradients that convolution, pooling and `NeighbourSum` take are dense with channels last,
     and weights are dense. On a CPU, a convolution's images may instead be plainly dense. Other ops take
-    any strides. Only operands may be of another type than float.
+    any strides. Only operands may be whole numbers. On a GPU, images may be of a 16-bit type.
     """
 
     op: Op | None
@@ -37,6 +38,7 @@ class Step:
     unread: frozenset[Slot] = frozenset()
     # Whether the one output is the first input of the next step with an op, and nothing else needs it.
     feeds_next: bool = False
+    precision: Precision = "fp32"  # the least in which products may be taken
 
     @classmethod
     def copy(cls, source: Region, target: Region) -> Step:
@@ -54,6 +56,13 @@ class Step:
         """Likewise in another shape, or None if the strides of the tail do not allow it."""
         regions = [region.reshape(shape) for region in self.tail_regions]
         return self._with_tail_regions([region for region in regions if region]) if all(regions) else None
+
+    def at(self, index: int) -> Step:
+        """Likewise at one index of the first axis, which is left out."""
+        regions = [region.slice(0, index, 1) for region in self.tail_regions]
+        return self._with_tail_regions(
+            [replace(r, shape=r.shape[1:], strides=r.strides[1:]) for r in regions]
+        )
 
     def simplified(self) -> Step:
         """A map with as few axes as possible, but at least one, in its first output's memory order."""
@@ -116,13 +125,15 @@ class Arguments:
         scratch: int = 0,
         threads: int = 1,
         library: Kernel | None = None,
+        shared_bytes: int = 0,
+        routine: Routine | None = None,
     ) -> Launch:
         arrays = [Parameter(key, C_TYPES[slot.dtype]) for key, slot in self.reads.items()]
         arrays += [Parameter(key, C_TYPES[slot.dtype], True) for key, slot in self.writes.items()]
         scalars = [
             Parameter(key, "float" if isinstance(n, float) else "int") for key, n in self.numbers.items()
         ]
-        kernel = Kernel(name, source, tuple(arrays), tuple(scalars), threads, library)
+        kernel = Kernel(name, source, tuple(arrays), tuple(scalars), threads, library, shared_bytes, routine)
         slots = (*self.reads.values(), *self.writes.values())
         return Launch(kernel, slots, tuple(self.numbers.values()), tasks, scratch)
 
@@ -142,3 +153,4 @@ class Candidate(NamedTuple):
     kind: Kind
     build: Callable[[], list[Launch]]
     contends: bool = True  # otherwise it is never timed: it runs on request, or if the others fail to build
+    is_vendors: bool = False

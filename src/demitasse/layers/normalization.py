@@ -31,7 +31,9 @@ def _standardized_gradient(y: Tensor, scale: Tensor, diff: Tensor, axes: list[in
     # Without the factor that a Scale layer above applied, the sums are the two that it needs for itself.
     diff, factor = peel(diff, "multiply", scale.shape)
     scale = scale if factor is None else scale * factor
-    return (diff - _mean(diff, axes) - y * (ops.dot(diff, y, axes) / _count(y, axes))) * scale
+    total, along_y = ops.sum_and_dot(diff, y, axes)
+    # The sums meet the large tensors as they are: to divide them first would take kernels of its own.
+    return (diff - (y * along_y + total) * (1 / _count(y, axes))) * scale
 
 
 @register("BatchNorm")
@@ -68,12 +70,9 @@ class BatchNorm(Layer):
         if self.uses_stored:
             return scale_and_shift(self, x, *self._stored(trace, x))
         means, variances = self._sums(trace, x)
-        axes, kept = ops.other_axes(x, 1), self.options.moving_average_fraction
-        count = _count(x, axes)
-        # Each running sum is written right after its statistic, so that one kernel computes both.
-        mean = _mean(x, axes)
+        count, kept = _count(x, ops.other_axes(x, 1)), self.options.moving_average_fraction
+        mean, variance = ops.channel_moments(x)
         trace.write(self.blobs[0], means * kept + mean)
-        variance = _variance(x, mean, axes)
         trace.write(self.blobs[1], variances * kept + variance * (count / max(count - 1, 1)))
         trace.write(self.blobs[2], trace.parameter(2) * kept + 1)
         scale = 1 / ops.sqrt(variance + self.options.eps)

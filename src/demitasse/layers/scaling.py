@@ -64,9 +64,11 @@ class Scale(_Broadcasting):
     def backward(self, trace: Trace, diff: Tensor) -> list[Tensor]:
         scale = self._operand(trace, diff)
         gradient, axes = diff * scale, _broadcast_axes(scale)
-        if self.bias is not None:
-            trace.add_gradient(self.bias, ops.total(diff, axes))
-        return self._with_operand_gradient(trace, gradient, ops.dot(diff, trace.bottom(), axes))
+        if self.bias is None:
+            return self._with_operand_gradient(trace, gradient, ops.dot(diff, trace.bottom(), axes))
+        of_bias, of_scale = ops.sum_and_dot(diff, trace.bottom(), axes)
+        trace.add_gradient(self.bias, of_bias)
+        return self._with_operand_gradient(trace, gradient, of_scale)
 
 
 @register("Bias")

@@ -44,6 +44,8 @@ class Net:
         self.definition = definition
         self.name: str = definition.name
         self.options = options or Options()
+        if device:
+            device.require(self.options.precision)
         self.debug_info: bool = definition.debug_info
         self._device = device
         self._graph = graph = Graph(definition, supplied, trains=keep is None)

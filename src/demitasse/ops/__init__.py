@@ -26,7 +26,16 @@ from demitasse.ops.pooling import (
     window_shares,
 )
 from demitasse.ops.product import matmul
-from demitasse.ops.reduction import dot, largest, neighbour_sum, other_axes, softmax, total
+from demitasse.ops.reduction import (
+    channel_moments,
+    dot,
+    largest,
+    neighbour_sum,
+    other_axes,
+    softmax,
+    sum_and_dot,
+    total,
+)
 from demitasse.ops.tensor import Shape, Tensor, concatenate, describe, full, pad, positions, table
 from demitasse.ops.window import Window
 
@@ -35,6 +44,7 @@ __all__ = [
     "Shape",
     "Tensor",
     "Window",
+    "channel_moments",
     "compute",
     "concatenate",
     "convolve",
@@ -63,6 +73,7 @@ __all__ = [
     "sign",
     "softmax",
     "sqrt",
+    "sum_and_dot",
     "sum_pool",
     "sum_pool_gradient",
     "table",

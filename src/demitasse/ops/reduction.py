@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from demitasse.ops.elementwise import exp
+from demitasse.ops.elementwise import exp, maximum
 from demitasse.ops.tensor import Op, Shape, Tensor, Values, common_shape
 
 
@@ -26,6 +26,24 @@ class Reduce(Op):
 
     def operations(self, shape: Shape, *inputs: Shape) -> int:
         return math.prod(inputs[0]) * len(inputs)
+
+
+@dataclass(frozen=True)
+class SumAndDot(Op):
+    """Two sums in one pass over (x, y), stacked on a new first axis: that of x, and that of x * y.
+
+    If `centred`, they are those of x - y and of its square.
+    """
+
+    axes: tuple[int, ...]
+    centred: bool
+
+    def reference(self, shape: Shape, *inputs: Values) -> Values:
+        x, y = (inputs[0] - inputs[1],) * 2 if self.centred else inputs
+        return np.stack([np.sum(terms, self.axes, keepdims=True) for terms in (x, x * y)])
+
+    def operations(self, shape: Shape, *inputs: Shape) -> int:
+        return 3 * math.prod(inputs[0])
 
 
 @dataclass(frozen=True)
@@ -65,6 +83,31 @@ def dot(x: Tensor, y: Tensor, axes: Iterable[int] | None = None) -> Tensor:
     """`total(x * y, axes)` without storing the products."""
     shape = common_shape(x.shape, y.shape)
     return _reduce("dot", [x.broadcast(*shape), y.broadcast(*shape)], axes)
+
+
+def sum_and_dot(x: Tensor, y: Tensor, axes: Iterable[int], *, centred: bool = False) -> tuple[Tensor, Tensor]:
+    """See `SumAndDot`. y is broadcast to the shape of x."""
+    chosen = tuple(axis for axis in sorted(axes) if x.shape[axis] != 1)
+    if not chosen:
+        x, y = (x - y,) * 2 if centred else (x, y)
+        return x, x * y
+    shape = [1 if axis in chosen else size for axis, size in enumerate(x.shape)]
+    both = Tensor(SumAndDot(chosen, centred), [x, y.broadcast(*x.shape)], (2, *shape))
+    return both.slice(0, 0, 1).reshape(*shape), both.slice(0, 1, 2).reshape(*shape)
+
+
+def channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the variance of each channel, in little more than one pass.
+
+    The sums are taken around the mean of the first sixteenth of the batch. That is at most four deviations
+    from the true one, so little is lost when its error is subtracted.
+    """
+    axes = other_axes(x, 1)
+    sample = x.slice(0, 0, -(-x.shape[0] // 16)) if x.rank else x
+    sampled, count = (max(math.prod(part.shape[axis] for axis in axes), 1) for part in (sample, x))
+    centre = total(sample, axes) / sampled
+    offset, square = (part / count for part in sum_and_dot(x, centre, axes, centred=True))
+    return centre + offset, maximum(square - offset * offset, 0)
 
 
 def other_axes(x: Tensor, *kept: int) -> list[int]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from demitasse.ops.formula import Formula
+from demitasse.ops.reduction import SumAndDot
 from demitasse.ops.tensor import Concatenate, Constant, Elementwise, Read, Table, Tensor, View, in_order
 
 _MAX_OPERANDS = 10  # every array costs a register, and kernels' argument lists are bounded
@@ -61,8 +62,17 @@ def _join(tensor: Tensor, groups: dict[Tensor, Group]) -> Group:
     return joined
 
 
+def _share_sums(results: Collection[Tensor]) -> None:
+    """BatchNorm's gradient takes the very sums that the Scale above it has taken."""
+    first: dict[object, Tensor] = {}
+    for tensor in in_order(results):
+        if tensor.inputs and isinstance((sums := tensor.inputs[0]).op, SumAndDot):
+            tensor.inputs = (first.setdefault((sums.op, sums.inputs), sums), *tensor.inputs[1:])
+
+
 def fuse(results: Collection[Tensor]) -> Sequence[Group | Tensor]:
     """The work that the results need, in order. Reads, tables, views and concatenations stay tensors."""
+    _share_sums(results)
     groups: dict[Tensor, Group] = {}
     stored = set(results)
     tensors = [tensor for tensor in in_order(results) if not isinstance(tensor.op, Constant)]

@@ -4,6 +4,7 @@ A watched plan runs step by step, and waits for the device after each. Any other
 """
 
 import functools
+import itertools
 import json
 import os
 import sys
@@ -116,11 +117,14 @@ def record(
 
     @functools.cache
     def steps() -> list[tuple[Replay, Description, str]]:
-        wanted = set(map(id, launches))
+        owners = {id(launch): number for number, choice in enumerate(choices) for launch in choice.launches}
         return [
-            (device.record(memory.bind(own, buffers)), describe_step(choice.step), choice.candidate.name)
-            for choice in choices
-            if (own := [launch for launch in choice.launches if id(launch) in wanted])
+            (
+                device.record(memory.bind(list(own), buffers)),
+                describe_step(choices[n].step),
+                choices[n].candidate.name,
+            )
+            for n, own in itertools.groupby(launches, lambda launch: owners[id(launch)])
         ]
 
     def replay() -> None:
@@ -163,7 +167,7 @@ def report_ranking(
     """Why each candidate but the first is not used. A "new" timing has given its own reasons."""
     if verbosity() > 1 and ranking:
         allowed, winner = {candidate.name for candidate in ranking}, ranking[0].name
-        for name, _, _, contends in offered:
+        for name, _, _, contends, _ in offered:
             if name not in allowed:
                 report_loss(device, step, name, "not of the kind that was asked for")
             elif name != winner and not contends:

@@ -3,12 +3,15 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from demitasse.devices.base import CpuTraits, Traits
-from demitasse.kernels.region import FLOAT, Region, Slot
+from demitasse.devices.precision import FLOAT, STORAGE, Precision
+from demitasse.kernels.region import Region, Slot
 from demitasse.kernels.step import Step
 from demitasse.ops import convolution, pooling
 from demitasse.ops.reduction import NeighbourSum
@@ -52,16 +55,14 @@ class Binding(NamedTuple):
 
 
 def _layout(region: Region) -> Layout:
-    return (
-        None
-        if region.is_dense()
-        else ChannelsLast(region.shape[0], region.shape[1], math.prod(region.shape[2:]))
-    )
+    if region.is_dense():
+        return None
+    return ChannelsLast(region.shape[0], region.shape[1], math.prod(region.shape[2:]), region.slot.dtype)
 
 
 def _whole(slot: Slot, layout: Layout) -> Region:
     return (
-        Region.dense(tuple(layout), slot, channels_last=True) if layout else Region.dense((slot.size,), slot)
+        Region.dense(layout.shape, slot, channels_last=True) if layout else Region.dense((slot.size,), slot)
     )
 
 
@@ -69,6 +70,14 @@ def _is_planar_picture(op: Op, images: Region) -> bool:
     """Whether a convolution's images have so few channels that bringing them together would gain nothing."""
     takes_images = isinstance(op, convolution.Convolution | convolution.ConvolutionWeightGradient)
     return takes_images and vars(op)["groups"] == 1 and images.shape[1] <= 4 and images.is_dense()
+
+
+def _gives_images(op: Op | None, sources: Sequence[Region]) -> bool:
+    """Whether a result may be stored in 16 bits: that of a convolution, and what follows from it in kind."""
+    if isinstance(op, convolution.Convolution | convolution.ConvolutionDataGradient):
+        return True
+    keeps_kind = op is None or (type(op) in _LAYOUTS and not isinstance(op, pooling.MaxPoolIndex))
+    return keeps_kind and any(region.is_narrow for region in sources)
 
 
 def _with_own_results(assignments: Mapping[Variable, Tensor]) -> dict[Variable, Tensor]:
@@ -89,8 +98,11 @@ def _with_own_results(assignments: Mapping[Variable, Tensor]) -> dict[Variable, 
 class Lowering:
     """All tensors are computed from the variables' old values, as if the assignments happened at once."""
 
-    def __init__(self, assignments: Mapping[Variable, Tensor], traits: Traits) -> None:
-        self._traits = traits
+    def __init__(
+        self, assignments: Mapping[Variable, Tensor], traits: Traits, precision: Precision = "fp32"
+    ) -> None:
+        self._traits, self._precision = traits, precision
+        self._image_type = FLOAT if isinstance(traits, CpuTraits) else STORAGE[precision]
         self.steps: list[Step] = []
         self.reads: dict[Variable, Binding] = {}
         self.writes: dict[Variable, Binding] = {}
@@ -132,13 +144,20 @@ class Lowering:
         )
         self._computed.add(target.slot)
 
+    def _new(self, shape: Shape, *, channels_last: bool, narrow: bool) -> Region:
+        """Only images with their channels last are ever narrow."""
+        region = Region.dense(shape, channels_last=channels_last)
+        dtype: np.dtype = self._image_type if narrow and region.has_channels_last else FLOAT
+        return replace(region, slot=Slot(region.size, dtype))
+
     def _copy(self, region: Region, channels_last: bool) -> Region:
-        copy = Region.dense(region.shape, channels_last=channels_last)
+        copy = self._new(region.shape, channels_last=channels_last, narrow=region.is_narrow)
         self._add(Step.copy(region, copy))
         return copy
 
     def _dense(self, region: Region, channels_last: bool) -> Region:
-        if region.is_dense(channels_last=channels_last) and region.slot.dtype == FLOAT:
+        is_real = region.slot.dtype == FLOAT or (region.is_narrow and channels_last)
+        if region.is_dense(channels_last=channels_last) and is_real:
             return region
         if (region, channels_last) not in self._copies:
             self._copies[region, channels_last] = self._copy(region, channels_last)
@@ -149,7 +168,11 @@ class Lowering:
 
     def _read(self, variable: Variable, shape: Shape) -> Region:
         if variable not in self.reads:
-            self.reads[variable] = Binding(Slot(variable.size, variable.dtype), variable, variable.layout)
+            layout = variable.layout
+            if layout and layout.dtype != self._image_type:
+                layout = layout._replace(dtype=FLOAT)
+            slot = Slot(variable.size, layout.dtype if layout else variable.dtype)
+            self.reads[variable] = Binding(slot, variable, layout)
         slot, _, layout = self.reads[variable]
         return self._reshape(_whole(slot, layout), shape)
 
@@ -169,8 +192,10 @@ class Lowering:
             case Broadcast():
                 return inputs[0].broadcast(tensor.shape)
             case Concatenate(axis):
-                whole = Region.dense(
-                    tensor.shape, channels_last=any(part.has_channels_last for part in inputs)
+                whole = self._new(
+                    tensor.shape,
+                    channels_last=any(part.has_channels_last for part in inputs),
+                    narrow=all(part.is_narrow for part in inputs),
                 )
                 start = 0
                 for part in inputs:
@@ -188,28 +213,21 @@ class Lowering:
             wanted[0] = not (isinstance(self._traits, CpuTraits) and _is_planar_picture(head.op, inputs[0]))
             inputs = list(map(self._dense, inputs, wanted))
         else:
-            inputs = [
-                region if region.slot.dtype == FLOAT else self._dense(region, False) for region in inputs
-            ]
+            inputs = [r if r.slot.dtype == FLOAT or r.is_narrow else self._dense(r, False) for r in inputs]
             channels_last = head is None and any(region.has_channels_last for region in operands)
-        outputs = tuple(Region.dense(shape, channels_last=channels_last) for _ in group.outputs)
+        op = head.op if head is not None else None
+        narrow = _gives_images(op, [*inputs, *operands])
+        outputs = tuple(self._new(shape, channels_last=channels_last, narrow=narrow) for _ in group.outputs)
         self._regions.update(zip(group.outputs, outputs))
         self._add(
-            Step(
-                head.op if head is not None else None,
-                tuple(inputs),
-                shape,
-                outputs,
-                group.formula(),
-                operands,
-            )
+            Step(op, tuple(inputs), shape, outputs, group.formula(), operands, precision=self._precision)
         )
 
     def _store(self, results: dict[Variable, Region]) -> None:
         """Let steps write straight into the variables, unless a later step needs the old value."""
         claimed: set[Slot] = set()
         for variable, region in results.items():
-            packed = region.is_dense() or region.is_dense(channels_last=True)
+            packed = not region.is_narrow if region.is_dense() else region.is_dense(channels_last=True)
             if (
                 not packed
                 or region.size != region.slot.size
@@ -235,9 +253,9 @@ class Lowering:
             if safe and layout == wanted:
                 self.writes[variable] = Binding(region.slot, variable, layout)
                 continue
-            slot = Slot(region.size)
+            slot = Slot(region.size, wanted.dtype if wanted else FLOAT)
             target = _whole(slot, wanted)
-            if wanted and layout and wanted != layout:
+            if wanted and layout and wanted.shape != layout.shape:
                 region = self._dense(region, False)
             shape = target.shape if wanted else region.shape
             self._add(Step.copy(self._reshape(region, shape), self._reshape(target, shape)))

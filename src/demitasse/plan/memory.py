@@ -9,6 +9,10 @@ from demitasse.devices.kernel import Buffer, Call
 from demitasse.kernels.region import Slot
 from demitasse.kernels.step import Launch
 
+# Two slots in one buffer put their launches in order. So where launches could overlap, small slots get
+# buffers of their own, and middling ones rest for some launches. A launch on large ones fills the device.
+_LARGEST_UNSHARED, _LARGEST_RESTING, _REST = 1 << 18, 1 << 25, 12
+
 
 def steady_launches(
     launches: Sequence[Launch], steady: Collection[Slot], bound: Collection[Slot]
@@ -38,7 +42,7 @@ def allocate(device: Device, launches: Sequence[Launch], placed: Collection[Slot
         for slot in launch.slots:
             if slot in placed or slot in buffers or slot in shares:
                 continue
-            if slot.contents is not None:
+            if slot.contents is not None or (device.overlaps_calls and slot.bytes <= _LARGEST_UNSHARED):
                 buffers[slot] = own_buffer(device, slot)
                 continue
             if not free:
@@ -46,7 +50,8 @@ def allocate(device: Device, launches: Sequence[Launch], placed: Collection[Slot
                 sizes.append(0)
             _, share = free.pop(min(bisect.bisect_left(free, (slot.bytes, 0)), len(free) - 1))
             shares[slot], sizes[share] = share, max(sizes[share], slot.bytes)
-            released[last_use[slot]].append(share)
+            rests = device.overlaps_calls and sizes[share] <= _LARGEST_RESTING
+            released[last_use[slot] + _REST * rests].append(share)
         for share in released.pop(number, ()):
             bisect.insort(free, (sizes[share], share))
     shared = [device.allocate(max(size, 1)) for size in sizes]
@@ -68,6 +73,7 @@ def bind(launches: Sequence[Launch], buffers: dict[Slot, Buffer]) -> list[Call]:
             launch.scalars,
             launch.tasks,
             launch.scratch,
+            launch.slots,
         )
         for launch in launches
         if launch.tasks

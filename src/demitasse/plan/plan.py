@@ -10,6 +10,7 @@ from demitasse.kernels.region import Slot
 from demitasse.ops.tensor import Tensor
 from demitasse.plan import inspection, memory
 from demitasse.plan.lowering import Lowering
+from demitasse.plan.order import earliest_first
 from demitasse.plan.tuning import RUNS_BEFORE_TUNING, Choice, Options, choose
 from demitasse.plan.variable import Variable
 
@@ -23,7 +24,8 @@ class Plan:
         self, assignments: Mapping[Variable, Tensor], device: Device, options: Options | None = None
     ) -> None:
         self.device, self.options = device, options or Options()
-        self._lowering = Lowering(assignments, device.traits)
+        device.require(self.options.precision)
+        self._lowering = Lowering(assignments, device.traits, self.options.precision)
         self.reads, self.writes = self._lowering.reads, self._lowering.writes
         self._watch_variables()
         self._runs = 0
@@ -47,8 +49,9 @@ class Plan:
         if self.choices and [c.candidate.name for c in choices] == [c.candidate.name for c in self.choices]:
             return
         self.choices = choices
-        launches = [launch for choice in choices for launch in choice.launches]
-        bound = {binding.slot for binding in (*self.reads.values(), *self.writes.values())}
+        homes = {slot: variable for slot, variable, _ in (*self.reads.values(), *self.writes.values())}
+        ordered = earliest_first(choices, homes) if self.device.overlaps_calls else choices
+        launches, bound = [launch for choice in ordered for launch in choice.launches], set(homes)
         once = memory.steady_launches(launches, self._lowering.steady, bound)
         self._preparation = [launch for number, launch in enumerate(launches) if number in once]
         self._launches = [launch for number, launch in enumerate(launches) if number not in once]

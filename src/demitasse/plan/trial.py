@@ -1,54 +1,86 @@
 """Running one step by itself on random data, to check a candidate and to time it."""
 
-from collections.abc import Callable, Sequence
+import functools
+import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from demitasse.devices.base import CpuTraits, Device, Replay
+from demitasse.devices.base import Device, Replay
 from demitasse.devices.kernel import Buffer
+from demitasse.devices.precision import stored_as, widened
 from demitasse.errors import DeviceError
 from demitasse.kernels import catalog
-from demitasse.kernels.region import Region, Slot
+from demitasse.kernels.region import Region, Slot, divide_up
 from demitasse.kernels.step import Launch, Step
+from demitasse.ops.formula import Formula
 from demitasse.ops.reduction import Reduce
 from demitasse.ops.tensor import Values
 from demitasse.plan import memory
 
 _GUARD = 64  # elements after the end of each written slot
+_PERIOD = 262_147  # a prime. Larger inputs repeat that many values, and are filled by the device
 _MOST_DISTURBED = 1 << 26  # bytes: more than the caches that a core can count on
+# From (actual, expected) to the size of their difference, with NaN as infinity, and the size of `expected`.
+_COMPARISON = Formula(
+    2,
+    (math.inf,),
+    (("subtract", (0, 1)), ("absolute", (3,)), ("less", (4, 2)), ("where", (5, 4, 2)), ("absolute", (1,))),
+    (6, 7),
+)
 
 
-def _normal(slot: Slot) -> Values:
-    return (np.random.default_rng(slot.size).standard_normal(slot.size, np.float32)).astype(slot.dtype)
+@functools.lru_cache(maxsize=16)
+def _normal(size: int, dtype: np.dtype) -> Values:
+    return stored_as(np.random.default_rng(size).standard_normal(min(size, _PERIOD), np.float32), dtype)
+
+
+def _record(device: Device, launches: Sequence[Launch], buffers: dict[Slot, Buffer]) -> Replay:
+    return device.record(memory.bind(launches, buffers | memory.allocate(device, launches, buffers)))
+
+
+def _by_guess(device: Device, step: Step, buffers: dict[Slot, Buffer]) -> Replay:
+    return _record(device, catalog.candidates(step, device.traits)[0].build(), buffers)
+
+
+def _repeating(device: Device, values: Values, size: int) -> Buffer:
+    period = Region.holding(values)
+    if values.size >= size:
+        return memory.own_buffer(device, period.slot)
+    target = Region.dense((divide_up(size, values.size), values.size), dtype=values.dtype)
+    buffer = memory.own_buffer(device, target.slot)
+    _by_guess(device, Step.copy(period.broadcast(target.shape), target), {target.slot: buffer})()
+    return buffer
 
 
 class Trial:
-    def __init__(self, step: Step, device: Device, fill: Callable[[Slot], Values] = _normal) -> None:
+    def __init__(self, step: Step, device: Device) -> None:
         self.step, self.device = step, device
-        slots = dict.fromkeys(region.slot for region in step.inputs + step.operands)
-        self.values = {slot: fill(slot) if slot.contents is None else slot.contents.ravel() for slot in slots}
-        self.inputs = {slot: self._upload(values) for slot, values in self.values.items()}
-
-    def _upload(self, values: Values) -> Buffer:
-        return memory.own_buffer(self.device, Slot.holding(values))
+        self._periods = {
+            slot: _normal(slot.size, slot.dtype) if slot.contents is None else slot.contents.ravel()
+            for slot in (region.slot for region in step.inputs + step.operands)
+        }
+        self.inputs = {slot: _repeating(device, values, slot.size) for slot, values in self._periods.items()}
 
     def expected(self) -> list[Values]:
-        return self.step.reference(lambda region: region.view(self.values[region.slot]).astype(np.float64))
+        values = {slot: np.resize(widened(period), slot.size) for slot, period in self._periods.items()}
+        return self.step.reference(lambda region: region.view(values[region.slot]).astype(np.float64))
 
     def run(self, launches: Sequence[Launch]) -> list[Values]:
         """The outputs. Other memory starts as NaN, and a write outside the outputs is an error."""
         written = dict.fromkeys(slot for launch in launches for slot in launch.writes)
         blank = {slot: np.full(slot.bytes + 4 * _GUARD, 255, np.uint8) for slot in written}
-        buffers = self.inputs | {slot: self._upload(values) for slot, values in blank.items()}
-        buffers |= memory.allocate(self.device, launches, buffers)
-        self.device.record(memory.bind(launches, buffers))()
+        buffers = {
+            slot: memory.own_buffer(self.device, Slot.holding(values)) for slot, values in blank.items()
+        }
+        _record(self.device, launches, self.inputs | buffers)()
         for slot, values in blank.items():
             self.device.download(buffers[slot], values)
-        views = [region.view(blank[region.slot].view(np.float32)) for region in self.step.outputs]
-        outputs = [view.copy() for view in views]
+        views = [region.view(blank[region.slot].view(region.slot.dtype)) for region in self.step.outputs]
+        outputs = [widened(view.copy()) for view in views]
         for view in views:
-            view.view(np.int32)[...] = -1
+            view.view(f"i{view.itemsize}")[...] = -1
         targets = {region.slot for region in self.step.outputs}
         if any(
             (values[0 if slot in targets else slot.bytes :] != 255).any() for slot, values in blank.items()
@@ -58,47 +90,65 @@ class Trial:
             )
         return outputs
 
+    def difference(self, launches: Sequence[Launch], others: Sequence[Launch]) -> float:
+        """The `relative_error` of the one output against that of the others, found on the device."""
+        device, (output,) = self.device, self.step.outputs
+        results, buffers = [], {}
+        for own in (launches, others):
+            twin = Slot(output.slot.size, output.slot.dtype)
+            buffers[twin] = _repeating(device, stored_as(np.full(1024, np.nan), twin.dtype), twin.size)
+            _record(device, own, self.inputs | {output.slot: buffers[twin]})()
+            results.append(Region(twin, output.shape, output.strides, output.offset))
+        sizes = [Region.dense(output.shape, channels_last=output.has_channels_last) for _ in range(2)]
+        buffers |= {region.slot: memory.own_buffer(device, region.slot) for region in sizes}
+        _by_guess(device, Step(None, (), output.shape, (*sizes,), _COMPARISON, (*results,)), buffers)()
+        largest, found = Region.dense((1,)), np.empty((2, 1), np.float32)
+        buffers[largest.slot] = memory.own_buffer(device, largest.slot)
+        for region, value in zip(sizes, found):
+            flat = Region.dense((region.size,), region.slot)
+            _by_guess(device, Step(Reduce("max", (0,)), (flat,), (1,), (largest,)), buffers)()
+            device.download(buffers[largest.slot], value)
+        return float(found[0, 0]) / max(float(found[1, 0]), 1e-30)
+
     def replay(self, launches: Sequence[Launch]) -> Replay:
         """What a plan would run each time. What follows from steady inputs alone is done here, once."""
         slots = dict.fromkeys(slot for launch in launches for slot in launch.slots)
-        buffers = self.inputs | {s: memory.own_buffer(self.device, s) for s in slots if s not in self.inputs}
+        buffers = self.inputs | self._outputs
+        buffers |= {slot: memory.own_buffer(self.device, slot) for slot in slots if slot not in buffers}
         self.device.record(memory.bind(launches, buffers))()
-        bound = [*self.inputs, *(region.slot for region in self.step.outputs)]
-        once = memory.steady_launches(launches, self.step.steady, bound)
+        once = memory.steady_launches(launches, self.step.steady, [*self.inputs, *self._outputs])
         return self.device.record(
             memory.bind([item for n, item in enumerate(launches) if n not in once], buffers)
         )
 
+    @cached_property
+    def _outputs(self) -> dict[Slot, Buffer]:
+        return {region.slot: memory.own_buffer(self.device, region.slot) for region in self.step.outputs}
+
 
 class Neighbours:
-    """What the other steps of a plan do to a CPU's caches. Timed alone, a step would find all its weights
-    in them, and kernels that trade arithmetic for larger weights would win where they should not."""
+    """What the other steps of a plan do to the caches. Timed alone, a step would find all its weights in
+    them, and kernels that trade arithmetic for larger weights would win where they should not."""
 
     def __init__(self, steps: Sequence[Step], device: Device) -> None:
         self.device, self.bytes = device, 0
-        if len(steps) > 1 and isinstance(device.traits, CpuTraits):
+        if len(steps) > 1:
             slots = {region.slot for step in steps for region in step.inputs + step.tail_regions}
             # Few sizes, so that similar plans share their timings.
             self.bytes = min(4 ** (sum(slot.bytes for slot in slots).bit_length() // 2), _MOST_DISTURBED)
 
-    def _record(self, step: Step, buffers: dict[Slot, Buffer]) -> Replay:
-        launches = catalog.candidates(step, self.device.traits)[0].build()
-        return self.device.record(
-            memory.bind(launches, buffers | memory.allocate(self.device, launches, buffers))
-        )
-
     @cached_property
     def _evict(self) -> Replay:
         other = Region.holding(np.ones(self.bytes // 4, np.float32))
-        return self._record(Step(Reduce("sum", (0,)), (other,), (1,), (Region.dense((1,)),)), {})
+        return _by_guess(self.device, Step(Reduce("sum", (0,)), (other,), (1,), (Region.dense((1,)),)), {})
 
     def before(self, trial: Trial) -> Replay:
         """Evict everything, and then write the inputs that the step before would have written."""
         if self.bytes < 1 << 20:
             return lambda: None
         changing = {region.slot for region in trial.step.inputs} - trial.step.steady
-        fresh = [Region.dense((slot.size,), slot) for slot in changing]
-        replays = [self._evict, *(self._record(Step.copy(region, region), trial.inputs) for region in fresh)]
+        copies = [Step.copy(*[Region.dense((slot.size,), slot)] * 2) for slot in changing]
+        replays = [self._evict, *(_by_guess(self.device, copy, trial.inputs) for copy in copies)]
 
         def disturb() -> None:
             for replay in replays:

@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 
 from demitasse.devices import cache
 from demitasse.devices.base import Device
-from demitasse.errors import DeviceError
+from demitasse.devices.precision import PRECISIONS, TOLERANCES, Precision
+from demitasse.errors import DeviceError, ModelError, UnsupportedError
 from demitasse.kernels import catalog
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.ops.reference import relative_error
@@ -17,9 +18,9 @@ from demitasse.plan import inspection
 from demitasse.plan.trial import Neighbours, Trial
 
 RUNS_BEFORE_TUNING = 10  # a one-off run does not pay for tuning
-TOLERANCE = 2e-5  # of the largest magnitude in the result
 _SMALLEST_TUNED = 200_000  # operations; the timing of less work is mostly noise
-_LARGEST_REFERENCE = 100_000_000  # operations; past this, the best guess stands in for the float64 reference
+# Past either of these, the best guess stands in for the float64 reference.
+_MOST_REFERENCE_OPERATIONS, _MOST_REFERENCE_ELEMENTS = 100_000_000, 1 << 20
 _ROUNDS = 9
 _ENOUGH_SECONDS = 0.1  # for one step, after three rounds
 _HOPELESS = 1.4  # times the best time so far
@@ -31,6 +32,11 @@ class Options:
     tune: Literal["recurring", "now", "never"] = "recurring"
     # Narrows or reorders a step's candidates. It must leave at least one.
     choose: Callable[[Step, list[Candidate]], list[Candidate]] | None = None
+    precision: Precision = "fp32"
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise ModelError(f"the precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
 
 
 class Choice(NamedTuple):
@@ -47,10 +53,9 @@ def operations(step: Step) -> int:
 def _key(
     step: Step, device: Device, candidates: Sequence[Candidate], neighbours: Neighbours
 ) -> tuple[str, ...]:
-    inputs = [(region.shape, region.strides, region.slot in step.steady) for region in step.inputs]
-    problem = repr(
-        (step.op, step.shape, inputs, [r.strides for r in step.tail_regions], device.traits, neighbours.bytes)
-    )
+    inputs = [(r.shape, r.strides, r.slot.dtype.name, r.slot in step.steady) for r in step.inputs]
+    tail = [(region.strides, region.slot.dtype.name) for region in step.tail_regions]
+    problem = repr((step.op, step.shape, step.precision, inputs, tail, device.traits, neighbours.bytes))
     return "tuning", device.identity, problem, *(candidate.name for candidate in candidates)
 
 
@@ -76,9 +81,32 @@ def _first_exact(step: Step, device: Device, names: Sequence[str], guess: str) -
     head, _ = step.split(step.outputs[0])
     builds = {candidate.name: candidate.build for candidate in catalog.candidates(head, device.traits)}
     trial = Trial(head, device)
-    (expected,) = trial.expected() if operations(step) <= _LARGEST_REFERENCE else trial.run(builds[guess]())
-    exact = (name for name in names if relative_error(trial.run(builds[name]())[0], expected) <= TOLERANCE)
-    return next(exact, guess)
+    elements = max(region.size for region in head.inputs + head.outputs)
+    is_small = operations(step) <= _MOST_REFERENCE_OPERATIONS and elements <= _MOST_REFERENCE_ELEMENTS
+    expected = trial.expected()[0] if is_small else None
+    for name in filter(builds.__contains__, names):
+        launches = builds[name]()
+        if any(isinstance(e, UnsupportedError) for e in device.compile(i.kernel for i in launches).values()):
+            continue
+        if expected is None:
+            error = trial.difference(launches, builds[guess]())
+        else:
+            error = relative_error(trial.run(launches)[0], expected)
+        if error <= TOLERANCES[step.precision]:
+            return name
+    return guess
+
+
+def supported(step: Step, device: Device) -> list[Candidate]:
+    """The step's candidates, without those that a vendor's library turns down."""
+    found = []
+    for candidate in catalog.candidates(step, device.traits):
+        routines = (
+            [item.kernel for item in candidate.build() if item.kernel.routine] if candidate.is_vendors else []
+        )
+        if not any(isinstance(error, UnsupportedError) for error in device.compile(routines).values()):
+            found.append(candidate)
+    return found
 
 
 def _fastest(step: Step, device: Device, candidates: Sequence[Candidate], neighbours: Neighbours) -> str:
@@ -94,25 +122,27 @@ def _fastest(step: Step, device: Device, candidates: Sequence[Candidate], neighb
     return winner
 
 
-def _ranked(
-    step: Step, device: Device, options: Options, measure: bool, neighbours: Neighbours
-) -> list[Candidate]:
-    candidates = offered = catalog.candidates(step, device.traits)
-    if options.choose:
-        candidates = options.choose(step, candidates)
-    tuned = [candidate for candidate in candidates if candidate.contends]
-    if options.tune == "never" or step.op is None or len(tuned) < 2 or operations(step) < _SMALLEST_TUNED:
-        inspection.report_ranking(device, step, offered, candidates, None)
-        return candidates
-    key = _key(step, device, tuned, neighbours)
-    winner = cache.read(key)
-    timing = "stored" if winner else "new" if measure else None
-    if winner is None and measure:
-        winner = _fastest(step, device, tuned, neighbours).encode()
-        cache.write(key, winner)
-    ranking = sorted(candidates, key=lambda candidate: candidate.name.encode() != winner)
-    inspection.report_ranking(device, step, offered, ranking, timing)
-    return ranking
+class _Contest:
+    """The candidates of one step."""
+
+    def __init__(self, step: Step, device: Device, options: Options, neighbours: Neighbours) -> None:
+        self._step, self._device, self._neighbours = step, device, neighbours
+        self._offered = catalog.candidates(step, device.traits)
+        self._allowed = options.choose(step, self._offered) if options.choose else self._offered
+        self.tuned = [candidate for candidate in self._allowed if candidate.contends]
+        is_worthwhile = step.op and len(self.tuned) > 1 and operations(step) >= _SMALLEST_TUNED
+        is_held = is_worthwhile and options.tune != "never"
+        self.key = _key(step, device, self.tuned, neighbours) if is_held else None
+
+    def ranking(self, measure: bool) -> list[Candidate]:
+        winner = cache.read(self.key) if self.key else None
+        timing = "stored" if winner else None
+        if self.key and winner is None and measure:
+            winner, timing = _fastest(self._step, self._device, self.tuned, self._neighbours).encode(), "new"
+            cache.write(self.key, winner)
+        ranking = sorted(self._allowed, key=lambda candidate: candidate.name.encode() != winner)
+        inspection.report_ranking(self._device, self._step, self._offered, ranking, timing)
+        return ranking
 
 
 def _joined(steps: Sequence[Step], device: Device) -> dict[int, Candidate]:
@@ -131,10 +161,15 @@ def choose(steps: Sequence[Step], device: Device, options: Options, *, measure: 
     """A compiled candidate for each step. One that fails to build gives way to the next."""
     neighbours = Neighbours(steps, device)
     joined = {} if options.choose else _joined(steps, device)
-    rankings = [
-        iter([joined[number]] if number in joined else _ranked(step, device, options, measure, neighbours))
-        for number, step in enumerate(steps)
-    ]
+    contests = {
+        n: _Contest(step, device, options, neighbours) for n, step in enumerate(steps) if n not in joined
+    }
+    if measure:  # all at once, which keeps every core busy
+        undecided = {
+            item.key: item.tuned for item in contests.values() if item.key and not cache.read(item.key)
+        }
+        device.compile(item.kernel for tuned in undecided.values() for each in tuned for item in each.build())
+    rankings = [iter([joined[n]] if n in joined else contests[n].ranking(measure)) for n in range(len(steps))]
     choices: dict[int, Choice] = {}
     waiting: dict[int, DeviceError] = dict.fromkeys(
         range(len(steps)), DeviceError("no kernel can run a step")

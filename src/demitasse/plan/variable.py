@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from demitasse.devices.base import Device
 from demitasse.devices.cpu.memory import aligned_zeros
 from demitasse.devices.kernel import Buffer
+from demitasse.devices.precision import FLOAT, stored_as, widened
 from demitasse.errors import concerning
 
 
@@ -18,6 +19,11 @@ class ChannelsLast(NamedTuple):
     batch: int
     channels: int
     positions: int
+    dtype: np.dtype = FLOAT  # or one of the 16-bit types
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.batch, self.channels, self.positions
 
 
 Layout = ChannelsLast | None  # None is row-major, as users see it
@@ -66,7 +72,7 @@ class Variable:
 
     def _forget(self) -> None:
         self._host: NDArray[Any] | None = None
-        self._buffers: dict[tuple[Device, bool], Buffer] = {}
+        self._buffers: dict[tuple[Device, np.dtype | None], Buffer] = {}  # None is for row-major
         self._current: dict[Buffer | None, tuple[Device, Layout] | None] = {_HOST: None}  # who has the value
         self._owner: Any = _no_owner
         self._borrowed: tuple[Device, Buffer] | None = None
@@ -109,9 +115,9 @@ class Variable:
             assert buffer and place
             device, layout = place
             if layout:
-                stored = np.empty((layout.batch, layout.positions, layout.channels), self.dtype)
+                stored = np.empty((layout.batch, layout.positions, layout.channels), layout.dtype)
                 device.download(buffer, stored)
-                memory[: stored.size].reshape(layout)[...] = stored.swapaxes(1, 2)
+                memory[: stored.size].reshape(layout.shape)[...] = widened(stored).swapaxes(1, 2)
             elif self.size:
                 device.download(buffer, memory[: self.size])
             self._current[_HOST] = None
@@ -141,13 +147,13 @@ class Variable:
         ):
             buffer = self._borrowed[1]  # another object would make plans record their launches again
         self._borrowed = device, buffer
-        self._buffers[device, True] = buffer
+        self._buffers[device, None] = buffer
         self._current = {buffer: (device, None)}
         self._changed()
 
     def _changed_on_host(self) -> None:
         if self._borrowed:
-            del self._buffers[self._borrowed[0], True]
+            del self._buffers[self._borrowed[0], None]
             self._borrowed = None
         self._current = {_HOST: None}
         self._changed()
@@ -173,11 +179,12 @@ class Variable:
     def buffer(self, device: Device, layout: Layout) -> Buffer:
         """Where a plan keeps this variable. It stays the same until the variable grows."""
         self.touch()
-        key = device, layout is None
+        key = device, layout.dtype if layout else None
         if key not in self._buffers:
             borrowed = device.borrow(self._memory()) if layout is None and device.shares_host_memory else None
+            size = max(self._capacity, 1) * (layout.dtype if layout else self.dtype).itemsize
             with self._allocating():
-                self._buffers[key] = borrowed or device.allocate(max(self._capacity, 1) * self.dtype.itemsize)
+                self._buffers[key] = borrowed or device.allocate(size)
         return self._buffers[key]
 
     def holds(self, buffer: Buffer) -> bool:
@@ -191,7 +198,7 @@ class Variable:
         if self._current.get(buffer) != (device, layout):
             values = self.read()
             if layout:
-                device.upload(buffer, np.ascontiguousarray(values.reshape(layout).swapaxes(1, 2)))
+                device.upload(buffer, stored_as(values.reshape(layout.shape).swapaxes(1, 2), layout.dtype))
             elif self.size and not device.shares_host_memory:
                 device.upload(buffer, values)
             if buffer in self._current:

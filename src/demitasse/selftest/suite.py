@@ -5,6 +5,7 @@ from functools import partial
 
 from demitasse.devices.base import Device, Traits
 from demitasse.devices.kernel import Kernel
+from demitasse.devices.precision import Precision
 from demitasse.errors import DeviceError
 from demitasse.kernels import catalog
 from demitasse.selftest import interface, layers, steps
@@ -14,9 +15,10 @@ Check = tuple[str, Callable[[], None]]  # a name, and a function that raises if 
 Group = Callable[[Device], Iterable[Check]]
 
 
-def kernels(build: steps.Build, traits: Traits) -> list[Kernel]:
+def kernels(build: steps.Build, traits: Traits, precision: Precision = "fp32") -> list[Kernel]:
     """The kernels of every candidate of one of the op cases."""
-    candidates = [item for step in steps.lower(build(), traits) for item in catalog.candidates(step, traits)]
+    lowered = steps.lower(build(), traits, precision)
+    candidates = [item for step in lowered for item in catalog.candidates(step, traits)]
     return list(dict.fromkeys(launch.kernel for item in candidates for launch in item.build()))
 
 
@@ -26,8 +28,11 @@ def _interface_checks(device: Device) -> Iterator[Check]:
 
 
 def _op_checks(build: steps.Build, device: Device) -> Iterator[Check]:
-    device.compile(kernels(build, device.traits))  # on all cores; a failure is reported by its own check
-    return steps.checks(build, device)
+    for precision in device.traits.precisions:
+        # On all cores. A failure is reported by its own check.
+        device.compile(kernels(build, device.traits, precision))
+        for name, check in steps.checks(build, device, precision):
+            yield f"{name}, {precision}", check
 
 
 def _check_layer(case: Case, device: Device) -> None:

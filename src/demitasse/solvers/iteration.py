@@ -23,9 +23,13 @@ class Iteration:
         self.on_start: list[Callback] = []
         self.on_gradients_ready: list[Callback] = []
         self._clearing = [Traced(update.trace_clearing), Traced(losses.trace_clearing)]
+        scale = update.loss_scale
+        # The first two surround each backward pass, and the third follows the last.
+        self._raising, self._lowering, self._unscaling = scale.actions() if scale else ([], [], [])
+        self._raise, self._lower = self._program(self._raising), self._program(self._lowering)
         self._clear = self._program(self._clearing)
         self._add_loss = self._program([Traced(losses.trace_pass)])
-        self._average = self._program([])
+        self._average = self._program(self._unscaling)
         self._apply = self._program([Traced(update.trace)])
         self._note_loss = self._program([Traced(losses.trace_iteration)])
 
@@ -34,7 +38,7 @@ class Iteration:
 
     def average_with(self, exchange: Exchange) -> None:
         self._exchange = exchange
-        self._average = self._program(exchange.actions())
+        self._average = self._program([*exchange.actions(), *self._unscaling])
         vars(self).pop("whole", None)
 
     @cached_property
@@ -45,7 +49,10 @@ class Iteration:
                 *self._clearing,
                 Traced(self._losses.trace_pass),
                 Traced(self._losses.trace_iteration),
+                *self._raising,
                 *(self._exchange or self._net).backward_actions(),
+                *self._lowering,
+                *self._unscaling,
                 Traced(self._update.trace),
             ]
         )
@@ -61,7 +68,9 @@ class Iteration:
         for _ in range(self._passes):
             net.program("forward").run(device)
             self._add_loss.run(device)
+            self._raise.run(device)
             net.program("backward").run(device)
+            self._lower.run(device)
         self._note_loss.run(device)
         self._average.run(device)
         for callback in self.on_gradients_ready:

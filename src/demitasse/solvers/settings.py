@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from demitasse.devices.base import Device
+from demitasse.devices.precision import Precision
 from demitasse.errors import ModelError, concerning
 from demitasse.formats import prototxt, schema
 from demitasse.formats.files import FilePath
@@ -87,10 +88,10 @@ def _load(source: Source, phase: int, asked: Message, **arguments: Any) -> Net:
         return load_net(definition, state.phase, level=state.level, stages=state.stage, **arguments)
 
 
-def build_nets(settings: Message, device: Device | str | None) -> tuple[Net, list[Net]]:
+def build_nets(settings: Message, device: Device | str | None, precision: Precision) -> tuple[Net, list[Net]]:
     """The training net and the test nets, which share its weights."""
     # Kernels that timing chose would round differently from run to run.
-    options = Options(tune="never") if settings.random_seed >= 0 else Options()
+    options = Options("never" if settings.random_seed >= 0 else "recurring", precision=precision)
     files = [path.strip() for paths in settings.weights for path in paths.split(",") if path.strip()]
     source = next(getattr(settings, name) for name in _TRAIN_NET_FIELDS if settings.HasField(name))
     net = _load(source, schema.TRAIN, settings.train_state, device=device, options=options, weights=files)

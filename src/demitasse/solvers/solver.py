@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from demitasse.devices.base import Device
+from demitasse.devices.precision import Precision
 from demitasse.errors import DataError, FileError, concerning
 from demitasse.formats.files import FilePath
 from demitasse.formats.schema import Message
@@ -42,6 +43,7 @@ class Solver:
         *,
         rank: int = 0,
         ranks: int = 1,
+        precision: Precision = "fp32",
         **changes: Any,
     ) -> None:
         """`changes` replace fields of the solver, as in `Solver("solver.prototxt", base_lr=0.1)`.
@@ -56,7 +58,7 @@ class Solver:
             self._schedule = Schedule(settings)
         if settings.random_seed >= 0:
             randomness.seed(settings.random_seed)
-        self.net, self.test_nets = solver_settings.build_nets(settings, device)
+        self.net, self.test_nets = solver_settings.build_nets(settings, device, precision)
         self.iteration = 0  # how many updates the weights have had
         self.observers: list[Observer] = []
         self.requests: Requests | None = None

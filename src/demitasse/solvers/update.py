@@ -1,6 +1,7 @@
 """From summed gradients to new weights, on the device: clipping, averaging, decay, and then the rule."""
 
 import functools
+import math
 import operator
 
 from demitasse import ops
@@ -12,6 +13,7 @@ from demitasse.net.net import Net
 from demitasse.net.node import Recording
 from demitasse.ops import Tensor
 from demitasse.ops.tensor import Reshape
+from demitasse.solvers.loss_scale import LossScale
 from demitasse.solvers.rules import rule_for
 
 
@@ -35,6 +37,7 @@ class Update:
         self._norm = Blob()  # of the gradients before they were clipped
         self._rate = Blob()
         self._fed_rate = 0.0
+        self.loss_scale = LossScale(net, self.receivers) if net.options.precision == "fp16" else None
 
     def set_rate(self, rate: float, iteration: int) -> None:
         if self._rule.correction:
@@ -56,27 +59,39 @@ class Update:
         for parameter in self.receivers:
             recording.set_gradients(parameter.blob, ops.full(parameter.blob.shape, 0))
 
-    def _clipping_factor(self, recording: Recording) -> Tensor | float:
-        limit = self._settings.clip_gradients
-        if limit < 0 or not self.receivers:
-            return 1.0
+    def _trace_norm(self, recording: Recording) -> Tensor:
         gradients = [recording.gradients(p.blob).reshape(p.blob.count) for p in self.receivers]
         norm = ops.sqrt(functools.reduce(operator.add, [ops.dot(g, g).reshape() for g in gradients]))
         recording.set_values(self._norm, norm)
-        return ops.where(norm > limit, limit / norm, 1.0)
+        return norm
 
     def trace(self, recording: Recording) -> None:
-        factor, count = self._clipping_factor(recording), len(self._parameters)
+        limit, count = self._settings.clip_gradients, len(self._parameters)
+        factor: Tensor | float = 1.0
+        is_finite = None
+        if self.receivers and (limit >= 0 or self.loss_scale):
+            norm = self._trace_norm(recording)
+            if limit >= 0:
+                factor = ops.where(norm > limit, limit / norm, 1.0)
+            if self.loss_scale:
+                is_finite = norm < math.inf
+                self.loss_scale.adapt(recording, is_finite)
         for index, parameter in enumerate(self._parameters):
             if parameter.spec.lr_mult:
-                self._trace_parameter(recording, parameter, self.history[index::count], factor)
+                self._trace_parameter(recording, parameter, self.history[index::count], factor, is_finite)
         for parameter in self.receivers:
             if not parameter.spec.lr_mult:
                 recording.set_gradients(parameter.blob, ops.full(parameter.blob.shape, 0))
 
     def _trace_parameter(
-        self, recording: Recording, parameter: Parameter, history: list[Blob], factor: Tensor | float
+        self,
+        recording: Recording,
+        parameter: Parameter,
+        history: list[Blob],
+        factor: Tensor | float,
+        is_finite: Tensor | None,
     ) -> None:
+        """Where the gradients may have overflowed, nothing changes unless they are finite."""
         settings, blob = self._settings, parameter.blob
         gradient = recording.gradients(blob)
         if isinstance(gradient.op, Reshape):
@@ -91,6 +106,9 @@ class Update:
         change, *after = self._rule.apply(
             settings, lambda x: x * parameter.spec.lr_mult * rate, gradient, *before
         )
+        if is_finite is not None:
+            change = ops.where(is_finite, change, 0)
+            after = [ops.where(is_finite, new, old) for new, old in zip(after, before)]
         for target, tensor in zip((blob, *history), (weights - change, *after)):
             recording.set_values(target, tensor.reshape(*blob.shape))
         recording.set_gradients(blob, change)

@@ -26,14 +26,21 @@ def _build(source, target, *libraries):
     target.parent.mkdir(parents=True, exist_ok=True)
     includes = [f"-I{header(name).parent}" for name in ("cuda.h", "nvrtc.h")]
     links = [word for path in libraries for word in (path, f"-Wl,-rpath,{path.parent}")]
-    flags = ["-std=c++17", "-shared", "-fPIC", "-Wl,--no-undefined", f'-DSOURCE_FOLDER="{SOURCES}"']
+    flags = [
+        "-std=c++17",
+        "-shared",
+        "-fPIC",
+        "-Wl,--no-undefined,--no-as-needed",
+        f'-DSOURCE_FOLDER="{SOURCES}"',
+    ]
     subprocess.run(["c++", *flags, *includes, SOURCES / source, *links, "-ldl", "-o", target], check=True)
     return target
 
 
 def hip_on_cuda(folder, driver, nvrtc):
     # NVRTC's folder is searched first, since the driver's may hold another library of that name.
-    runtime = _build("hip_on_cuda.cpp", folder / "lib" / "libamdhip64.so", nvrtc, driver)
+    builtins = sorted(nvrtc.parent.glob("libnvrtc-builtins.so.*"))  # which NVRTC 13.0 does not find by itself
+    runtime = _build("hip_on_cuda.cpp", folder / "lib" / "libamdhip64.so", nvrtc, *builtins, driver)
     runtime.with_name("libhiprtc.so").unlink(missing_ok=True)
     runtime.with_name("libhiprtc.so").symlink_to(runtime.name)
     return {"ROCM_PATH": str(folder)}

@@ -65,6 +65,7 @@ hipError_t hipStreamCreateWithFlags(CUstream *stream, unsigned flags) { return c
 hipError_t hipStreamSynchronize(CUstream stream) { return cuStreamSynchronize(stream); }
 hipError_t hipEventCreateWithFlags(CUevent *event, unsigned flags) { return cuEventCreate(event, flags); }
 hipError_t hipEventRecord(CUevent event, CUstream stream) { return cuEventRecord(event, stream); }
+hipError_t hipStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) { return cuStreamWaitEvent(stream, event, flags); }
 hipError_t hipEventSynchronize(CUevent event) { return cuEventSynchronize(event); }
 hipError_t hipEventElapsedTime(float *time, CUevent start, CUevent end) { return cuEventElapsedTime(time, start, end); }
 

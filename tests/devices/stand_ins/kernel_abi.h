@@ -4,6 +4,8 @@ struct Thread {
     struct { unsigned x; } block, thread;
     void (*barrier)();
     bool misaligned;
+    char *shared; /* the dynamic shared memory */
+    unsigned shared_bytes;
 };
 
 /* A module has one of these, under the kernel's name followed by "_entry". */

@@ -18,15 +18,19 @@ static float4 make_float4(float x, float y, float z, float w) { return {x, y, z,
 static unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 
+static void misalign() {
+    current->misaligned = true;
+    current->barrier(); /* from which it is never resumed */
+}
+
+#include "nvidia_instructions.h"
+
 extern "C" {
 float expf(float), logf(float), log1pf(float), powf(float, float), tanhf(float);
 float sqrtf(float), fabsf(float), floorf(float), ceilf(float), fmaf(float, float, float);
 
 /* A CPU forgives what a card does not, so -fsanitize=alignment reports here. */
-__attribute__((visibility("hidden"))) void __ubsan_handle_type_mismatch_v1(void *, void *) {
-    current->misaligned = true;
-    current->barrier(); /* from which it is never resumed */
-}
+__attribute__((visibility("hidden"))) void __ubsan_handle_type_mismatch_v1(void *, void *) { misalign(); }
 }
 
 template <auto kernel> struct Caller;

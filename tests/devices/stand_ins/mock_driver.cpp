@@ -1,7 +1,8 @@
 /* A CUDA driver with two cards, which runs kernels on the CPU. Compiling it against cuda.h checks the types.
 
    It is as awkward as a real one may be: nothing runs until the host waits for it, new memory holds NaN and
-   ends at a guard page, and a call needs the right context in the calling thread. */
+   ends at a guard page, a call needs the right context in the calling thread, and a graph runs the latest
+   node that it may. */
 
 #include <cuda.h>
 #include <dlfcn.h>
@@ -17,6 +18,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 
 #include "blocks.h"
@@ -26,14 +28,15 @@
 typedef std::function<CUresult()> Work;
 typedef std::map<CUdeviceptr, size_t> Ranges;
 struct CUctx_st { Ranges memory; size_t used; CUresult fault; };
-struct CUgraph_st { std::vector<Work> work; };
+typedef std::set<size_t> Nodes;
+struct CUgraph_st { std::vector<Work> work; std::vector<Nodes> earlier; std::set<CUstream> streams; };
 struct CUgraphExec_st : CUgraph_st {};
-struct CUstream_st { CUcontext context; std::deque<Work> queue; CUgraph capture; long given, done; };
-struct CUevent_st { unsigned flags; CUstream stream; long position; double seconds; };
+struct CUstream_st { CUcontext context; std::deque<Work> queue; CUgraph capture; Nodes last; long given, done; };
+struct CUevent_st { unsigned flags; CUstream stream; long position; double seconds; CUgraph capture; Nodes last; };
 struct CUmod_st { CUcontext context; void *library; };
-struct CUfunc_st { CUcontext context; const Entry *entry; };
+struct CUfunc_st { CUcontext context; const Entry *entry; unsigned shared_limit = 48 << 10; };
 
-static const size_t CAPACITY = size_t(4) << 30, PAGE = 4096;
+static const size_t CAPACITY = size_t(4) << 30, PAGE = 4096, SHARED_BYTES = 227 << 10;
 static std::recursive_mutex lock;
 static CUctx_st contexts[2];
 static thread_local CUcontext context;
@@ -58,8 +61,12 @@ static bool inside(const Ranges &ranges, CUdeviceptr start, size_t size) {
 }
 
 static CUresult enqueue(CUstream stream, Work work) {
-    if (stream->capture) stream->capture->work.push_back(work);
-    else stream->queue.push_back(work), stream->given++;
+    if (CUgraph graph = stream->capture) {
+        graph->earlier.push_back(stream->last), stream->last = {graph->work.size()};
+        graph->work.push_back(work);
+    } else {
+        stream->queue.push_back(work), stream->given++;
+    }
     return context->fault;
 }
 
@@ -69,6 +76,14 @@ static CUresult run_until(CUstream stream, long position) {
     for (; stream->done < position; stream->queue.pop_front(), stream->done++)
         if (!context->fault) context->fault = stream->queue.front()();
     return context->fault;
+}
+
+/* Lists a node after all that it must follow, and the later ones of those first. */
+static void visit(CUgraph graph, size_t node, Nodes &seen, std::vector<Work> &order) {
+    if (!seen.insert(node).second) return;
+    for (auto other = graph->earlier[node].rbegin(); other != graph->earlier[node].rend(); other++)
+        visit(graph, *other, seen, order);
+    order.push_back(graph->work[node]);
 }
 
 CUresult cuInit(unsigned flags) { return initialized = !flags, CUresult(mock_start_status); }
@@ -96,7 +111,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 #define GIVE(name, number) if (attribute == CU_DEVICE_ATTRIBUTE_##name) return *value = number, OK;
     GIVE(COMPUTE_CAPABILITY_MAJOR, mock_major) GIVE(COMPUTE_CAPABILITY_MINOR, 0) GIVE(WARP_SIZE, 32)
     GIVE(MAX_SHARED_MEMORY_PER_BLOCK, 49152) GIVE(MAX_REGISTERS_PER_BLOCK, 65536) GIVE(MAX_PITCH, 2147483647)
-    GIVE(MAX_THREADS_PER_BLOCK, 1024) GIVE(MULTIPROCESSOR_COUNT, 132) GIVE(CLOCK_RATE, 1980000)
+    GIVE(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, SHARED_BYTES) GIVE(MAX_THREADS_PER_BLOCK, 1024) GIVE(MULTIPROCESSOR_COUNT, 132) GIVE(CLOCK_RATE, 1980000)
     GIVE(MAX_BLOCK_DIM_X, 1024) GIVE(MAX_BLOCK_DIM_Y, 512) GIVE(MAX_BLOCK_DIM_Z, 64)
     GIVE(MAX_GRID_DIM_X, 2147483647) GIVE(MAX_GRID_DIM_Y, 65535) GIVE(MAX_GRID_DIM_Z, 32767)
     GIVE(TOTAL_CONSTANT_MEMORY, 32768) GIVE(ASYNC_ENGINE_COUNT, 3) GIVE(KERNEL_EXEC_TIMEOUT, 0)
@@ -166,12 +181,22 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) { IN_CONTEXT; return *eve
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     OWNS(stream);
+    event->capture = stream->capture, event->last = stream->last;
+    if (stream->capture) return OK;
     event->stream = stream, event->position = stream->given + 1;
     return enqueue(stream, [=] {
         timespec now;
         clock_gettime(CLOCK_MONOTONIC, &now);
         return event->seconds = now.tv_sec + now.tv_nsec * 1e-9, OK;
     });
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+    OWNS(stream);
+    REQUIRE(!flags && (!stream->capture || stream->capture == event->capture), STREAM_CAPTURE_ISOLATION);
+    if (!event->capture) return enqueue(stream, [other = event->stream, end = event->position] { return run_until(other, end); });
+    (stream->capture = event->capture)->streams.insert(stream);
+    return stream->last.insert(event->last.begin(), event->last.end()), OK;
 }
 
 CUresult cuEventSynchronize(CUevent event) { OWNS(event->stream); return run_until(event->stream, event->position); }
@@ -205,13 +230,19 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return *function = new CUfunc_st{context, entry}, OK;
 }
 
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+    OWNS(function);
+    REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= int(SHARED_BYTES), INVALID_VALUE);
+    return function->shared_limit = value, OK;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **parameters,
                         void **extra) {
     OWNS(stream);
     REQUIRE(function->context == context, INVALID_HANDLE);
-    REQUIRE(grid_x && grid_x < 1u << 31 && block_x && block_x <= 1024, INVALID_VALUE);
-    REQUIRE(grid_y * grid_z * block_y * block_z == 1 && !shared && !extra, NOT_SUPPORTED);
+    REQUIRE(grid_x && grid_x < 1u << 31 && block_x && block_x <= 1024 && shared <= function->shared_limit, INVALID_VALUE);
+    REQUIRE(grid_y * grid_z * block_y * block_z == 1 && !extra, NOT_SUPPORTED);
     const Entry *entry = function->entry;
     std::vector<CUdeviceptr> values(entry->count);
     for (int i = 0; i < entry->count; i++) memcpy(&values[i], parameters[i], entry->sizes[i]);
@@ -223,6 +254,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
             arguments.push_back(&values[i]);
         }
         blocks::entry = entry, blocks::arguments = arguments.data(), blocks::threads = block_x, blocks::place = {};
+        std::vector<char> memory(shared, -1);
+        blocks::place.shared = memory.data(), blocks::place.shared_bytes = shared;
         for (unsigned block = grid_x; block--;)
             if (!blocks::run(block))
                 return blocks::place.misaligned ? CUDA_ERROR_MISALIGNED_ADDRESS : CUDA_ERROR_LAUNCH_FAILED;
@@ -230,16 +263,29 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     });
 }
 
+CUresult cuLaunchKernelEx(const CUlaunchConfig *given, CUfunction function, void **parameters, void **extra) {
+    REQUIRE(given->numAttrs == 1 && given->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, INVALID_VALUE);
+    REQUIRE(given->attrs->value.programmaticStreamSerializationAllowed == 1 && mock_major >= 9, INVALID_VALUE);
+    return cuLaunchKernel(function, given->gridDimX, given->gridDimY, given->gridDimZ, given->blockDimX, given->blockDimY,
+                          given->blockDimZ, given->sharedMemBytes, given->hStream, parameters, extra);
+}
+
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     OWNS(stream);
     REQUIRE(!stream->capture && mode == CU_STREAM_CAPTURE_MODE_RELAXED, ILLEGAL_STATE);
-    return stream->capture = new CUgraph_st, mock_graphs++, OK;
+    return stream->capture = new CUgraph_st{{}, {}, {stream}}, mock_graphs++, OK;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     OWNS(stream);
     REQUIRE(stream->capture, ILLEGAL_STATE);
-    return *graph = stream->capture, stream->capture = nullptr, OK;
+    Nodes joined;
+    std::vector<Work> order;
+    *graph = stream->capture;
+    for (auto node = stream->last.rbegin(); node != stream->last.rend(); node++) visit(*graph, *node, joined, order);
+    for (CUstream member : (*graph)->streams) member->capture = nullptr, member->last.clear();
+    REQUIRE(order.size() == (*graph)->work.size(), STREAM_CAPTURE_UNJOINED);
+    return (*graph)->work = order, OK;
 }
 
 CUresult cuGraphInstantiate(CUgraphExec *result, CUgraph graph, unsigned long long) {

@@ -20,8 +20,8 @@ static std::string read_all(FILE *file) {
     return text;
 }
 
-/* The kernel cache goes by the version: raise the minor one when kernel_prelude.h or kernel_abi.h changes. */
-nvrtcResult nvrtcVersion(int *major, int *minor) { return *major = 13, *minor = 1, NVRTC_SUCCESS; }
+/* The kernel cache goes by the version: raise the minor one when kernel_prelude.h or what it includes changes. */
+nvrtcResult nvrtcVersion(int *major, int *minor) { return *major = 13, *minor = 2, NVRTC_SUCCESS; }
 nvrtcResult nvrtcGetNumSupportedArchs(int *count) { return *count = 2, NVRTC_SUCCESS; }
 nvrtcResult nvrtcGetSupportedArchs(int *targets) { return targets[0] = 75, targets[1] = 90, NVRTC_SUCCESS; }
 
@@ -40,7 +40,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
     std::string files = "/proc/" + std::to_string(getpid()) + "/fd/";
     std::string command = "c++ -I'" SOURCE_FOLDER "' -std=c++17 -O1 -w -pipe -shared -fPIC -nostdlib -fno-gnu-unique "
                           "-Wl,-Bsymbolic -fno-strict-aliasing -fsanitize=alignment -x c++ " +
-                          files + std::to_string(source) + " -o " + files + std::to_string(binary) + " 2>&1";
+                          files + std::to_string(source) + " -lgcc -o " + files + std::to_string(binary) + " 2>&1";
     FILE *compiler = popen(command.c_str(), "re");
     program->log = read_all(compiler);
     int status = pclose(compiler);

@@ -82,8 +82,8 @@ def _run(arguments: list[str]) -> None:
         device, reason = algorithms.device_for(flags.conv_algo)
     start_up_seconds = time.perf_counter() - start
     print(f"dl-mnist - device: {device.name} ({device.description}){reason and ', since ' + reason}")
-    if settings.kind == "fft":
-        print("dl-mnist - demitasse has no FFT kernels, on any device: other kinds run instead")
+    if settings.kind == "fft" and "cudnn" not in device.traits.libraries:
+        print("dl-mnist - FFT kernels need a CUDA device and the 'cudnn' extra: other kinds run instead")
     sys.stdout.flush()
 
     results = Benchmark(settings, device).run()

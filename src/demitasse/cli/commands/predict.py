@@ -17,6 +17,7 @@ from demitasse.formats.files import accessing, atomic_write
 from demitasse.formats.labels import read_labels
 from demitasse.log import log
 from demitasse.net.wiring import layer_specs
+from demitasse.plan.tuning import Options
 from demitasse.prediction.predictor import Predictor
 from demitasse.prediction.preparation import Preparation, numbers_in, read_mean
 from demitasse.reports.annotation import Mark, annotated
@@ -54,6 +55,7 @@ def _parser() -> Parser:
     parser.flag("output", "a folder for copies of the images with the answers drawn on", metavar="DIR")
     parser.switch("json", "print JSON")
     parser.device_flags()
+    parser.precision_flag()
     return parser
 
 
@@ -96,7 +98,9 @@ def _load(flags: argparse.Namespace) -> Predictor:
                 f"predict needs a net with one Input, and this has {len(inputs)}. Give the deploy net"
             )
     device = chosen_device(flags) or selection.named("cpu")
-    net = load_model(flags, definition, device, keep=[flags.blob] if flags.blob else [])
+    net = load_model(
+        flags, definition, device, Options(precision=flags.precision), keep=[flags.blob] if flags.blob else []
+    )
     with concerning(flags.model):
         return Predictor(net, flags.blob)
 

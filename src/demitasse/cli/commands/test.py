@@ -8,6 +8,7 @@ from demitasse.formats import schema
 from demitasse.log import log
 from demitasse.net.loading import load_net
 from demitasse.net.net import Net
+from demitasse.plan.tuning import Options
 from demitasse.solvers.reporting import output_lines
 from demitasse.solvers.scoring import outputs_of, warn_of_resizing
 
@@ -54,7 +55,13 @@ def main(arguments: list[str]) -> int:
         device = caffe_flags.first_device(flags)
         level, stages = flags.level or 0, flags.stage or ()
         net = load_net(
-            flags.model, schema.TEST, level=level, stages=stages, weights=flags.weights, device=device
+            flags.model,
+            schema.TEST,
+            level=level,
+            stages=stages,
+            weights=flags.weights,
+            device=device,
+            options=Options(precision=flags.precision),
         )
         _score(net, flags.iterations)
     return 0

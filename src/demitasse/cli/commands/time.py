@@ -78,7 +78,7 @@ def main(arguments: list[str]) -> int:
             stages=flags.stage or (),
             weights=flags.weights,
             device=caffe_flags.first_device(flags),
-            options=Options(tune="now"),
+            options=Options(tune="now", precision=flags.precision),
         )
         _benchmark(net, flags.iterations)
     return 0

@@ -64,7 +64,15 @@ def _solver(flags: argparse.Namespace, names: list[str], team: Team) -> Solver:
     weights = [] if resumes else flags.weights or list(settings.weights)
     for path in weights:
         log.info(f"Finetuning from {path}")
-    solver = Solver(flags.solver, device, rank=team.rank, ranks=team.size, weights=weights, train_state=state)
+    solver = Solver(
+        flags.solver,
+        device,
+        rank=team.rank,
+        ranks=team.size,
+        weights=weights,
+        train_state=state,
+        precision=flags.precision,
+    )
     if resumes:
         solver.restore(flags.snapshot)
     if team.size > 1:

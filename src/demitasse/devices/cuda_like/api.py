@@ -9,6 +9,7 @@ from ctypes import (
     CDLL,
     CFUNCTYPE,
     POINTER,
+    Structure,
     _Pointer,
     c_char_p,
     c_float,
@@ -44,6 +45,22 @@ STREAM_NON_BLOCKING = 1
 EVENT_DISABLE_TIMING = 2
 CAPTURE_RELAXED = 2
 
+# CUDA's alone.
+EARLY_START = 6
+DYNAMIC_SHARED_LIMIT = 8
+DYNAMIC_SHARED_OF_CARD = 97
+
+
+class LaunchAttribute(Structure):
+    _fields_ = (("id", c_int), ("value", c_ulonglong * 8))
+
+
+class LaunchSettings(Structure):
+    """`sizes` are the grid's three, the block's three, and the bytes of dynamic shared memory."""
+
+    _fields_ = (("sizes", c_uint * 7), ("stream", c_void_p), ("attributes", c_void_p), ("count", c_uint))
+
+
 _ADDRESS = _HANDLE = c_void_p
 _GIVES_INT, _GIVES_SIZE, _GIVES_HANDLE = POINTER(c_int), POINTER(c_size_t), POINTER(c_void_p)
 
@@ -76,6 +93,7 @@ DRIVER = {
     "create_event": Function("cuEventCreate", "hipEventCreateWithFlags", [_GIVES_HANDLE, c_uint]),
     "record_event": Function("cuEventRecord", "hipEventRecord", [_HANDLE, _HANDLE]),
     "await_event": Function("cuEventSynchronize", "hipEventSynchronize", [_HANDLE]),
+    "queue_after_event": Function("cuStreamWaitEvent", "hipStreamWaitEvent", [_HANDLE, _HANDLE, c_uint]),
     # Drivers before CUDA 12.8 lack the second version of this call.
     "milliseconds": Function(
         "cuEventElapsedTime", "hipEventElapsedTime", [POINTER(c_float), _HANDLE, _HANDLE]
@@ -86,6 +104,8 @@ DRIVER = {
     "launch": Function(
         "cuLaunchKernel", "hipModuleLaunchKernel", [_HANDLE, *[c_uint] * 7, _HANDLE, _ADDRESS, _ADDRESS]
     ),
+    "launch_with": Function("cuLaunchKernelEx", "", [_ADDRESS, _HANDLE, _ADDRESS, _ADDRESS]),
+    "set_function_attribute": Function("cuFuncSetAttribute", "", [_HANDLE, c_int, c_int]),
     # Graphs
     "begin_capture": Function("cuStreamBeginCapture_v2", "hipStreamBeginCapture", [_HANDLE, c_int]),
     "end_capture": Function("cuStreamEndCapture", "hipStreamEndCapture", [_HANDLE, _GIVES_HANDLE]),

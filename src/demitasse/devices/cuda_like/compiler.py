@@ -8,16 +8,21 @@ from demitasse.devices.cuda_like.api import CallError
 from demitasse.devices.kernel import Kernel, read_source
 from demitasse.errors import CompileError
 
-_PRELUDE = read_source("demitasse.devices.cuda_like", "dialect.h") + read_source(
-    "demitasse.devices", "common.h"
+_DIALECT, _NVIDIA, _NARROW = (
+    read_source("demitasse.devices.cuda_like", f"{name}.h") for name in ("dialect", "nvidia", "narrow")
 )
+_PRELUDE = _DIALECT + read_source("demitasse.devices", "common.h") + _NVIDIA
 
 
 def translate(kernel: Kernel) -> str:
     # With the block's size the compiler budgets registers so that the launch cannot be refused.
     head = f'extern "C" __global__ void __launch_bounds__({kernel.threads})'
+    parameters = ", ".join(kernel.declarations)
+    names = ", ".join(parameter.name for parameter in kernel.arrays + kernel.scalars)
+    narrow = _NARROW if any(array.type in ("Bfloat", "Half") for array in kernel.arrays) else ""
     return (
-        f"{_PRELUDE}\n#define ENTRY {head} {kernel.name}({', '.join(kernel.declarations)})\n{kernel.source}\n"
+        f"{_PRELUDE}{narrow}\n#define ENTRY FUNCTION void entry({parameters})\n{kernel.source}\n"
+        f"{head} {kernel.name}({parameters}) {{ await_inputs(); entry({names}); }}\n"
     )
 
 

@@ -1,16 +1,15 @@
-"""The one stream that orders a device's work, and lists of launches that are replayed on it."""
+"""The one stream that orders a device's work."""
 
-import ctypes
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-from demitasse.devices.cuda_like.api import CAPTURE_RELAXED, STREAM_NON_BLOCKING
-from demitasse.devices.kernel import Call
+from demitasse.devices.cuda_like.api import EVENT_DISABLE_TIMING, STREAM_NON_BLOCKING
 from demitasse.errors import CompileError, DeviceError
 
-_SCALAR_TYPES: dict[str, type] = {"int": ctypes.c_int, "float": ctypes.c_float}
+LANES = 4
 
 
 class Stream:
@@ -19,6 +18,7 @@ class Stream:
     def __init__(self, driver: Any, subject: str, activate: Callable[[], object]) -> None:
         self.driver, self._subject, self._activate = driver, subject, activate
         self._lock = threading.RLock()
+        self._events: list[int] = []
         self.retired: deque[int] = deque()  # graphs that nobody refers to, but that may still be running
         activate()
         self.handle = driver.create_stream(STREAM_NON_BLOCKING)
@@ -37,72 +37,18 @@ class Stream:
         while self.retired:
             self.driver.destroy_graph(self.retired.pop())
 
+    @cached_property
+    def lanes(self) -> list[int]:
+        """This stream, and others on which only graphs are captured."""
+        return [self.handle, *(self.driver.create_stream(STREAM_NON_BLOCKING) for _ in range(LANES - 1))]
 
-class Launch:
-    """A call with its arguments laid out as the driver takes them: an array of pointers to the values."""
+    def mark(self, stream: int, number: int = 0) -> int:
+        """An event at the present end of a stream. It stays there until its number is used again."""
+        while len(self._events) <= number:
+            self._events.append(self.driver.create_event(EVENT_DISABLE_TIMING))
+        self.driver.record_event(self._events[number], stream)
+        return self._events[number]
 
-    def __init__(self, stream: Stream, function: int, call: Call) -> None:
-        self._stream, self._buffers = stream, call.buffers
-        self._values: list[Any] = [ctypes.c_void_p(buffer.handle) for buffer in call.buffers]
-        self._values += [_SCALAR_TYPES[s.type](value) for s, value in zip(call.kernel.scalars, call.scalars)]
-        pointers = (ctypes.c_void_p * len(self._values))(*map(ctypes.addressof, self._values))
-        self._arguments = (
-            function,
-            call.tasks,
-            1,
-            1,
-            call.kernel.threads,
-            1,
-            1,
-            0,
-            stream.handle,
-            pointers,
-            None,
-        )
-
-    def enqueue(self) -> None:
-        self._stream.driver.launch(*self._arguments)
-
-
-class Recording:
-    """Launches one by one the first time, which may be the only time, and as one graph from then on."""
-
-    def __init__(self, stream: Stream, launches: Sequence[Launch]) -> None:
-        self._stream, self._launches = stream, launches
-        self._graph: int | None = None
-        self._has_run = False
-
-    def __call__(self) -> None:
-        with self._stream:
-            if self._has_run:
-                self.capture()
-            self.enqueue()
-
-    def enqueue(self) -> None:
-        self._has_run = True
-        if self._graph:
-            self._stream.driver.launch_graph(self._graph, self._stream.handle)
-        else:
-            for launch in self._launches:
-                launch.enqueue()
-
-    def capture(self) -> None:
-        if self._graph or len(self._launches) < 2:
-            return
-        driver, stream = self._stream.driver, self._stream.handle
-        driver.begin_capture(
-            stream, CAPTURE_RELAXED
-        )  # other modes forbid some calls to the rest of the process
-        try:
-            self.enqueue()
-        finally:
-            captured = driver.end_capture(stream)
-        try:
-            self._graph = driver.instantiate(captured, 0)
-        finally:
-            driver.destroy_capture(captured)
-        driver.upload_graph(self._graph, stream)
-
-    def __del__(self) -> None:
-        if self._graph:
-            self._stream.retired.append(self._graph)
+    def order(self, first: int, then: int) -> None:
+        """Make what the second stream is given from now on wait for what the first has been given."""
+        self.driver.queue_after_event(then, self.mark(first), 0)

@@ -1,6 +1,7 @@
 """A step's tail as C macros that work on vectors."""
 
-from demitasse.kernels.region import FLOAT, Region
+from demitasse.devices.precision import FLOAT
+from demitasse.kernels.region import Region
 from demitasse.kernels.step import Step
 from demitasse.kernels.tail import macro, statements
 

@@ -1,4 +1,4 @@
-"""Tuned kernels for all GPU dialects. None assumes a warp size, and none uses atomics."""
+"""Tuned kernels for all GPU dialects. None uses atomics, and only those for tensor cores know of warps."""
 
 import math
 
@@ -9,7 +9,7 @@ from demitasse.kernels.step import Candidate, Step
 from demitasse.ops.convolution import Convolution, ConvolutionDataGradient, ConvolutionWeightGradient
 from demitasse.ops.pooling import MaxPool, MaxPoolGradient, SumPool, SumPoolGradient
 from demitasse.ops.product import MatrixProduct
-from demitasse.ops.reduction import Reduce
+from demitasse.ops.reduction import NeighbourSum, Reduce, SumAndDot
 from demitasse.ops.tensor import MAX_ELEMENTS
 
 _SHARED_BYTES = 32 * 1024  # the least that OpenCL 1.1 promises
@@ -46,6 +46,8 @@ def candidates(step: Step, traits: GpuTraits) -> list[Candidate]:
             return convolution.product_candidates(step, traits)
         case MaxPool(window) | MaxPoolGradient(window) | SumPool(window) | SumPoolGradient(window):
             return windows.pooling_candidates(step, window)
-        case Reduce() as op:
+        case NeighbourSum() as op:
+            return maps.neighbour_candidates(step, op)
+        case Reduce() | SumAndDot() as op:
             return reduction.candidates(step, op, traits)
     return []

@@ -16,7 +16,18 @@ FUNCTION int take_digit(int *index, Divisor base) {
     return digit;
 }
 
-/* A run is one float, or four that start at a multiple of 16 bytes. Its width is known when compiling. */
+/* Only the dialects of C++ have 16-bit types, so elsewhere a function OF_ANY_TYPE is one of floats. */
+#ifdef __cplusplus
+#define OF_ANY_TYPE template <class Stored>
+#else
+#define OF_ANY_TYPE
+typedef float Stored;
+#endif
+
+FUNCTION float4 load_four(GLOBAL const float *from) { return *(GLOBAL const float4 *)from; }
+FUNCTION void store_four(GLOBAL float *to, float4 four) { *(GLOBAL float4 *)to = four; }
+
+/* A run is one value, or four that start at a multiple of four. Its width is known when compiling. */
 FUNCTION void unpack(float *run, float4 four) {
     run[0] = four.x, run[1] = four.y, run[2] = four.z, run[3] = four.w;
 }
@@ -28,18 +39,18 @@ FUNCTION void fill_run(float *run, float value, int width) {
     if (width == 4) run[1] = run[2] = run[3] = value;
 }
 
-FUNCTION void load_run(float *run, GLOBAL const float *from, int width) {
-    if (width == 4) unpack(run, *(GLOBAL const float4 *)from);
+OF_ANY_TYPE FUNCTION void load_run(float *run, GLOBAL const Stored *from, int width) {
+    if (width == 4) unpack(run, load_four(from));
     else run[0] = from[0];
 }
 
-FUNCTION void load_run_or_zeros(float *run, GLOBAL const float *values, int offset, int width, int wanted) {
+OF_ANY_TYPE FUNCTION void load_run_or_zeros(float *run, GLOBAL const Stored *values, int offset, int width, int wanted) {
     fill_run(run, 0.0f, width);
     if (wanted) load_run(run, values + offset, width);
 }
 
-FUNCTION void store_run(GLOBAL float *to, const float *run, int width) {
-    if (width == 4) *(GLOBAL float4 *)to = pack(run);
+OF_ANY_TYPE FUNCTION void store_run(GLOBAL Stored *to, const float *run, int width) {
+    if (width == 4) store_four(to, pack(run));
     else to[0] = run[0];
 }
 

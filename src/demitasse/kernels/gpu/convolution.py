@@ -4,21 +4,30 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 from demitasse.devices.base import GpuTraits
-from demitasse.kernels.gpu import correlation, direct, reduction, windows, winograd
+from demitasse.kernels.gpu import correlation, direct, maps, reduction, tensor_cores, windows, winograd
 from demitasse.kernels.gpu.correlation import Correlation, Method
 from demitasse.kernels.gpu.patches import Patches, by_group
 from demitasse.kernels.gpu.product import matrix_factor, multiply, pack, patches_factor
 from demitasse.kernels.gpu.tail import channels_last
 from demitasse.kernels.gpu.tiles import Cut, Sizes, best_cuts, cuts, first_cut
-from demitasse.kernels.portable.elements import run_map
 from demitasse.kernels.region import Region, grouped
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.ops.window import Window
 
 _LARGEST_UNFOLDED = 1 << 28  # floats: what a card with 1 GB for each allocation can hold
 _MOST_PHASES = 9  # each is a launch
+_SMALL_WORK = 200_000_000  # multiplications; past this, kernels in float have no chance against tensor cores
+
+Way = TypeVar("Way", Method, Candidate)
+
+
+def _by_precision(on_tensor_cores: list[Way], in_float: list[Way], sizes: Sizes) -> list[Way]:
+    return on_tensor_cores + (
+        in_float[:1] if on_tensor_cores and math.prod(sizes) > _SMALL_WORK else in_float
+    )
 
 
 def _by_product(problem: Correlation, cut: Cut, traits: GpuTraits, *, unfold: bool = False) -> list[Launch]:
@@ -48,7 +57,8 @@ def _methods(problem: Correlation, traits: GpuTraits, *, alone: bool) -> list[Me
         methods.append(
             Method(f"gemm_{cut.name}", "gemm", partial(_by_product, cut=cut, traits=traits, unfold=True))
         )
-    return methods + (winograd.methods(problem, traits) if alone else [])
+    methods += winograd.methods(problem, traits) if alone else []
+    return _by_precision(tensor_cores.methods(problem, traits), methods, sizes)
 
 
 def _is_depthwise(step: Step, groups: int) -> bool:
@@ -64,10 +74,10 @@ def forward_candidates(step: Step, window: Window, groups: int, traits: GpuTrait
 
 
 def _by_phases(
-    method: Method, problems: Sequence[Correlation], maps: Sequence[Step], traits: GpuTraits
+    method: Method, problems: Sequence[Correlation], gaps: Sequence[Step], traits: GpuTraits
 ) -> list[Launch]:
     launches = [launch for problem in problems for launch in method.build(problem)]
-    return launches + [launch for step in maps for launch in run_map(step, traits)]
+    return launches + [launch for step in gaps for launch in maps.run_map(step, traits)]
 
 
 def _by_folding(step: Step, window: Window, groups: int, cut: Cut, traits: GpuTraits) -> list[Launch]:
@@ -94,11 +104,11 @@ def data_gradient_candidates(step: Step, window: Window, groups: int, traits: Gp
         return windows.depthwise_candidates(step, window, traits, backward=True)
     found, strided = [], math.prod(window.stride) > 1
     if math.prod(window.stride) <= _MOST_PHASES:
-        problems, maps = correlation.phases(step, window, groups)
+        problems, gaps = correlation.phases(step, window, groups)
         if problems:
             largest = max(problems, key=lambda problem: problem.sizes.terms)
             found = [
-                Candidate(method.name, method.kind, partial(_by_phases, method, problems, maps, traits))
+                Candidate(method.name, method.kind, partial(_by_phases, method, problems, gaps, traits))
                 for method in _methods(largest, traits, alone=not strided)
             ]
     _, pixels, filters = by_group(step.inputs[0], groups).shape
@@ -109,7 +119,8 @@ def data_gradient_candidates(step: Step, window: Window, groups: int, traits: Gp
             f"fold_{cut.name}", "gemm", partial(_by_folding, step, window, groups, cut, traits)
         )
         # The phases of a wide window need many kernels, which differ with the images' size.
-        found.insert(0 if strided and window.taps > 1 else len(found), folding)
+        is_guess = strided and window.taps > 1 and step.precision == "fp32"
+        found.insert(0 if is_guess else len(found), folding)
     return found
 
 
@@ -142,7 +153,7 @@ def weight_gradient_candidates(step: Step, window: Window, groups: int, traits: 
     if math.prod(patches.shape) <= _LARGEST_UNFOLDED:
         cut = best_cuts(sizes, traits)[0]
         found.append(Candidate(f"gemm_{cut.name}", "gemm", partial(build, cut, unfold=True)))
-    return found
+    return _by_precision(tensor_cores.weight_gradient_candidates(step, patches, traits), found, sizes)
 
 
 def product_candidates(step: Step, traits: GpuTraits) -> list[Candidate]:
@@ -152,13 +163,14 @@ def product_candidates(step: Step, traits: GpuTraits) -> list[Candidate]:
     )
     right = right.transpose([0, 2, 1])
     batches, rows, terms = left.shape
+    sizes = Sizes(batches, rows, right.shape[1], terms)
     found = [
         Candidate(
             f"gemm_{cut.name}",
             "gemm",
             partial(multiply, matrix_factor(left), matrix_factor(right), step, cut, traits),
         )
-        for cut in cuts(Sizes(batches, rows, right.shape[1], terms), traits)
+        for cut in cuts(sizes, traits)
     ]
     if batches == 1 and left.is_dense() and right.strides[2] == 1:
         # The rows are the pixels of one image, under a window of one tap.
@@ -167,4 +179,4 @@ def product_candidates(step: Step, traits: GpuTraits) -> list[Candidate]:
         problem = Correlation(patches, right, right.slot in step.steady, step)
         methods = direct.methods(problem, traits)[1:]
         found += [Candidate(name, kind, partial(build, problem)) for name, kind, build in methods]
-    return found
+    return _by_precision(tensor_cores.product_candidates(step, left, right, traits), found, sizes)

@@ -1,11 +1,13 @@
-/* A tail with no head. A thread finishes one run. */
+/* A tail with no head. A thread finishes one run in each of ROWS neighbouring rows. */
 
 ENTRY {
     Divisor runs = RUNS;
-    int row = BLOCK_INDEX * THREADS + THREAD_INDEX;
-    int column = take_digit(&row, runs) * WIDTH;
-    if (row >= rows) return;
-    float operands[OPERANDS][WIDTH];
-    FETCH(operands, row, column);
-    FINISH(0, operands, row, column);
+    int first = BLOCK_INDEX * THREADS + THREAD_INDEX;
+    int column = take_digit(&first, runs) * WIDTH;
+    first *= ROWS;
+    if (first >= rows) return;
+    float operands[ROWS][OPERANDS][WIDTH];
+    UNROLL for (int r = 0; r < ROWS; r++) FETCH(operands[r], MIN(first + r, rows - 1), column);
+    UNROLL for (int r = 0; r < ROWS; r++)
+        if (first + r < rows) FINISH(0, operands[r], first + r, column);
 }

@@ -1,25 +1,64 @@
-"""Elementwise steps with 16-byte loads and stores."""
+"""Steps that go through memory once, in runs: maps, sums over neighbouring channels, and repacking."""
 
 import math
+from functools import partial
 
+import numpy as np
+
+from demitasse.devices.base import GpuTraits
 from demitasse.kernels.gpu.tail import channels_last, matrix_tail, starts_runs
-from demitasse.kernels.gpu.template import THREADS, Divisor, Template, given
-from demitasse.kernels.region import divide_up
+from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
+from demitasse.kernels.portable import elements
+from demitasse.kernels.region import Region, divide_up
 from demitasse.kernels.step import Candidate, Launch, Step
+from demitasse.ops.reduction import NeighbourSum
+from demitasse.ops.tensor import Shape
 
-_MAP = Template("map")
+_MAP, _NEIGHBOURS, _REPACK = Template("map"), Template("neighbours"), Template("repack")
+_LARGE = 1 << 22  # elements, from which a map is worth a kernel that is compiled for its kind of shape
+_FARTHEST_NEIGHBOUR = 16
 
 
-def _build(step: Step) -> list[Launch]:
-    channels = step.shape[1]
-    tail = matrix_tail(channels_last(step), channels)
-    rows, runs = math.prod(step.shape) // channels, channels // tail.width
+def _build(step: Step, *, wide: bool) -> list[Launch]:
+    columns = step.shape[-1]
+    tail = matrix_tail(step, columns, wide=wide)
+    rows, runs = math.prod(step.shape) // columns, columns // tail.width
     prelude = given(rows=rows, runs=Divisor.of(runs)) | tail.prelude
-    return [_MAP.launch(prelude, divide_up(rows * runs, THREADS))]
+    blocks = divide_up(divide_up(rows, tail.rows_at_once) * runs, THREADS)
+    return [_MAP.launch(prelude, blocks, ROWS=tail.rows_at_once)]
 
 
 def candidates(step: Step) -> list[Candidate]:
     """Runs lie along the channels only: along another axis, they would come and go with the images' size."""
-    if len(step.shape) < 2 or step.shape[1] % 4 or not all(starts_runs(output, 1) for output in step.outputs):
+    if len(step.shape) > 1 and step.shape[1] % 4 == 0 and all(starts_runs(r, 1) for r in step.outputs):
+        return [Candidate("map", "direct", partial(_build, channels_last(step), wide=True))]
+    if math.prod(step.shape) >= _LARGE and len((simple := step.simplified()).shape) > 1:
+        return [Candidate("map", "direct", partial(_build, simple, wide=False))]
+    return []
+
+
+def run_map(step: Step, traits: GpuTraits) -> list[Launch]:
+    """For a step whose channels are its last axis."""
+    found = candidates(step.transpose([0, -1, *range(1, len(step.shape) - 1)]))
+    return found[0].build() if found else elements.run_map(step, traits)
+
+
+def neighbour_candidates(step: Step, op: NeighbourSum) -> list[Candidate]:
+    channels = step.shape[1]
+    tail = matrix_tail(channels_last(step), channels)
+    if tail.width < 4 or max(op.before, op.after) > _FARTHEST_NEIGHBOUR:
         return []
-    return [Candidate("map", "direct", lambda: _build(step))]
+    rows, runs = math.prod(step.shape) // channels, channels // 4
+    prelude = arrays({"source": step.inputs[0].slot}) | given(rows=rows, runs=Divisor.of(runs)) | tail.prelude
+    constants = {"BEFORE": op.before, "AFTER": op.after, "OF_SQUARES": int(op.of_squares)}
+    launch = _NEIGHBOURS.launch(prelude, divide_up(rows * runs, THREADS), fixed=False, **constants)
+    return [Candidate("neighbours", "direct", lambda: [launch])]
+
+
+def repack(source: Region, shape: Shape, dtype: np.dtype) -> tuple[Region, Launch]:
+    """A dense copy, filled up with zeros to a shape whose last size is a multiple of four."""
+    target = Region.dense(shape, dtype=dtype)
+    extents = tuple(zip(map(Divisor.of, shape), source.shape, source.strides))
+    prelude = arrays({"source": source.slot}, {"target": target.slot})
+    prelude |= given(extents=extents, source_offset=source.offset, runs=target.size // 4)
+    return target, _REPACK.launch(prelude, divide_up(target.size // 4, THREADS), AXES=len(shape))

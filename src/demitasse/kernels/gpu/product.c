@@ -1,34 +1,7 @@
-/* The matrix product, and convolution as one: either factor may be the Patches of some images.
+/* The matrix product of the two factors of factor.h, in float.
 
-   A block computes TILE_ROWS x TILE_COLUMNS results over one part of the sum, and each of its threads
-   THREAD_ROWS x 4 or 8 of them in registers. While it works on DEPTH terms in shared memory, the next DEPTH
-   are on their way from global memory to the other half of it.
-
-   A factor is seen as lines (rows of the left one, columns of the right one) of terms. */
-
-enum { MATRIX, LINES_ARE_WINDOWS, LINES_ARE_TAPS };
-
-typedef struct {
-    int kind, width, along_terms; /* runs of four lie along the terms, or else across the lines */
-    int last_line;                /* lines past it repeat it, which saves a test; their results are dropped */
-    int offset, batch_stride, line_stride, term_stride;
-#if RANK
-    Patches patches;
-#endif
-} Factor;
-
-FUNCTION void read_run(float *run, GLOBAL const float *values, Factor factor, int line, int term, int wanted) {
-    int offset = line * factor.line_stride + term * factor.term_stride;
-#if RANK
-    if (factor.kind != MATRIX) {
-        Place window = window_place(factor.patches, factor.kind == LINES_ARE_WINDOWS ? line : term);
-        Place tap = tap_place(factor.patches, factor.kind == LINES_ARE_WINDOWS ? term : line);
-        offset = window.offset + tap.offset;
-        if (PADDED) wanted &= is_inside(factor.patches, window, tap);
-    }
-#endif
-    load_run_or_zeros(run, values, offset + factor.offset, factor.width, wanted);
-}
+   Each thread of a block computes THREAD_ROWS x 4 or 8 results in registers. While the block works on DEPTH
+   terms in shared memory, the next DEPTH are on their way from global memory to the other half of it. */
 
 /* The threads share a tile in fours. This is where one of a thread's fours starts. */
 FUNCTION void locate(int *line, int *term, Factor factor, int lines, int number) {
@@ -38,15 +11,15 @@ FUNCTION void locate(int *line, int *term, Factor factor, int lines, int number)
     *term = factor.along_terms ? near : far;
 }
 
-FUNCTION void fetch(float *four, GLOBAL const float *values, Factor factor, int lines, int number,
-                    int first_line, int first_term, int end) {
+OF_ANY_TYPE FUNCTION void fetch(float *four, GLOBAL const Stored *values, Factor factor, int lines, int number,
+                                int first_line, int first_term, int end) {
     int line, term;
     locate(&line, &term, factor, lines, number);
     UNROLL for (int i = 0; i < 4; i++) {
         int own_line = first_line + line + (factor.along_terms ? 0 : i);
-        int own_term = first_term + term + (factor.along_terms ? i : 0);
-        if (i < 4 / factor.width)
-            read_run(four + i, values, factor, MIN(own_line, factor.last_line), own_term, own_term < end);
+        int own_term = first_term + term + (factor.along_terms ? i : 0), offset;
+        int wanted = find_run(&offset, factor, own_line, own_term) & (own_term < end);
+        if (i < 4 / factor.width) load_run_or_zeros(four + i, values, offset, factor.width, wanted);
     }
 }
 
@@ -88,15 +61,7 @@ FUNCTION void stash(LOCAL float *tile, const float *four, Factor factor, int lin
 
 ENTRY {
     SHARED float4 stages[2 * STAGE_SIZE / 4];
-    Factor left = LEFT, right = RIGHT;
-    Divisor column_tiles = COLUMN_TILES, row_tiles = ROW_TILES, parts = PARTS;
-    int batch = BLOCK_INDEX;
-    int first_column = take_digit(&batch, column_tiles) * TILE_COLUMNS;
-    int first_row = take_digit(&batch, row_tiles) * TILE_ROWS;
-    int part = take_digit(&batch, parts);
-    int start = part * part_terms, end = MIN(start + part_terms, terms);
-    left.offset += batch * left.batch_stride;
-    right.offset += batch * right.batch_stride;
+    FIND_TILE;
 
     /* Four threads in a row form a square: each pair of them reads the same 16 bytes of one factor. */
     unsigned thread = THREAD_INDEX;

@@ -9,12 +9,13 @@ from demitasse.kernels.gpu.patches import Patches
 from demitasse.kernels.gpu.reduction import add_parts
 from demitasse.kernels.gpu.tail import matrix_tail, starts_runs
 from demitasse.kernels.gpu.template import Divisor, Template, arrays, given
-from demitasse.kernels.gpu.tiles import Cut, Sizes
+from demitasse.kernels.gpu.tensor_tiles import TensorTile
+from demitasse.kernels.gpu.tiles import Cut, Sizes, Tile
 from demitasse.kernels.portable.elements import run_map
-from demitasse.kernels.region import Region, Slot, divide_up
+from demitasse.kernels.region import C_TYPES, Region, Slot, divide_up
 from demitasse.kernels.step import Launch, Step
 
-_PRODUCT = Template("product")
+_PRODUCT, _TENSOR_PRODUCT = Template("product", "factor.h"), Template("tensor_product", "factor.h")
 
 
 class Factor(NamedTuple):
@@ -22,7 +23,7 @@ class Factor(NamedTuple):
 
     slot: Slot
     shape: tuple[int, ...]
-    fields: tuple[object, ...]  # of the struct in product.c
+    fields: tuple[object, ...]  # of the struct in factor.h
     patches: Patches | None = None
 
 
@@ -32,27 +33,29 @@ def reads_across(matrix: Region) -> bool:
     return starts_runs(matrix, 1) and last + -matrix.shape[1] % 4 < matrix.slot.size
 
 
-def matrix_factor(matrix: Region) -> Factor:
+def matrix_factor(matrix: Region, *, chunk: int = 0) -> Factor:
+    """With `chunk`, the caller vouches that runs of that width can be read."""
     (_, lines, terms), strides = matrix.shape, list[object](matrix.strides)
     along_terms = matrix.strides[2] == 1
     wide = starts_runs(matrix, 2) and terms % 4 == 0 if along_terms else reads_across(matrix)
-    last_line = (lines - 1) // 4 * 4 if wide and not along_terms else lines - 1
-    if wide or along_terms:
+    width = chunk or (4 if wide else 1)
+    last_line = lines - 1 if along_terms else (lines - 1) // width * width
+    if width > 1 or along_terms:
         strides[2 if along_terms else 1] = "1"
-    fields = ("MATRIX", "4" if wide else "1", str(int(along_terms)), last_line, matrix.offset, *strides)
+    fields = ("MATRIX", str(width), str(int(along_terms)), last_line, matrix.offset, *strides)
     return Factor(matrix.slot, matrix.shape, fields)
 
 
-def patches_factor(patches: Patches, *, lines_are_taps: bool = False) -> Factor:
+def patches_factor(patches: Patches, *, lines_are_taps: bool = False, chunk: int = 0) -> Factor:
     if matrix := patches.as_matrix():
-        return matrix_factor(matrix.transpose([0, 2, 1]) if lines_are_taps else matrix)
-    groups, rows, columns = patches.shape
+        return matrix_factor(matrix.transpose([0, 2, 1]) if lines_are_taps else matrix, chunk=chunk)
+    (groups, rows, columns), width = patches.shape, chunk or patches.width
     if lines_are_taps:
         shape = groups, columns, rows
-        head = ("LINES_ARE_TAPS", str(patches.width), "0", columns - patches.width)
+        head = ("LINES_ARE_TAPS", str(width), "0", columns - width)
     else:
         shape = groups, rows, columns
-        head = ("LINES_ARE_WINDOWS", str(patches.width), "1", rows - 1)
+        head = ("LINES_ARE_WINDOWS", str(width), "1", rows - 1)
     return Factor(
         patches.images.slot, shape, (*head, "0", patches.channels, "0", "0", patches.geometry()), patches
     )
@@ -72,6 +75,22 @@ def pack(weights: Region, traits: GpuTraits, *, across: bool) -> tuple[Region, l
 
 def sizes_of(left: Factor, right: Factor) -> Sizes:
     return Sizes(left.shape[0], left.shape[1], right.shape[1], left.shape[2])
+
+
+def _tensor_constants(
+    tile: TensorTile, left: Factor, patches: Patches | None, step: Step
+) -> dict[str, int | str]:
+    # A tap comes back to the pixels of the one before it, which with few channels are still in the cache.
+    reuses = patches and patches.window.taps > 1 and patches.channels <= tile.depth
+    return {
+        "Element": C_TYPES[left.slot.dtype],
+        "MULTIPLY": f"multiply_{step.precision}",
+        "WARP_ROWS": tile.warp_rows,
+        "WARP_COLUMNS": tile.warp_columns,
+        "STAGES": tile.stages,
+        "DYNAMIC_SHARED_BYTES": tile.shared_bytes,
+        "REUSES_PIXELS": int(bool(reuses)),
+    }
 
 
 def multiply(
@@ -101,16 +120,24 @@ def multiply(
         batch_rows=0 if side_by_side else rows,
         batch_columns=columns if side_by_side else 0,
     )
-    launch = _PRODUCT.launch(
+    if isinstance(tile, TensorTile):
+        template, constants = _TENSOR_PRODUCT, _tensor_constants(tile, left, patches, step)
+    else:
+        assert isinstance(tile, Tile)
+        template, constants = (
+            _PRODUCT,
+            {"THREAD_ROWS": tile.thread_rows, "THREAD_COLUMNS": tile.thread_columns},
+        )
+    launch = template.launch(
         prelude | tail.prelude,
         batches * parts * row_tiles * column_tiles,
+        fixed=False,
         THREADS=tile.threads,
         RANK=patches.window.rank if patches else 0,
         PADDED=int(bool(patches and patches.padded)),
         TILE_ROWS=tile.rows,
         TILE_COLUMNS=tile.columns,
         DEPTH=tile.depth,
-        THREAD_ROWS=tile.thread_rows,
-        THREAD_COLUMNS=tile.thread_columns,
+        **constants,
     )
     return [launch, add_parts(partial, parts, all_rows, all_columns, tail)]

@@ -3,6 +3,7 @@
    Each lane has several threads (shares), which take turns at the terms and meet in shared memory. Whichever
    of the two is contiguous in memory changes fastest among a block's threads.
 
+   With two SUMS, the first values are also summed by themselves, and the second sums follow as further rows.
    With RANK, this is the weight gradient of a depthwise convolution: rows are taps, and columns channels. */
 
 typedef struct {
@@ -10,6 +11,7 @@ typedef struct {
 } Source;
 
 #define IN_FLIGHT 4
+#define EACH_TOTAL UNROLL for (int s = 0; s < SUMS; s++) UNROLL for (int i = 0; i < WIDTH; i++)
 
 #if IS_MAXIMUM
 #define NOTHING (-POSITIVE_INFINITY)
@@ -26,7 +28,7 @@ FUNCTION int locate(Source source, int row, int column, int term, Divisor inner_
 }
 
 ENTRY {
-    SHARED float meeting[WIDTH][THREADS];
+    SHARED float meeting[SUMS][WIDTH][THREADS];
     Divisor runs = RUNS, part_blocks = PART_BLOCKS, inner_terms = INNER_TERMS;
     Source first = FIRST;
     int lane = (THREAD_INDEX >> lane_shift) & (lanes - 1), share = (THREAD_INDEX >> share_shift) & (shares - 1);
@@ -35,8 +37,8 @@ ENTRY {
     int column = take_digit(&row, runs) * WIDTH;
     int start = part * part_terms, end = row < rows ? MIN(start + part_terms, terms) : 0;
 
-    float totals[WIDTH];
-    fill_run(totals, NOTHING, WIDTH);
+    float totals[SUMS][WIDTH];
+    EACH_TOTAL totals[s][i] = NOTHING;
     for (int next = start + share; next < end; next += IN_FLIGHT * shares) {
         float values[IN_FLIGHT][WIDTH], factors[IN_FLIGHT][WIDTH];
         UNROLL for (int n = 0; n < IN_FLIGHT; n++) {
@@ -56,25 +58,28 @@ ENTRY {
             if (wanted) load_run(values[n], first_values + locate(first, row, column, term, inner_terms), WIDTH);
         }
         UNROLL for (int n = 0; n < IN_FLIGHT; n++)
-            UNROLL for (int i = 0; i < WIDTH; i++) totals[i] = JOIN(totals[i], values[n][i] * factors[n][i]);
+            EACH_TOTAL {
+                float value = IS_CENTRED ? values[n][i] - factors[n][i] : values[n][i];
+                float factor = s < SUMS - 1 ? 1.0f : IS_CENTRED ? value : factors[n][i];
+                totals[s][i] = JOIN(totals[s][i], value * factor);
+            }
     }
 
     /* Each share is written once and read once, so one barrier a round is enough. */
     for (int gap = shares / 2; gap > 0; gap /= 2) {
-        UNROLL for (int i = 0; i < WIDTH; i++)
-            if (share >= gap && share < 2 * gap) meeting[i][THREAD_INDEX] = totals[i];
+        EACH_TOTAL if (share >= gap && share < 2 * gap) meeting[s][i][THREAD_INDEX] = totals[s][i];
         BARRIER();
-        UNROLL for (int i = 0; i < WIDTH; i++)
-            if (share < gap) totals[i] = JOIN(totals[i], meeting[i][THREAD_INDEX + (gap << share_shift)]);
+        EACH_TOTAL if (share < gap) totals[s][i] = JOIN(totals[s][i], meeting[s][i][THREAD_INDEX + (gap << share_shift)]);
     }
 
-    if (share == 0 && row < rows) {
+    if (share || row >= rows) return;
+    UNROLL for (int s = 0; s < SUMS; s++) {
         if (part_terms < terms) {
-            store_run(partial + ((part * rows + row) * runs.size * WIDTH + column), totals, WIDTH);
+            store_run(partial + (((part * SUMS + s) * rows + row) * runs.size * WIDTH + column), totals[s], WIDTH);
         } else {
             float operands[OPERANDS][WIDTH];
-            FETCH(operands, row, column);
-            FINISH(totals, operands, row, column);
+            FETCH(operands, s * rows + row, column);
+            FINISH(totals[s], operands, s * rows + row, column);
         }
     }
 }

@@ -10,7 +10,8 @@ from demitasse.kernels.gpu.tail import Tail, matrix_tail, starts_runs
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given, power_of_two
 from demitasse.kernels.region import Region, Slot, divide_up, merged_shape
 from demitasse.kernels.step import Candidate, Launch, Step
-from demitasse.ops.reduction import Reduce
+from demitasse.ops.reduction import Reduce, SumAndDot
+from demitasse.ops.tensor import Op
 
 _REDUCTION = Template("reduction")
 _LONGEST_SUM = 1024  # terms that one thread adds up in a row
@@ -30,9 +31,10 @@ def _launch(
     shares: int,
     parts: int,
     target: Slot,
+    op: Op | None,
     *,
-    maximum: bool = False,
     patches: Patches | None = None,
+    fixed: bool = False,
 ) -> Launch:
     """The sources are (rows, columns, outer terms, inner terms). Several parts go to `target`."""
     rows, columns, outer, inner = sources[0].shape
@@ -59,21 +61,24 @@ def _launch(
     return _REDUCTION.launch(
         prelude | tail.prelude,
         parts * part_blocks,
+        fixed=fixed,
         RANK=patches.window.rank if patches else 0,
-        IS_MAXIMUM=int(maximum),
+        SUMS=1 + isinstance(op, SumAndDot),
+        IS_CENTRED=int(isinstance(op, SumAndDot) and op.centred),
+        IS_MAXIMUM=int(isinstance(op, Reduce) and op.kind == "max"),
         HAS_SECOND=len(sources) - 1,
     )
 
 
-def add_parts(
-    slot: Slot, parts: int, rows: int, columns: int, tail: Tail, *, maximum: bool = False
-) -> Launch:
+def add_parts(slot: Slot, parts: int, rows: int, columns: int, tail: Tail, op: Op | None = None) -> Launch:
     """Finish a result that is stored as (parts, rows, columns).
 
     A single part is finished already. Its launch has no blocks, but has the kernel compiled for other sizes.
     """
     source = Region.dense((1, parts, rows, columns), slot).transpose([2, 3, 0, 1])
-    launch = _launch([source], tail, _shares(source, tail.width, 8), 1, Slot(1), maximum=maximum)
+    launch = _launch(
+        [source], tail, _shares(source, tail.width, 8), 1, Slot(1), op if isinstance(op, Reduce) else None
+    )
     return launch if parts > 1 else launch._replace(tasks=0)
 
 
@@ -82,8 +87,8 @@ def _reduce(
     step: Step,
     traits: GpuTraits,
     *,
-    maximum: bool = False,
     patches: Patches | None = None,
+    fixed: bool = False,
 ) -> list[Launch]:
     rows, columns, outer, inner = sources[0].shape
     tail = matrix_tail(step, columns, wide=all(starts_runs(source, 1) for source in sources))
@@ -91,10 +96,11 @@ def _reduce(
     blocks, each = divide_up(rows * columns // tail.width, THREADS // shares), divide_up(terms, shares)
     filling = min(divide_up(8 * traits.multiprocessors, blocks), each // 8) if each > _SHORTEST_SPLIT else 1
     parts = divide_up(terms, divide_up(terms, max(filling, divide_up(each, _LONGEST_SUM))))
-    target = Slot(parts * rows * columns if parts > 1 else 1)
+    size = math.prod(step.shape)
+    target = Slot(parts * size if parts > 1 else 1)
     return [
-        _launch(sources, tail, shares, parts, target, maximum=maximum, patches=patches),
-        add_parts(target, parts, rows, columns, tail, maximum=maximum),
+        _launch(sources, tail, shares, parts, target, step.op, patches=patches, fixed=fixed),
+        add_parts(target, parts, size // columns, columns, tail, step.op),
     ]
 
 
@@ -104,9 +110,9 @@ def depthwise_weight_gradient(step: Step, patches: Patches, traits: GpuTraits) -
     return _reduce([gradients], step.transpose([*range(1, len(step.shape)), 0]), traits, patches=patches)
 
 
-def candidates(step: Step, op: Reduce, traits: GpuTraits) -> list[Candidate]:
+def candidates(step: Step, op: Reduce | SumAndDot, traits: GpuTraits) -> list[Candidate]:
     """None if the kept axes, or the reduced ones, cannot be seen as two."""
-    order = sorted(range(len(step.shape)), key=lambda axis: -step.inputs[0].strides[axis])
+    order = sorted(range(len(step.inputs[0].shape)), key=lambda axis: -step.inputs[0].strides[axis])
     kept, reduced = [a for a in order if a not in op.axes], [a for a in order if a in op.axes]
     shape = tuple(
         size
@@ -116,5 +122,9 @@ def candidates(step: Step, op: Reduce, traits: GpuTraits) -> list[Candidate]:
     sources = [view for region in step.inputs if (view := region.transpose(kept + reduced).reshape(shape))]
     if len(sources) < len(step.inputs):
         return []
-    build = partial(_reduce, sources, step.transpose(reduced + kept), traits, maximum=op.kind == "max")
-    return [Candidate("block_reduction", "direct", build)]
+    result_order = reduced + kept if isinstance(op, Reduce) else [0, *(axis + 1 for axis in reduced + kept)]
+    build = partial(_reduce, sources, step.transpose(result_order), traits)
+    return [
+        Candidate("block_reduction", "direct", build),
+        Candidate("block_reduction_fixed", "direct", partial(build, fixed=True)),
+    ]

@@ -11,8 +11,9 @@ have the loads of several rows in flight before it stores the first.
 import math
 from typing import NamedTuple
 
+from demitasse.devices.precision import FLOAT
 from demitasse.kernels.gpu.template import Divisor, Prelude, given
-from demitasse.kernels.region import FLOAT, Region, merged_shape
+from demitasse.kernels.region import Region, merged_shape
 from demitasse.kernels.step import Step, defines
 from demitasse.kernels.tail import SCALAR_FUNCTIONS, macro, statements, tail_arguments
 
@@ -20,6 +21,7 @@ from demitasse.kernels.tail import SCALAR_FUNCTIONS, macro, statements, tail_arg
 class Tail(NamedTuple):
     prelude: Prelude
     width: int
+    rows_at_once: int  # how many rows of operands are worth their registers
 
 
 def channels_last(step: Step) -> Step:
@@ -28,10 +30,10 @@ def channels_last(step: Step) -> Step:
 
 
 def starts_runs(region: Region, axis: int) -> bool:
-    """Whether every fourth element along an axis starts a run of four floats."""
+    """Whether every fourth element along an axis starts a run of four real numbers."""
     others = [stride for number, stride in enumerate(region.strides) if number != axis]
     aligned = all(distance % 4 == 0 for distance in (region.offset, *others))
-    return aligned and region.strides[axis] == 1 and region.slot.dtype == FLOAT
+    return aligned and region.strides[axis] == 1 and (region.slot.dtype == FLOAT or region.is_narrow)
 
 
 def _merged(step: Step, columns: int) -> tuple[Step, int]:
@@ -91,11 +93,10 @@ def matrix_tail(step: Step, columns: int, *, wide: bool = True) -> Tail:
             for index, region in enumerate(step.outputs)
         ),
     ]
-    width = 4 if wide else 1
-    # ROWS_AT_ONCE is how many rows of operands are worth their registers.
-    source = defines(WIDTH=width, OPERANDS=max(len(loads), 1), ROWS_AT_ONCE=4 if sum(by_row) <= 2 else 1)
+    width, rows_at_once = 4 if wide else 1, 4 if sum(by_row) <= 2 else 2 if sum(by_row) <= 4 else 1
+    source = defines(WIDTH=width, OPERANDS=max(len(loads), 1), ROWS_AT_ONCE=rows_at_once)
     source += macro("FETCH(fetched, row, column)", coordinates + loads)
     source += macro("FINISH(results, fetched, row, column)", coordinates + finish)
     inner = [axis for axis in range(1, rank) if axis != row_axes]
     sizes = given(**{f"tail_size{axis}": Divisor.of(step.shape[axis]) for axis in inner})
-    return Tail(sizes | Prelude(source, tail_arguments(step)), width)
+    return Tail(sizes | Prelude(source, tail_arguments(step)), width, rows_at_once)

@@ -68,8 +68,9 @@ def arrays(reads: Mapping[str, Slot], writes: Mapping[str, Slot] | None = None) 
 
 
 class Template:
-    def __init__(self, name: str) -> None:
-        self.name, self.source = name, read_source("demitasse.kernels.gpu", f"{name}.c")
+    def __init__(self, name: str, *headers: str) -> None:
+        self.name = name
+        self.source = "".join(read_source("demitasse.kernels.gpu", file) for file in (*headers, f"{name}.c"))
 
     def launch(self, prelude: Prelude, blocks: int, *, fixed: bool = False, **constants: int | str) -> Launch:
         """With `fixed`, every size is compiled in: the kernel is leaner, but serves only this shape."""
@@ -81,4 +82,7 @@ class Template:
             source += f"enum {{ {', '.join(sizes)} }};\n"
             arguments = Arguments(arguments.reads, arguments.writes, dict(floats))
         source += prelude.source + self.source
-        return arguments.launch(f"tuned_{self.name}", source, blocks, threads=int(constants["THREADS"]))
+        threads, shared_bytes = int(constants["THREADS"]), int(constants.get("DYNAMIC_SHARED_BYTES", 0))
+        return arguments.launch(
+            f"tuned_{self.name}", source, blocks, threads=threads, shared_bytes=shared_bytes
+        )

@@ -1,14 +1,27 @@
 """The sizes in which a matrix product is cut up, and a rough model that says which are worth timing."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from demitasse.devices.base import GpuTraits
 from demitasse.kernels.region import divide_up
 
 _LONGEST_SUM = 16384  # terms that one thread adds up in a row; rounding errors grow with it
 _LARGEST_PARTIAL = 1 << 26  # floats in all partial results
-_PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+_PARTS = (1, 2, 3, 4, 5, 6, 7, 8, 11, 14, 16, 22, 26, 29, 32, 44, 52, 64, 88, 128, 192, 256, 384, 512)
+
+
+class AnyTile(Protocol):
+    @property
+    def rows(self) -> int: ...
+    @property
+    def columns(self) -> int: ...
+    @property
+    def depth(self) -> int: ...
+    @property
+    def threads(self) -> int: ...
+    @property
+    def name(self) -> str: ...
 
 
 class Tile(NamedTuple):
@@ -17,6 +30,10 @@ class Tile(NamedTuple):
     depth: int
     thread_rows: int
     thread_columns: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.rows}x{self.columns}"
 
     @property
     def threads(self) -> int:
@@ -53,41 +70,48 @@ class Sizes(NamedTuple):
 class Cut(NamedTuple):
     """A tile, and the number of parts of the sum. Several parts fill a device that few tiles leave idle."""
 
-    tile: Tile
+    tile: AnyTile
     parts: int
 
     @property
     def name(self) -> str:
-        return f"{self.tile.rows}x{self.tile.columns}" + (f"_split{self.parts}" if self.parts > 1 else "")
+        return self.tile.name + (f"_split{self.parts}" if self.parts > 1 else "")
 
     def part_terms(self, terms: int) -> int:
         return divide_up(terms, self.parts * self.tile.depth) * self.tile.depth
 
+    def blocks(self, sizes: Sizes) -> int:
+        tiles = divide_up(sizes.rows, self.tile.rows) * divide_up(sizes.columns, self.tile.columns)
+        return sizes.batches * self.parts * tiles
 
-def _cycles(cut: Cut, sizes: Sizes, traits: GpuTraits) -> float:
+
+def splits(tile: AnyTile, sizes: Sizes) -> set[Cut]:
+    """The cuts with this tile, none of which has an empty part."""
+    most = max(_LARGEST_PARTIAL // (sizes.batches * sizes.rows * sizes.columns), 1)
+    fewest = divide_up(sizes.terms, _LONGEST_SUM)
+    wanted = {Cut(tile, min(max(parts, fewest), most)) for parts in _PARTS}
+    return {Cut(tile, divide_up(sizes.terms, cut.part_terms(sizes.terms))) for cut in wanted}
+
+
+def adding_cycles(cut: Cut, sizes: Sizes, traits: GpuTraits) -> float:
+    partial = sizes.batches * sizes.rows * sizes.columns * cut.parts
+    return 4000 + partial / (2 * traits.multiprocessors) if cut.parts > 1 else 0
+
+
+def _cycles(cut: Cut, tile: Tile, sizes: Sizes, traits: GpuTraits) -> float:
     """For a multiprocessor of 128 lanes. The figures are estimates: they only choose what gets timed."""
-    tile, terms = cut.tile, cut.part_terms(sizes.terms)
-    blocks = (
-        sizes.batches * cut.parts * divide_up(sizes.rows, tile.rows) * divide_up(sizes.columns, tile.columns)
-    )
-    queued = divide_up(blocks, traits.multiprocessors)
+    terms, queued = cut.part_terms(sizes.terms), divide_up(cut.blocks(sizes), traits.multiprocessors)
     # The more results a thread holds, the fewer loads each multiplication costs.
     efficiency = 1 / (1.05 + 12 / (tile.thread_rows * tile.thread_columns))
     arithmetic = queued * tile.rows * tile.columns * (terms + 24) / 128 / efficiency
     # With few threads, nothing hides their waits.
     arithmetic *= 1 + 64 / min(queued * tile.threads, 512)
     waiting = 500 * (terms / tile.depth + 2)
-    partial = sizes.batches * sizes.rows * sizes.columns * cut.parts
-    adding = 4000 + partial / (2 * traits.multiprocessors) if cut.parts > 1 else 0
-    return max(arithmetic, waiting) + adding
+    return max(arithmetic, waiting) + adding_cycles(cut, sizes, traits)
 
 
 def _ranked(tile: Tile, sizes: Sizes, traits: GpuTraits) -> list[tuple[float, Cut]]:
-    most = max(_LARGEST_PARTIAL // (sizes.batches * sizes.rows * sizes.columns), 1)
-    fewest = divide_up(sizes.terms, _LONGEST_SUM)
-    wanted = {Cut(tile, min(max(parts, fewest), most)) for parts in _PARTS}
-    cuts = {Cut(tile, divide_up(sizes.terms, cut.part_terms(sizes.terms))) for cut in wanted}
-    return sorted((_cycles(cut, sizes, traits), cut) for cut in cuts)
+    return sorted((_cycles(cut, tile, sizes, traits), cut) for cut in splits(tile, sizes))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -25,13 +25,6 @@ def _per_channel(x: Tensor) -> int:
     return max(x.shape[0] * x.count(2), 1)
 
 
-def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
-    axes = ops.other_axes(x, 1)
-    mean = ops.total(x, axes) / _per_channel(x)
-    centred = x - mean
-    return mean, ops.dot(centred, centred, axes) / _per_channel(x)
-
-
 class _BN(Layer):
     """Blob 0 is the scale and blob 1 the shift."""
 
@@ -47,7 +40,7 @@ class _BN(Layer):
     def backward(self, trace: Trace, diff: Tensor, *statistics: Tensor) -> Tensor:
         inverse_deviation, axes = trace.saved("inverse deviation"), ops.other_axes(diff, 1)
         standard = (trace.bottom() - trace.saved("mean")) * inverse_deviation
-        of_scale, of_shift = ops.dot(diff, standard, axes), ops.total(diff, axes)
+        of_shift, of_scale = ops.sum_and_dot(diff, standard, axes)
         trace.add_gradient(0, of_scale)
         trace.add_gradient(1, of_shift)
         if self.uses_batch:
@@ -73,7 +66,7 @@ class RunningBN(_BN):
         running = _parameter(trace, 2, x), _parameter(trace, 3, x)
         if not self.uses_batch:
             return self._normalise(trace, x, *running)
-        moments, momentum = _moments(x), self.spec.bn_param.momentum
+        moments, momentum = ops.channel_moments(x), self.spec.bn_param.momentum
         for blob, old, new in zip(self.blobs[2:], running, moments):
             trace.write(blob, old * momentum + new * (1 - momentum))
         return self._normalise(trace, x, *moments)
@@ -92,7 +85,7 @@ class SegNetBN(_BN):
 
     def forward(self, trace: Trace, x: Tensor) -> list[Tensor]:
         scale, shift = _parameter(trace, 0, x), _parameter(trace, 1, x)
-        moments = _moments(x) if self.uses_batch else (ops.full(scale.shape, 0),) * 2
+        moments = ops.channel_moments(x) if self.uses_batch else (ops.full(scale.shape, 0),) * 2
         y = self._normalise(trace, x, *moments) if self.uses_batch else x * scale + shift
         return [y, *(moment.reshape(1, scale.size, 1, 1) for moment in moments)][: len(self.spec.top)]
 

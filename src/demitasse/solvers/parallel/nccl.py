@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demitasse.devices.base import Device
-from demitasse.devices.cuda_like.api import EVENT_DISABLE_TIMING, STREAM_NON_BLOCKING
+from demitasse.devices.cuda_like.api import STREAM_NON_BLOCKING
 from demitasse.errors import DeviceError, MissingExtraError, import_extra
 from demitasse.plan.variable import Variable
 from demitasse.solvers.parallel.team import Team
@@ -78,29 +78,24 @@ class NcclTeam(Team):
 
     def __init__(self, session: bytes, rank: int, size: int, device: Any) -> None:
         self.rank, self.size = rank, size
-        self._device, self._stream, self._driver = device, device.stream, device.stream.driver
+        self._device, self._stream = device, device.queue
         self._communicator = c_void_p()
         with self._stream:
             _call("ncclCommInitRank", self._communicator, size, _UniqueId.from_buffer_copy(session), rank)
-            self._side = self._driver.create_stream(STREAM_NON_BLOCKING)
-            self._event = self._driver.create_event(EVENT_DISABLE_TIMING)
-
-    def _order(self, first: int, then: int) -> None:
-        self._driver.record_event(self._event, first)
-        self._driver.queue_after_event(then, self._event, 0)
+            self._side = self._stream.driver.create_stream(STREAM_NON_BLOCKING)
 
     def start_sum(self, variable: Variable, device: Device) -> None:
         buffer = variable.before_reading(device, None)
         kind = _TYPES[variable.dtype.name]
         with self._stream:
-            self._order(self._stream.handle, self._side)
+            self._stream.order(self._stream.handle, self._side)
             place = buffer.handle
             _call("ncclAllReduce", place, place, variable.size, kind, _SUM, self._communicator, self._side)
         variable.after_writing(device, None, buffer)
 
     def finish_sums(self) -> None:
         with self._stream:
-            self._order(self._side, self._stream.handle)
+            self._stream.order(self._side, self._stream.handle)
 
     def sum(self, array: NDArray[Any]) -> None:
         variable = Variable(array.size, array.dtype)

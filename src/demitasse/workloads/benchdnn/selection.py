@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from demitasse.devices.base import Device
-from demitasse.kernels import catalog
 from demitasse.kernels.step import Candidate, Step
 from demitasse.plan.lowering import Lowering
-from demitasse.plan.tuning import operations
+from demitasse.plan.tuning import operations, supported
 from demitasse.workloads.benchdnn.case import Case
 from demitasse.workloads.benchdnn.outcome import NotRun
 
@@ -47,7 +46,7 @@ class Selection:
         steps = Lowering(case.assignments, device.traits).steps
         if not steps:
             raise NotRun("SKIPPED", "there is nothing to compute")
-        offered = catalog.candidates(max(steps, key=weight), device.traits)
+        offered = supported(max(steps, key=weight), device)
         if not self.allowed(offered):
             known = " ".join(candidate.name for candidate in offered)
             raise NotRun("SKIPPED", f"no such kernel can run this on {device.name}; these can: {known}")

@@ -71,7 +71,14 @@ class Layer:
 
 
 def _of_kind(kind: Kind | None, step: Step, candidates: list[Candidate]) -> list[Candidate]:
-    return [candidate for candidate in candidates if candidate.kind == kind] or candidates
+    """The others stay as fallbacks, since a vendor's library may turn a layer down."""
+    wanted = [candidate for candidate in candidates if candidate.kind == kind]
+    others = [
+        candidate._replace(contends=not wanted and candidate.contends)
+        for candidate in candidates
+        if candidate.kind != kind
+    ]
+    return wanted + others
 
 
 class Chain:

@@ -1,0 +1,13 @@
+"""The vendors' optional libraries, as pip installs them. They are slow to load, so that is put off."""
+
+import importlib.metadata
+import os
+
+_PACKAGES = {"cudnn": "nvidia-cudnn-cu13", "cublasLt": "nvidia-cublas"}
+
+
+def installed(*names: str) -> tuple[str, ...]:
+    """Those of the named ones that may be used."""
+    if os.environ.get("DEMITASSE_VENDOR_LIBRARIES") == "0":
+        return ()
+    return tuple(name for name in names if any(importlib.metadata.distributions(name=_PACKAGES[name])))

@@ -1,0 +1,56 @@
+"""Which of a list of calls may run side by side. Each lane is a stream while a graph is captured."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+
+class Access(NamedTuple):
+    memory: Hashable
+    writes: bool
+    value: Hashable  # calls that fill the same value write different parts of it
+
+
+class Placement(NamedTuple):
+    lane: int
+    awaited: list[int]  # calls on other lanes that must have ended
+
+
+def dependencies(calls: Iterable[Sequence[Access]]) -> Iterator[set[int]]:
+    """For each call, the earlier ones that it must follow."""
+    writers: defaultdict[Hashable, set[int]] = defaultdict(set)
+    readers: defaultdict[Hashable, set[int]] = defaultdict(set)
+    filling: dict[Hashable, tuple[Hashable, set[int]]] = {}  # the value, and what its writers must follow
+    for number, accesses in enumerate(calls):
+        earlier: set[int] = set()
+        for memory, writes, value in sorted(accesses, key=lambda access: access.writes):
+            if not writes:
+                earlier |= writers[memory]
+                readers[memory].add(number)
+                continue
+            if readers[memory] or memory not in filling or filling[memory][0] != value:
+                filling[memory] = value, writers.pop(memory, set()) | readers.pop(memory)
+            earlier |= filling[memory][1]
+            writers[memory].add(number)
+        yield earlier - {number}
+
+
+def place(calls: Iterable[Sequence[Access]], lanes: int) -> list[Placement]:
+    """A call goes behind one that it must follow anyway, or else on the lane that has been idle longest."""
+    placements: list[Placement] = []
+    ended: list[list[int]] = []  # for each call and lane: the last call known to have ended when it has
+    last = [-1] * lanes
+    for number, earlier in enumerate(dependencies(calls)):
+        needed = [max((ended[other][lane] for other in earlier), default=-1) for lane in range(lanes)]
+        free = [lane for lane in range(lanes) if needed[lane] == last[lane]]
+        lane = max(free, key=last.__getitem__) if free else min(range(lanes), key=last.__getitem__)
+        known = list(ended[last[lane]]) if last[lane] >= 0 else [-1] * lanes
+        awaited = []
+        for other in sorted(earlier, reverse=True):
+            if known[placements[other].lane] < other:
+                awaited.append(other)
+                known = list(map(max, known, ended[other]))
+        known[lane] = last[lane] = number
+        ended.append(known)
+        placements.append(Placement(lane, awaited))
+    return placements
