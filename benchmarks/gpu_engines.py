@@ -159,7 +159,7 @@ class Baseline:
         with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(3):
                 step()
-        self._graph = torch.cuda.CUDAGraph()
+        self._graph, self._optimizer = torch.cuda.CUDAGraph(), optimizer  # the graph uses its memory
         with torch.cuda.graph(self._graph):
             step()
 

@@ -66,4 +66,4 @@ def test_memory_does_not_grow_with_depth():
         (plan,) = net.program("forward").plans
         return plan.bytes + sum(4 * blob.count for blob in net.blobs.values() if blob.is_stored)
 
-    assert working_bytes(40) == working_bytes(4)
+    assert working_bytes(300) == working_bytes(150)

@@ -9,9 +9,9 @@ from demitasse.devices.kernel import Buffer, Call
 from demitasse.kernels.region import Slot
 from demitasse.kernels.step import Launch
 
-# Two slots in one buffer put their launches in order. So where launches could overlap, small slots get
-# buffers of their own, and middling ones rest for some launches. A launch on large ones fills the device.
-_LARGEST_UNSHARED, _LARGEST_RESTING, _REST = 1 << 18, 1 << 25, 12
+# Two slots in one buffer put their launches in order. So where launches could overlap, slots share only with
+# those of their class, and a buffer rests for some launches. A launch on large ones fills the device anyway.
+_CLASS_BYTES, _RESTS = (1 << 18, 1 << 25), (64, 12, 0)
 
 
 def steady_launches(
@@ -36,24 +36,24 @@ def allocate(device: Device, launches: Sequence[Launch], placed: Collection[Slot
     buffers: dict[Slot, Buffer] = {}
     sizes: list[int] = []  # of the shared buffers, which grow until all slots are dealt with
     shares: dict[Slot, int] = {}
-    free: list[tuple[int, int]] = []
+    free: list[list[tuple[int, int]]] = [[] for _ in _RESTS]
     released = defaultdict(list)
     for number, launch in enumerate(launches):
         for slot in launch.slots:
             if slot in placed or slot in buffers or slot in shares:
                 continue
-            if slot.contents is not None or (device.overlaps_calls and slot.bytes <= _LARGEST_UNSHARED):
+            if slot.contents is not None:
                 buffers[slot] = own_buffer(device, slot)
                 continue
-            if not free:
-                free.append((0, len(sizes)))
+            kind = bisect.bisect_left(_CLASS_BYTES, slot.bytes) if device.overlaps_calls else -1
+            if not (own := free[kind]):
+                own.append((0, len(sizes)))
                 sizes.append(0)
-            _, share = free.pop(min(bisect.bisect_left(free, (slot.bytes, 0)), len(free) - 1))
+            _, share = own.pop(min(bisect.bisect_left(own, (slot.bytes, 0)), len(own) - 1))
             shares[slot], sizes[share] = share, max(sizes[share], slot.bytes)
-            rests = device.overlaps_calls and sizes[share] <= _LARGEST_RESTING
-            released[last_use[slot] + _REST * rests].append(share)
-        for share in released.pop(number, ()):
-            bisect.insort(free, (sizes[share], share))
+            released[last_use[slot] + _RESTS[kind]].append((own, share))
+        for own, share in released.pop(number, ()):
+            bisect.insort(own, (sizes[share], share))
     shared = [device.allocate(max(size, 1)) for size in sizes]
     return buffers | {slot: shared[share] for slot, share in shares.items()}
 

@@ -24,8 +24,7 @@ def _address(cl: Any, handle: Any) -> str:
     extensions = handle.extensions.split()
     try:
         if "cl_nv_device_attribute_query" in extensions:
-            # The slot holds the PCI function in its three low bits.
-            return pci_address(handle.pci_domain_id_nv, handle.pci_bus_id_nv, handle.pci_slot_id_nv >> 3)
+            return pci_address(handle.pci_domain_id_nv, handle.pci_bus_id_nv, handle.pci_slot_id_nv)
         if "cl_amd_device_attribute_query" in extensions:
             return pci_address(0, handle.topology_amd.bus & 0xFF, handle.topology_amd.device & 0xFF)
     except cl.Error:  # older drivers have the extension but not these queries

@@ -27,14 +27,15 @@ def _read(variable: Variable, shape: Shape) -> Tensor:
 
 
 class _Layer:
-    def __init__(self, inputs: int, units: int) -> None:
-        self.shape = (units + 1, inputs + 1)
+    def __init__(self, inputs: int, units: int, padding: int = 0) -> None:
+        self.shape, self._padding = (units + 1, inputs + 1 + padding), padding
         check_size(self.shape)
-        self.size = self.shape[0] * self.shape[1]
-        self.weights, self.changes = Variable(self.size), Variable(self.size)
+        self.size = (units + 1) * (inputs + 1)
+        self.weights, self.changes = (Variable(self.shape[0] * self.shape[1]) for _ in range(2))
 
     def start(self, seed: int, skipped: int) -> dict[Variable, Tensor]:
-        return {self.weights: draws(*self.shape, seed, skipped), self.changes: ops.full(self.shape, 0)}
+        drawn = draws(self.shape[0], self.shape[1] - self._padding, seed, skipped)
+        return {self.weights: ops.pad(drawn, 1, 0, self._padding), self.changes: ops.full(self.shape, 0)}
 
     def forward(self, row: Tensor) -> Tensor:
         """From a row of inputs to a column of units."""
@@ -54,14 +55,15 @@ class Network:
     """Making one draws its weights and its sample on the device, and compiles `step`."""
 
     def __init__(self, inputs: int, hidden: int, outputs: int, seed: int, device: Device) -> None:
-        self._layers = first, second = _Layer(inputs, hidden), _Layer(hidden, outputs)
-        sample = Variable(inputs + 1)
+        padding = -(inputs + 1) % 4  # inputs of zero, so that each long row starts at a multiple of 16 bytes
+        self._layers = first, second = _Layer(inputs, hidden, padding), _Layer(hidden, outputs)
+        sample = Variable(first.shape[1])
         drawn = draws(1, inputs, seed, first.size + second.size + 1)
         start = first.start(seed, 0) | second.start(seed, first.size)
-        start[sample] = ops.concatenate([ops.table([[1]]), drawn], 1)
+        start[sample] = ops.concatenate([ops.table([[1]]), ops.pad(drawn, 1, 0, padding)], 1)
         Plan(start, device, Options("never", partial(with_draws, device.traits))).run()
 
-        sample_row = _read(sample, (1, inputs + 1))
+        sample_row = _read(sample, (1, sample.size))
         hiddens = first.forward(sample_row)
         hidden_row = hiddens.reshape(1, hidden + 1)
         results = second.forward(hidden_row)
