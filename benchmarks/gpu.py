@@ -32,6 +32,7 @@ WORKS = [
 ROUNDS, ROUND_SECONDS = 7, 0.03
 # Our error may be twice PyTorch's, or this where PyTorch's happens to be tiny.
 LEAST_TOLERANCES = {"fp32": 2e-5, "tf32": 1e-3, "bf16": 8e-3}
+MOST_TOLERANCE = 0.5
 
 
 def race(runs: Sequence[Callable[[int], None]]) -> list[float]:
@@ -88,7 +89,7 @@ def compare(work: Work, rates: dict[str, float], folder: Path) -> tuple[float, f
         baseline.capture()
     ours = Ours(work, problem, folder)
     own = errors(ours, expected)
-    if not (own <= np.maximum(2 * theirs, LEAST_TOLERANCES[work.precision])).all():
+    if not (own <= np.clip(2 * theirs, LEAST_TOLERANCES[work.precision], MOST_TOLERANCE)).all():
         sys.exit(f"{work}: demitasse is off by {own}, and PyTorch by {theirs}")
     seconds, *times = race([ours.run, *(baseline.run for baseline in baselines)])
     steps = [choice.step for choice in ours.plan.choices]

@@ -48,6 +48,13 @@ class Problem:
         if not work.training:  # scores show errors that a softmax over them would hide
             self.net.layers = [layer for layer in self.net.layers if layer.type != "Softmax"]
         self.module = Module(self.net, softmax=False)
+        if work.training:
+            # At full strength, the branches of a deep random net let rounding alone turn its gradients around.
+            for branch in [layer.bottoms[1] for layer in self.net.layers if layer.type == "Eltwise"]:
+                norm = next(
+                    f for layer, f in self.module.steps if (layer.type, layer.top) == ("BatchNorm", branch)
+                )
+                norm.weight.data *= 0.05
         self.x = random.standard_normal((work.batch, *self.net.image), np.float32)
         self.labels = random.integers(10, size=work.batch)
 

@@ -23,6 +23,7 @@ _SMALLEST_TUNED = 200_000  # operations; the timing of less work is mostly noise
 _MOST_REFERENCE_OPERATIONS, _MOST_REFERENCE_ELEMENTS = 100_000_000, 1 << 20
 _ROUNDS = 9
 _ENOUGH_SECONDS = 0.1  # for one step, after three rounds
+_VENDORS_TOLL = 1e-6  # seconds; a smaller gain is not worth loading a library at each start
 _HOPELESS = 1.4  # times the best time so far
 
 
@@ -76,25 +77,18 @@ def _median_times(
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
-def _first_exact(step: Step, device: Device, names: Sequence[str], guess: str) -> str:
-    """Check the head alone, since a tail may not suit random data."""
-    head, _ = step.split(step.outputs[0])
-    builds = {candidate.name: candidate.build for candidate in catalog.candidates(head, device.traits)}
-    trial = Trial(head, device)
-    elements = max(region.size for region in head.inputs + head.outputs)
-    is_small = operations(step) <= _MOST_REFERENCE_OPERATIONS and elements <= _MOST_REFERENCE_ELEMENTS
-    expected = trial.expected()[0] if is_small else None
-    for name in filter(builds.__contains__, names):
-        launches = builds[name]()
-        if any(isinstance(e, UnsupportedError) for e in device.compile(i.kernel for i in launches).values()):
-            continue
-        if expected is None:
-            error = trial.difference(launches, builds[guess]())
-        else:
-            error = relative_error(trial.run(launches)[0], expected)
-        if error <= TOLERANCES[step.precision]:
-            return name
-    return guess
+def _is_exact(step: Step, device: Device, name: str, guess: str) -> bool:
+    """Check the head alone, since a tail may not suit random data, unless the kernel needs its tail."""
+    for checked in (step.split(step.outputs[0])[0], step):
+        builds = {candidate.name: candidate.build for candidate in catalog.candidates(checked, device.traits)}
+        if name in builds:
+            break
+    trial, elements = Trial(checked, device), max(region.size for region in step.inputs + step.outputs)
+    if operations(step) <= _MOST_REFERENCE_OPERATIONS and elements <= _MOST_REFERENCE_ELEMENTS:
+        error = relative_error(trial.run(builds[name]())[0], trial.expected()[0])
+    else:
+        error = trial.difference(builds[name](), builds[guess]())
+    return error <= TOLERANCES[step.precision]
 
 
 def supported(step: Step, device: Device) -> list[Candidate]:
@@ -116,8 +110,9 @@ def _fastest(step: Step, device: Device, candidates: Sequence[Candidate], neighb
     if not built:
         return candidates[0].name
     times, guess = _median_times(Trial(step, device), built, neighbours), next(iter(built))
-    faster = [name for name in sorted(times, key=times.__getitem__) if times[name] < 0.98 * times[guess]]
-    winner = _first_exact(step, device, faster, guess) if faster else guess
+    costs = {c.name: times[c.name] + _VENDORS_TOLL * c.is_vendors for c in candidates if c.name in times}
+    faster = [name for name in sorted(costs, key=costs.__getitem__) if costs[name] < 0.98 * costs[guess]]
+    winner = next((name for name in faster if _is_exact(step, device, name, guess)), guess)
     inspection.report_timing(device, step, [candidate.name for candidate in candidates], times, winner)
     return winner
 
