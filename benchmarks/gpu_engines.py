@@ -49,7 +49,7 @@ class Problem:
             self.net.layers = [layer for layer in self.net.layers if layer.type != "Softmax"]
         self.module = Module(self.net, softmax=False)
         if work.training:
-            # At full strength, the branches of a deep random net let rounding alone turn its gradients around.
+            # With branches at full strength, rounding alone turns a deep random net's gradients around.
             for branch in [layer.bottoms[1] for layer in self.net.layers if layer.type == "Eltwise"]:
                 norm = next(
                     f for layer, f in self.module.steps if (layer.type, layer.top) == ("BatchNorm", branch)

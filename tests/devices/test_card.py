@@ -12,10 +12,12 @@ import caffe
 import demitasse
 from caffe import layers as L
 from demitasse.devices import selection
+from demitasse.devices.precision import stored_as
 from demitasse.net.loading import load_net
 from demitasse.ops.reference import relative_error
-from demitasse.plan.tuning import Options
-from demitasse.selftest import layers
+from demitasse.plan.trial import Trial
+from demitasse.plan.tuning import Options, supported
+from demitasse.selftest import layers, steps
 from demitasse.solvers.parallel import meeting, nccl
 from demitasse.solvers.solver import Solver
 
@@ -63,6 +65,15 @@ def test_each_precision_has_its_error_in_every_blob_and_gradient(card, precision
         assert least <= layers.check_net(net) <= most
 
 
+def test_bfloat16_on_the_cpu():
+    cpu = selection.named("cpu")
+    if "bf16" not in cpu.traits.precisions:
+        pytest.skip("this processor has no instructions for it")
+    options = Options("never", precision="bf16")
+    net = filled(load_net(branching().to_proto(), caffe.TRAIN, device=cpu, options=options))
+    assert 1e-3 <= layers.check_net(net) <= 3e-2
+
+
 def test_a_blob_of_16_bits_can_be_read_and_written(card):
     net = filled(
         load_net(branching().to_proto(), caffe.TRAIN, device=card, options=Options(precision="bf16"))
@@ -72,6 +83,16 @@ def test_a_blob_of_16_bits_can_be_read_and_written(card):
     net.blobs["side"].data[...] = 0
     net.forward(net.index("sum"))
     np.testing.assert_array_equal(net.blobs["sum"].data, net.blobs["stem"].data)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16"])
+def test_no_kernel_lets_a_relu_hide_nan(card, precision):
+    step, _ = steps.lower(steps.CASES["convolution with a residual"](), card.traits, precision)
+    trial, images = Trial(step, card), step.inputs[0].slot
+    card.upload(trial.inputs[images], stored_as(np.full(images.size, np.nan), images.dtype))
+    candidates = supported(step, card)
+    for candidate in [candidates[0], *(item for item in candidates if item.is_vendors)]:
+        assert np.isnan(trial.run(candidate.build())[0]).all(), candidate.name
 
 
 def trained(card, precision, steps=1, loss_weight=1, settings=""):

@@ -15,7 +15,7 @@ from demitasse.errors import CompileError, DeviceError
 from demitasse.selftest import steps, suite
 
 TARGETS = {
-    "sm_90": GpuTraits(1024, 48 << 10, 132),
+    "sm_90": GpuTraits(1024, 48 << 10, 132, dynamic_shared_bytes=227 << 10),
     "gfx90a": GpuTraits(1024, 64 << 10, 104),
     "gfx942": GpuTraits(1024, 64 << 10, 304),
     "gfx1100": GpuTraits(1024, 64 << 10, 48),
@@ -41,6 +41,18 @@ def one_of_each_family(traits):
     return {kernel.name: kernel for kernel in every_kernel(traits)}.values()
 
 
+def lower_precision_kernels(traits):
+    """Each family with each mix of types, and each tile of the tensor cores."""
+    found = {}
+    for precision in ("tf32", "bf16", "fp16"):
+        for kernel in (k for build in steps.CASES.values() for k in suite.kernels(build, traits, precision)):
+            types = frozenset(array.type for array in kernel.arrays)
+            found[kernel.name, types, kernel.threads * bool(kernel.shared_bytes), kernel.shared_bytes] = (
+                kernel
+            )
+    return list(found.values())
+
+
 def assert_all_build(compiler, kernels):
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         binaries = list(threads.map(lambda kernel: compiler.build(kernel.name, translate(kernel)), kernels))
@@ -53,6 +65,14 @@ def assert_all_build(compiler, kernels):
 @pytest.mark.slow
 def test_nvrtc_builds_every_kernel(monkeypatch):
     assert_all_build(compiler_for("sm_90", monkeypatch), every_kernel(TARGETS["sm_90"]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+def test_nvrtc_builds_the_lower_precisions(target, monkeypatch):
+    kernels = lower_precision_kernels(TARGETS["sm_90"])
+    some = {(kernel.name, kernel.arrays[0].type): kernel for kernel in kernels}.values()
+    assert_all_build(compiler_for(target, monkeypatch), kernels if target == "sm_90" else some)
 
 
 @pytest.mark.parametrize(

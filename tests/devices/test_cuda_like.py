@@ -55,6 +55,16 @@ def test_the_cuda_source_of_every_kernel_gives_the_reference(case):
         check()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "precision"),
+    [("convolution, in runs", "tf32"), ("convolution with tails", "bf16"), ("product", "fp16")],
+)
+def test_the_tensor_cores_give_the_reference(case, precision):
+    checks = steps.checks(steps.CASES[case], mock_device("cuda"), precision)
+    assert len([check() for name, check in checks if "tensor" in name]) > 10
+
+
 def test_a_recording_becomes_one_graph_and_frees_it(card):
     card.program(INCREMENT)
     total, values = card.allocate(4), np.zeros(1, np.float32)

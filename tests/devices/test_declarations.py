@@ -15,7 +15,7 @@ _POINTER_TYPES = r"CU(context|deviceptr|event|function|graph|graphExec|module|st
 _POINTER_TYPES += r"|hip(Event|Function|Graph|GraphExec|Module|Stream)_t"
 _TYPES = {
     _POINTER_TYPES: ctypes.c_void_p,
-    r"int|CUresult|CUdevice|CUdevice_attribute|hipError_t|hipDeviceAttribute_t|\w+CaptureMode": ctypes.c_int,
+    r"int|CUresult|CUdevice|CU\w+_attribute|hipError_t|hipDeviceAttribute_t|\w+CaptureMode": ctypes.c_int,
     "unsigned int": ctypes.c_uint,
     "unsigned long long": ctypes.c_ulonglong,
     "size_t": ctypes.c_size_t,
@@ -49,6 +49,11 @@ CONSTANTS = {
     "STREAM_NON_BLOCKING": ("CU_STREAM_NON_BLOCKING", "hipStreamNonBlocking"),
     "EVENT_DISABLE_TIMING": ("CU_EVENT_DISABLE_TIMING", "hipEventDisableTiming"),
     "CAPTURE_RELAXED": ("CU_STREAM_CAPTURE_MODE_RELAXED", "hipStreamCaptureMode.hipStreamCaptureModeRelaxed"),
+}
+CUDA_CONSTANTS = {
+    "EARLY_START": "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION",
+    "DYNAMIC_SHARED_LIMIT": "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES",
+    "DYNAMIC_SHARED_OF_CARD": "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
 }
 
 
@@ -97,6 +102,8 @@ def test_cuda_constants(cuda_headers):
     for ours, attribute in api.ATTRIBUTES.items():
         assert attribute.cuda == values[f"CU_DEVICE_ATTRIBUTE_{ATTRIBUTES[ours][0]}"], ours
     for ours, (theirs, _) in CONSTANTS.items():
+        assert getattr(api, ours) == values[theirs], ours
+    for ours, theirs in CUDA_CONSTANTS.items():
         assert getattr(api, ours) == values[theirs], ours
 
 

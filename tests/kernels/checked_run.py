@@ -1,4 +1,6 @@
-"""Runs kernels in buffers of their exact sizes, for a memory checker: checked_run.py asan|oclgrind [planted]
+"""Runs kernels in buffers of their exact sizes, for a memory checker.
+
+    checked_run.py asan|oclgrind|cuda:N [planted]
 
 It prints the number of candidates that ran.
 """
@@ -12,7 +14,8 @@ import numpy as np
 from demitasse.devices import selection
 from demitasse.devices.cpu.compiler import Compiler
 from demitasse.devices.cpu.device import CpuDevice
-from demitasse.devices.precision import TOLERANCES
+from demitasse.devices.kernel import Buffer
+from demitasse.devices.precision import TOLERANCES, widened
 from demitasse.kernels import catalog
 from demitasse.ops.reference import relative_error
 from demitasse.plan import memory, tuning
@@ -34,6 +37,17 @@ class SanitizedCpu(CpuDevice):
         return self.borrow(np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address.value)))
 
 
+def card_without_a_pool(name):
+    card = selection.named(name)
+
+    def allocate(size):
+        with card.queue:
+            return Buffer(size, card.queue.driver.allocate(size))
+
+    card.allocate = allocate
+    return card
+
+
 def run(trial, candidate, planted):
     device, launches = trial.device, candidate.build()
     slots = dict.fromkeys(slot for launch in launches for slot in launch.slots)
@@ -45,9 +59,12 @@ def run(trial, candidate, planted):
         buffers[slot] = replace(device.allocate(slot.bytes - 4), size=slot.bytes)
     device.record(memory.bind(launches, buffers))()
     for region, expected in zip(trial.step.outputs, trial.expected()):
-        values = np.empty(region.slot.size, np.float32)
+        values = np.empty(region.slot.size, region.slot.dtype)
         device.download(buffers[region.slot], values)
-        assert planted or relative_error(region.view(values), expected) <= TOLERANCES["fp32"], candidate.name
+        assert (
+            planted
+            or relative_error(region.view(widened(values)), expected) <= TOLERANCES[trial.step.precision]
+        ), candidate.name
 
 
 def every_candidate(device):
@@ -69,14 +86,33 @@ def smallest_of_each_family(device):
     return ((Trial(step, device), candidate) for step, candidate in found.values())
 
 
+def each_family_and_tile(card):
+    """Our own kernels in every precision. Those for tensor cores differ in their tiles."""
+    found = {}
+    for precision in card.traits.precisions:
+        for step in (s for b in steps.CASES.values() for s in steps.lower(b(), card.traits, precision)):
+            for candidate in catalog.candidates(step, card.traits):
+                names = tuple(launch.kernel.name for launch in candidate.build() if launch.tasks)
+                tile = candidate.name.partition("_split")[0] if "tensor" in candidate.name else ""
+                if not candidate.is_vendors:
+                    found.setdefault((precision, type(step.op), names, tile), (step, candidate))
+    card.compile(launch.kernel for _, candidate in found.values() for launch in candidate.build())
+    return ((Trial(step, card), candidate) for step, candidate in found.values())
+
+
 def main(checker, planted=None):
-    device = SanitizedCpu() if checker == "asan" else selection.named("opencl:0")
-    assert checker == "asan" or "Oclgrind" in device.description
+    if checker == "asan":
+        device, select = SanitizedCpu(), every_candidate
+    elif checker == "oclgrind":
+        device, select = selection.named("opencl:0"), smallest_of_each_family
+        assert "Oclgrind" in device.description
+    else:
+        device, select = card_without_a_pool(checker), each_family_and_tile
     if planted:
         step = steps.lower(steps.product(5, 7, 9), device.traits)[0]
         work = [(Trial(step, device), catalog.candidates(step, device.traits)[0])]
     else:
-        work = every_candidate(device) if checker == "asan" else smallest_of_each_family(device)
+        work = select(device)
     print(len([run(trial, candidate, planted) for trial, candidate in work]))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -80,3 +81,21 @@ def test_oclgrind_finds_nothing():
 
 def test_oclgrind_would_find_an_overrun():
     assert "Invalid read" in under_oclgrind("planted").stderr
+
+
+def under_compute_sanitizer(tool, device, *arguments):
+    if not device.name.startswith("cuda") or not shutil.which("compute-sanitizer"):
+        pytest.skip("this needs a CUDA card and compute-sanitizer")
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", sys.executable, CHECKED]
+    return subprocess.run([*command, device.name, *arguments], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_compute_sanitizer_finds_nothing(tool, device):
+    result = under_compute_sanitizer(tool, device)
+    assert not result.returncode, result.stdout + result.stderr
+    assert int(re.search(r"^\d+$", result.stdout, re.MULTILINE)[0]) > 100
+
+
+def test_compute_sanitizer_would_find_an_overrun(device):
+    assert "Invalid __global__ read" in under_compute_sanitizer("memcheck", device, "planted").stdout

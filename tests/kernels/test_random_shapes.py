@@ -50,5 +50,7 @@ def reduction(draw):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("family", [convolution, pooling, product, reduction])
 def test_every_candidate_matches_the_reference(family, seed, device):
-    for _, check in steps.checks(family(random.Random(seed)), device):
-        check()
+    precisions = device.traits.precisions
+    for precision in {"fp32", precisions[seed % len(precisions)]}:
+        for _, check in steps.checks(family(random.Random(seed)), device, precision):
+            check()

@@ -1,10 +1,11 @@
 """When kernels are timed, which may win, and what a run tells about itself."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
-from devices.drivers import run_python
+from devices.drivers import require_packages, run_python
 from net.small_nets import GAUSSIAN, loaded
 from workloads.wrong_kernels import plant
 
@@ -14,6 +15,8 @@ from caffe import layers as L
 from demitasse.kernels import catalog
 from demitasse.net.loading import load_net
 from demitasse.plan import tuning
+from demitasse.plan.trial import Trial
+from demitasse.selftest import steps
 
 
 def spec():
@@ -60,6 +63,39 @@ def test_a_fast_but_wrong_kernel_does_not_win(searches, monkeypatch):
     net.forward()
     assert searches
     assert "planted" not in kernels(net)
+
+
+def test_a_large_result_is_compared_on_the_device(device):
+    (step,) = steps.lower(steps.convolution((9, 32, 64, 64), 32, (1, 1))[:1], device.traits)
+    sound = catalog.candidates(step, device.traits)[0].build
+    short = [
+        launch._replace(tasks=launch.tasks - (step.outputs[0].slot in launch.writes and launch.tasks > 0))
+        for launch in sound()
+    ]
+    trial = Trial(step, device)
+    assert trial.difference(sound(), sound()) == 0
+    assert trial.difference(short, sound()) == math.inf
+    assert trial.difference(catalog.candidates(step, device.traits)[-1].build(), sound()) < 1e-5
+
+
+def test_onednn_contends_and_survives_a_fork():
+    require_packages("onednn-cpu-gomp")
+    script = """
+import os, sys
+from demitasse.devices import selection
+from demitasse.selftest import steps
+def run():
+    checks = steps.checks(steps.CASES["convolution 3x3"], selection.named("cpu"))
+    (check,) = (check for name, check in checks if "onednn" in name)
+    check()
+run()
+if not os.fork():
+    run()
+    os._exit(0)
+sys.exit(os.wait()[1])
+"""
+    assert not run_python("-c", script).returncode
+    assert "not enough values" in run_python("-c", script, DEMITASSE_VENDOR_LIBRARIES="0").stderr
 
 
 def test_a_warm_run_compiles_nothing_and_a_dump_has_the_sources(tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from devices.drivers import require_packages, run_python
+from devices.drivers import require, require_packages, run_python
 from solvers.runs import MPIEXEC, command, set_up, start, stored, train, wait_for
 
 from demitasse.solvers.solver import Solver
@@ -16,7 +16,8 @@ from demitasse.solvers.solver import Solver
 
 @pytest.fixture(autouse=True)
 def _mpi():
-    require_packages("mpi4py", "mpich")
+    require_packages("mpi4py")
+    require(MPIEXEC, "mpiexec")
 
 
 def alone(batch, iterations=20, **net):

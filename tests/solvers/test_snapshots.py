@@ -53,11 +53,11 @@ def test_a_seed_fixes_the_weights_whatever_the_cache_holds(tmp_path, monkeypatch
 
 @pytest.mark.parametrize("kills", [3, pytest.param(50, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("form", FORMATS)
-def test_a_run_that_is_killed_at_any_moment_resumes(form, kills):
+def test_a_run_that_is_killed_at_any_moment_resumes(form, kills, device):
     set_up(f"max_iter: 1000000 snapshot: 1 snapshot_format: {form}", random=True)
     draw, reached = random.Random(kills), 0
     for _ in range(kills):
-        process = start("-snapshot", "latest")
+        process = start("-snapshot", "latest", "-device", device.name)
         wait_for(f"run_iter_{reached + 2}.solverstate", process)
         time.sleep(0.05 * draw.random())
         process.kill()

@@ -13,16 +13,24 @@ class Parameter(NamedTuple):
     writable: bool = False
 
 
-class Prepared(NamedTuple):
+class StreamCall(NamedTuple):
     run: Callable[..., None]  # takes a stream, the addresses of the arrays, and that of the workspace
     workspace_bytes: int
+
+
+class NativeCall(NamedTuple):
+    """A compiled kernel that takes the address of `context` after the routine's own arrays."""
+
+    function: int
+    context: Any  # a ctypes structure
+    scratch: int
 
 
 class Routine(Protocol):
     """A call into a vendor's library. Equal ones are prepared once."""
 
-    def prepare(self, device: Any) -> Any:
-        """What the device's `record` needs, on CUDA a `Prepared`. May raise UnsupportedError."""
+    def prepare(self, device: Any) -> StreamCall | NativeCall:
+        """The first is for CUDA, and the second for the CPU. May raise UnsupportedError."""
 
 
 @dataclass(frozen=True)

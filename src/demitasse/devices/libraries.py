@@ -3,7 +3,7 @@
 import importlib.metadata
 import os
 
-_PACKAGES = {"cudnn": "nvidia-cudnn-cu13", "cublasLt": "nvidia-cublas"}
+_PACKAGES = {"cudnn": "nvidia-cudnn-cu13", "cublasLt": "nvidia-cublas", "onednn": "onednn-cpu-gomp"}
 
 
 def installed(*names: str) -> tuple[str, ...]:

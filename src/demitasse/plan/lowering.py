@@ -54,6 +54,10 @@ class Binding(NamedTuple):
     layout: Layout
 
 
+def image_type(traits: Traits, precision: Precision) -> np.dtype:
+    return FLOAT if isinstance(traits, CpuTraits) else STORAGE[precision]
+
+
 def _layout(region: Region) -> Layout:
     if region.is_dense():
         return None
@@ -102,7 +106,7 @@ class Lowering:
         self, assignments: Mapping[Variable, Tensor], traits: Traits, precision: Precision = "fp32"
     ) -> None:
         self._traits, self._precision = traits, precision
-        self._image_type = FLOAT if isinstance(traits, CpuTraits) else STORAGE[precision]
+        self._image_type = image_type(traits, precision)
         self.steps: list[Step] = []
         self.reads: dict[Variable, Binding] = {}
         self.writes: dict[Variable, Binding] = {}
@@ -147,7 +151,7 @@ class Lowering:
     def _new(self, shape: Shape, *, channels_last: bool, narrow: bool) -> Region:
         """Only images with their channels last are ever narrow."""
         region = Region.dense(shape, channels_last=channels_last)
-        dtype: np.dtype = self._image_type if narrow and region.has_channels_last else FLOAT
+        dtype = self._image_type if narrow and region.has_channels_last else FLOAT
         return replace(region, slot=Slot(region.size, dtype))
 
     def _copy(self, region: Region, channels_last: bool) -> Region:

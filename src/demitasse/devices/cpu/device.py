@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from demitasse.devices import cache
+from demitasse.devices import cache, libraries
 from demitasse.devices.base import CpuTraits, Device, Replay
 from demitasse.devices.cpu import host
 from demitasse.devices.cpu.compiler import Compiler, load_library
@@ -33,7 +33,11 @@ class CpuDevice(Device):
         self.name = "cpu"
         self.description = host.processor_name()
         self.traits = CpuTraits(
-            self.instruction_set.lanes, self.instruction_set.registers, host.thread_count()
+            self.instruction_set.lanes,
+            self.instruction_set.registers,
+            host.thread_count(),
+            ("fp32", "bf16") if host.has_bfloat(self.instruction_set) else ("fp32",),
+            libraries.installed("onednn"),
         )
         self.identity = f"{self.description} {self.compiler.identity}"
 
@@ -86,11 +90,20 @@ class CpuDevice(Device):
         os.register_at_fork(after_in_child=lambda: pool.pool_start(self.traits.threads))
         return pool
 
+    def _resolved(self, call: Call) -> tuple[int, Call]:
+        """The function to run, and the call with what a routine adds to it."""
+        program = self.program(call.kernel)
+        if not call.kernel.routine:
+            return program, call
+        context = Buffer(0, ctypes.addressof(program.context))
+        return program.function, call._replace(buffers=(*call.buffers, context), scratch=program.scratch)
+
     def record(self, calls: Sequence[Call]) -> Replay:
-        blocks = [_pack_arguments(call) for call in calls]
+        resolved = list(map(self._resolved, calls))
+        blocks = [_pack_arguments(call) for _, call in resolved]
         table = b"".join(
-            struct.pack("=QQqq", self.program(call.kernel), block.ctypes.data, call.tasks, call.scratch)
-            for call, block in zip(calls, blocks)
+            struct.pack("=QQqq", function, block.ctypes.data, call.tasks, call.scratch)
+            for (function, call), block in zip(resolved, blocks)
         )
         held, run = list(zip(calls, blocks)), self._pool.pool_run
 

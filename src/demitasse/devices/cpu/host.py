@@ -66,9 +66,17 @@ def thread_count() -> int:
     return max(1, math.ceil(min(cores, _container_cores())))
 
 
-def processor_name() -> str:
+def _first_core(field: str) -> str:
     try:
         with open("/proc/cpuinfo") as lines:
-            return next(line for line in lines if line.startswith("model name")).partition(":")[2].strip()
+            return next(line for line in lines if line.startswith(field)).partition(":")[2].strip()
     except (OSError, StopIteration):
-        return platform.machine()
+        return ""
+
+
+def processor_name() -> str:
+    return _first_core("model name") or platform.machine()
+
+
+def has_bfloat(chosen: InstructionSet) -> bool:
+    return chosen.name == "avx512" and "avx512_bf16" in _first_core("flags").split()

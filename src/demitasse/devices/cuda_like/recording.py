@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from demitasse.devices import overlap
 from demitasse.devices.cuda_like.api import CAPTURE_RELAXED, EARLY_START, LaunchAttribute, LaunchSettings
 from demitasse.devices.cuda_like.stream import Stream
-from demitasse.devices.kernel import Buffer, Call, Prepared
+from demitasse.devices.kernel import Buffer, Call, StreamCall
 
 _SCALAR_TYPES: dict[str, type] = {"int": ctypes.c_int, "float": ctypes.c_float}
 _STARTS_EARLY = LaunchAttribute(EARLY_START, (1,))
@@ -53,7 +53,7 @@ class KernelLaunch:
 class LibraryLaunch:
     """All of these write the workspace, so no two use a library at once."""
 
-    def __init__(self, prepared: Prepared, call: Call, workspace: Buffer) -> None:
+    def __init__(self, prepared: StreamCall, call: Call, workspace: Buffer) -> None:
         self._prepared, self._buffers = prepared, (*call.buffers, workspace)
         self.accesses = [*_accesses(call), overlap.Access("workspace", True, object())]
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from demitasse.devices.base import CpuTraits
-from demitasse.kernels.cpu import product, textbook, winograd
+from demitasse.kernels.cpu import bfloat, product, textbook, winograd
 from demitasse.kernels.cpu.correlation import Correlation, windows
 from demitasse.kernels.cpu.gather import gather
 from demitasse.kernels.cpu.maps import as_matrix, by_pixel
@@ -91,6 +91,11 @@ def _correlations(problem: Correlation, step: Step, traits: CpuTraits) -> list[C
     ]
     if not problem.images.is_dense(channels_last=True):
         return implicit
+    if step.precision == "bf16" and problem.channels > 1:
+        implicit[:0] = [
+            offer(f"bfloat_{cut}", "implicit_gemm", build=partial(bfloat.correlate, problem, cut, traits))
+            for cut in cuts(problem.pixels, problem.filters, traits)
+        ]
     fast = [
         offer(f"winograd_{form}", "winograd", build=partial(winograd.build, problem, form, traits))
         for form in winograd.forms(problem, traits)

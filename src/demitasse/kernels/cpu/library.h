@@ -45,8 +45,17 @@ FUNCTION void sum_products(const Tile *tile, Vector sums[][WIDEST], const int wi
         UNROLL for (int column = 0; column < width; column++) factors[column] = load(right + column * LANES);
         if (fetches) prefetch(ahead), prefetch(ahead + ahead_gap);
         UNROLL for (int row = 0; row < height; row++) {
+#ifdef IN_PAIRS /* of bfloat16: see bfloat.py */
+            Integers pair = *(const int *)(left[row] + at) - (Integers){0};
+            UNROLL for (int column = 0; column < width; column++) {
+                Vector sum = sums[row][column];
+                __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(pair), "v"(factors[column]));
+                sums[row][column] = sum;
+            }
+#else
             Vector value = splat(left[row][at]);
             UNROLL for (int column = 0; column < width; column++) sums[row][column] += value * factors[column];
+#endif
         }
         right += width * LANES;
         ahead += ahead_step;

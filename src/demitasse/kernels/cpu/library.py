@@ -49,11 +49,12 @@ def _braces(values: list) -> str:
 
 
 @functools.cache
-def library(traits: CpuTraits) -> Kernel:
+def library(traits: CpuTraits, in_pairs: bool = False) -> Kernel:
     constants = defines(
         LANES=traits.lanes,
         REGISTERS=traits.registers,
         PAIRS=_braces([list(pairs) for pairs in _PAIRS.values()]),
         INTO_POINTS=_braces([_image_transform(size).tolist() for size in _PAIRS]),
     )
+    constants += defines(IN_PAIRS=1) * in_pairs
     return Kernel("inner_loops", constants + source("vector.h", "library.h", "library.c"), (), ())

@@ -3,6 +3,7 @@
 from functools import partial
 
 from demitasse.devices.base import CpuTraits
+from demitasse.kernels.cpu import bfloat
 from demitasse.kernels.cpu.maps import as_matrix, run_map
 from demitasse.kernels.cpu.reduction import sum_of_parts
 from demitasse.kernels.cpu.template import given, launch, offsets, task_count
@@ -68,6 +69,13 @@ def candidates(step: Step, traits: CpuTraits) -> list[Candidate]:
         Candidate(f"tiles_{cut}", "gemm", partial(_tiled, step, cut, traits))
         for cut in cuts(step.shape[-2], step.shape[-1], traits)
     ]
+    if step.precision == "bf16":
+        # Rounding a factor in each pass may cost more than it saves.
+        place = 0 if right.slot in step.steady else len(tiled)
+        tiled[place:place] = [
+            Candidate(f"bfloat_{cut}", "gemm", partial(bfloat.product, step, cut, traits))
+            for cut in cuts(step.shape[-2], step.shape[-1], traits)
+        ]
     if len(step.shape) == 3:
         return tiled
     if step.shape[0] == 1 and right.slot in step.steady and right.size >= _LARGE_MATRIX:

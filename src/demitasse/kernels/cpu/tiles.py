@@ -85,7 +85,14 @@ def _blocks(left: Factor, panels: int, width: int, height: int, traits: CpuTrait
 
 
 def multiply(
-    left: Factor, right: Factor, step: Step, cut: Cut, traits: CpuTraits, shared: list[Launch] | None = None
+    left: Factor,
+    right: Factor,
+    step: Step,
+    cut: Cut,
+    traits: CpuTraits,
+    shared: list[Launch] | None = None,
+    *,
+    in_pairs: bool = False,
 ) -> list[Launch]:
     """The step's result is a matrix in which the groups lie side by side, or one below the other.
 
@@ -128,7 +135,15 @@ def multiply(
     arguments |= given(panels=panels, blocks=blocks, parts=parts, longest_run=run, by_panel=cut.by_panel)
     scratch = (divide_up(rows, blocks) + 2 * own_tile["HEIGHT"] + packs * run) * width * traits.lanes
     tasks, constants = parts * groups * blocks * panels, own_tile | {"PACKS": int(packs)}
+    constants |= {"IN_PAIRS": 1} if in_pairs else {}
     main = launch(
-        "product", traits, arguments, tasks, constants, tail=step, scratch=scratch, library=library(traits)
+        "product",
+        traits,
+        arguments,
+        tasks,
+        constants,
+        tail=step,
+        scratch=scratch,
+        library=library(traits, in_pairs),
     )
     return [*before, main, *after]
