@@ -12,6 +12,7 @@ import caffe
 import demitasse
 from caffe import layers as L
 from demitasse.devices import selection
+from demitasse.devices.kernel import Call, Kernel, Parameter
 from demitasse.devices.precision import stored_as
 from demitasse.net.loading import load_net
 from demitasse.ops.reference import relative_error
@@ -63,6 +64,19 @@ def test_each_precision_has_its_error_in_every_blob_and_gradient(card, precision
     for _ in range(3):  # the later ones are graphs
         net.clear_gradients()
         assert least <= layers.check_net(net) <= most
+
+
+def test_large_uploads_keep_their_turn_while_the_ring_goes_round(card):
+    arrays = (Parameter("batch", "float"), Parameter("total", "float", writable=True))
+    add_ends = Kernel("add_ends", "ENTRY { total[0] += batch[0] + batch[749999]; }", arrays, ())
+    batch, total, result = card.allocate(3_000_000), card.allocate(4), np.zeros(1, np.float32)
+    card.upload(total, result)
+    replay = card.record([Call(add_ends, (batch, total), (), 1)])
+    for number in range(50):
+        card.upload(batch, np.full(750_000, number, np.float32))
+        replay()
+    card.download(total, result)
+    assert result[0] == 2 * sum(range(50))
 
 
 def test_bfloat16_on_the_cpu():

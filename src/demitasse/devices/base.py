@@ -115,6 +115,9 @@ class Device(ABC):
                 f"only in {', '.join(self.traits.precisions)}"
             )
 
+    def warm(self, replay: Replay) -> None:  # noqa: B027
+        """Do now what would slow down a recording's first runs."""
+
     def time(self, replay: Replay) -> float:
         """The seconds that one replay takes."""
         self.synchronize()

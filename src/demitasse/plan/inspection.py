@@ -110,10 +110,14 @@ def record(
     launches: Sequence[Launch],
     buffers: dict[Slot, Buffer],
     event: str = "exec",
+    *,
+    warm: bool = False,
 ) -> Replay:
     """A replay of some of the choices' launches, which reports each step if anyone is watching."""
     verbose = verbosity()
     whole = device.record(memory.bind(launches, buffers))
+    if warm:
+        device.warm(whole)
 
     @functools.cache
     def steps() -> list[tuple[Replay, Description, str]]:

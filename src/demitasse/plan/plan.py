@@ -9,7 +9,7 @@ from demitasse.devices.kernel import Buffer
 from demitasse.kernels.region import Slot
 from demitasse.ops.tensor import Tensor
 from demitasse.plan import inspection, memory
-from demitasse.plan.lowering import Lowering
+from demitasse.plan.lowering import Binding, Lowering
 from demitasse.plan.order import earliest_first
 from demitasse.plan.tuning import RUNS_BEFORE_TUNING, Choice, Options, choose
 from demitasse.plan.variable import Variable
@@ -94,7 +94,12 @@ class Plan:
             self._unbind()  # variables were taken off the lists and not dealt with
             raise
 
-    def _run(self) -> None:
+    def warm(self) -> None:
+        """Do now what would slow down the first runs, so that they can be timed."""
+        self._touched_writes.update(binding.variable for binding in self._bind_touched(warm=True))
+
+    def _bind_touched(self, *, warm: bool = False) -> list[Binding]:
+        """Bring the variables' buffers and the replays up to date. Returns the writes to report."""
         device = self.device
         for variable in _drain(self._touched_reads):
             slot, _, layout = self.reads[variable]
@@ -108,8 +113,13 @@ class Plan:
             buffers = self._buffers | self._bound
             self._replays = (
                 inspection.record(device, self.choices, self._preparation, buffers, "prepare"),
-                inspection.record(device, self.choices, self._launches, buffers),
+                inspection.record(device, self.choices, self._launches, buffers, warm=warm),
             )
+        return written
+
+    def _run(self) -> None:
+        device, written = self.device, self._bind_touched()
+        assert self._replays
         prepare, replay = self._replays
         if not self._is_prepared:
             prepare()

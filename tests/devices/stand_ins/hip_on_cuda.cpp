@@ -61,6 +61,10 @@ hipError_t hipMemcpyDtoHAsync(void *target, void *source, size_t size, CUstream 
     return cuMemcpyDtoHAsync(target, CUdeviceptr(source), size, stream);
 }
 
+hipError_t hipMemcpyDtoDAsync(void *target, void *source, size_t size, CUstream stream) {
+    return cuMemcpyDtoDAsync(CUdeviceptr(target), CUdeviceptr(source), size, stream);
+}
+
 hipError_t hipStreamCreateWithFlags(CUstream *stream, unsigned flags) { return cuStreamCreate(stream, flags); }
 hipError_t hipStreamSynchronize(CUstream stream) { return cuStreamSynchronize(stream); }
 hipError_t hipEventCreateWithFlags(CUevent *event, unsigned flags) { return cuEventCreate(event, flags); }

@@ -170,6 +170,12 @@ CUresult cuMemcpyDtoHAsync(void *target, CUdeviceptr source, size_t size, CUstre
     return enqueue(stream, [=] { return memcpy(target, (void *)source, size), OK; });
 }
 
+CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream stream) {
+    OWNS(stream);
+    REQUIRE(inside(context->memory, target, size) && inside(context->memory, source, size), INVALID_VALUE);
+    return enqueue(stream, [=] { return memcpy((void *)target, (void *)source, size), OK; });
+}
+
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     IN_CONTEXT;
     REQUIRE(flags == CU_STREAM_NON_BLOCKING, INVALID_VALUE);

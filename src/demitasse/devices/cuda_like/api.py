@@ -87,6 +87,7 @@ DRIVER = {
     "download": Function(
         "cuMemcpyDtoHAsync_v2", "hipMemcpyDtoHAsync", [_ADDRESS, _ADDRESS, c_size_t, _HANDLE]
     ),
+    "copy": Function("cuMemcpyDtoDAsync_v2", "hipMemcpyDtoDAsync", [_ADDRESS, _ADDRESS, c_size_t, _HANDLE]),
     # Streams and events
     "create_stream": Function("cuStreamCreate", "hipStreamCreateWithFlags", [_GIVES_HANDLE, c_uint]),
     "await_stream": Function("cuStreamSynchronize", "hipStreamSynchronize", [_HANDLE]),

@@ -45,7 +45,7 @@ class CudaLikeDevice(Device):
         self.dlpack, self.stream = (_DLPACK_TYPES[card.driver.vendor], card.ordinal), self.queue.handle
         self._driver, self._compiler, self._driver_version = card.driver, compiler, driver_version
         self._pool = Pool(card.driver, self.queue.handle)
-        self._staging = Staging(card.driver, self.queue.handle)
+        self._staging = Staging(self.queue, self._pool)
         self._workspace = self.allocate(0)  # of the vendor's libraries; it grows as they need
         self._events = card.driver.create_event(0), card.driver.create_event(0)
 
@@ -97,6 +97,11 @@ class CudaLikeDevice(Device):
 
     def record(self, calls: Sequence[Call]) -> Replay:
         return Recording(self.queue, [self._launch(call) for call in calls])
+
+    def warm(self, replay: Replay) -> None:
+        assert isinstance(replay, Recording)
+        with self.queue:
+            replay.capture()
 
     def synchronize(self) -> None:
         with self.queue:

@@ -4,7 +4,13 @@ import ctypes
 from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
-from demitasse.devices.cuda_like.api import EVENT_DISABLE_TIMING, OUT_OF_MEMORY, CallError
+from demitasse.devices.cuda_like.api import (
+    EVENT_DISABLE_TIMING,
+    OUT_OF_MEMORY,
+    STREAM_NON_BLOCKING,
+    CallError,
+)
+from demitasse.devices.cuda_like.stream import Stream
 from demitasse.devices.kernel import Buffer
 from demitasse.errors import DeviceError
 
@@ -12,6 +18,7 @@ _GRAIN = 512  # bytes
 _IDLE_ALLOWED = 256 << 20  # or as much as is in use, if that is more
 _CHUNK = 8 << 20
 _CHUNKS = 8
+_LEAST_OVERLAPPED = 2 << 20  # bytes; a smaller copy takes less time than waiting for another stream
 
 
 class _Lease:
@@ -82,11 +89,14 @@ class _Chunk(NamedTuple):
 class Staging:
     """A ring of pinned host memory. Uploads are copied into it, and the card fetches them in its own time.
 
-    The host waits only when it is a whole ring ahead.
+    The host waits only when it is a whole ring ahead. A large upload crosses to a twin of the ring on the
+    card while earlier work still runs, and only the short way from there waits for its turn.
     """
 
-    def __init__(self, driver: Any, stream: int) -> None:
-        self._driver, self._stream = driver, stream
+    def __init__(self, queue: Stream, pool: Pool) -> None:
+        self._queue, self._driver, self._stream, self._pool = queue, queue.driver, queue.handle, pool
+        self._side = queue.driver.create_stream(STREAM_NON_BLOCKING)
+        self._twins: dict[int, Buffer] = {}
         self._chunks: deque[_Chunk] = deque()  # the last is being filled
         self._filled = _CHUNK
 
@@ -98,7 +108,20 @@ class Staging:
             staged = self._chunks[-1].address + self._filled
             self._filled += -(-part // _GRAIN) * _GRAIN
             ctypes.memmove(staged, source + start, part)
-            self._driver.upload(target + start, staged, part, self._stream)
+            if part < _LEAST_OVERLAPPED:
+                self._driver.upload(target + start, staged, part, self._stream)
+            else:
+                self._upload_beside(target + start, staged, part)
+
+    def _upload_beside(self, target: int, staged: int, size: int) -> None:
+        chunk = self._chunks[-1].address
+        if chunk not in self._twins:
+            self._twins[chunk] = self._pool.allocate(_CHUNK)
+            self._queue.order(self._stream, self._side)  # earlier work may still use that block
+        twin = self._twins[chunk].handle + staged - chunk
+        self._driver.upload(twin, staged, size, self._side)
+        self._queue.order(self._side, self._stream)
+        self._driver.copy(target, twin, size, self._stream)
 
     def _advance(self) -> None:
         driver, chunks = self._driver, self._chunks

@@ -78,9 +78,9 @@ def _is_across(source: Region) -> bool:
     return 0 < line < term or (line == 1 and source.shape[2:] == (1,))
 
 
-def _is_usable(step: Step, filters: int) -> bool:
+def _is_usable(step: Step, filters: int, channels: int) -> bool:
     """Padding must not take a factor past what an int can count."""
-    has_room = all(region.size <= MAX_ELEMENTS // 16 or region.shape[1] >= 8 for region in step.inputs)
+    has_room = channels >= 8 or all(region.size <= MAX_ELEMENTS // 16 for region in step.inputs)
     return step.precision != "fp32" and filters >= _FEWEST_FILTERS and has_room
 
 
@@ -92,7 +92,7 @@ def _correlate(problem: Correlation, cut: Cut, traits: GpuTraits) -> list[Launch
 
 
 def methods(problem: Correlation, traits: GpuTraits) -> list[Method]:
-    if not _is_usable(problem.step, problem.filters):
+    if not _is_usable(problem.step, problem.filters, problem.patches.channels):
         return []
     precision, patches = problem.step.precision, problem.patches
     sizes = problem.sizes._replace(terms=patches.window.taps * _Packer(precision).padded(patches.channels))
@@ -116,7 +116,7 @@ def _weight_gradient(step: Step, given: Patches, cut: Cut, traits: GpuTraits) ->
 
 def weight_gradient_candidates(step: Step, patches: Patches, traits: GpuTraits) -> list[Candidate]:
     groups, pixels, _ = patches.shape
-    if not _is_usable(step, step.shape[0] // groups):
+    if not _is_usable(step, step.shape[0] // groups, patches.channels):
         return []
     columns = patches.window.taps * _Packer(step.precision).padded(patches.channels)
     sizes = Sizes(groups, step.shape[0] // groups, columns, pixels)
@@ -137,7 +137,7 @@ def _product(step: Step, left: Region, right: Region, cut: Cut, traits: GpuTrait
 def product_candidates(step: Step, left: Region, right: Region, traits: GpuTraits) -> list[Candidate]:
     """Both factors are (batches, lines, terms)."""
     batches, rows, terms = left.shape
-    if not _is_usable(step, right.shape[1]):
+    if not _is_usable(step, right.shape[1], terms):
         return []
     sizes, across = Sizes(batches, rows, right.shape[1], terms), (_is_across(left), _is_across(right))
     return [

@@ -70,7 +70,9 @@ class Network:
         result_errors = results * (1 - results) * (TARGET - results)
         hidden_errors = hiddens * (1 - hiddens) * second.backward(result_errors)
         updates = second.update(result_errors, hidden_row) | first.update(hidden_errors, sample_row)
-        self.step = Plan(updates, device, Options("never")).run
+        plan = Plan(updates, device, Options("never"))
+        plan.warm()
+        self.step = plan.run
 
     @property
     def bytes_per_step(self) -> int:
