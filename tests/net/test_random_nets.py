@@ -8,6 +8,8 @@ import caffe
 from demitasse.net.loading import load_net
 from demitasse.net.node import Recording
 from demitasse.ops import reference
+from demitasse.plan.tuning import Options
+from demitasse.plan.variable import Variable
 
 QUICK_SEEDS = range(3)
 
@@ -54,6 +56,22 @@ def test_the_plan_equals_the_reference_in_every_blob_and_gradient(seed):
                 assert_close(blob.gradients.read(), expected[blob.gradients], blob.gradients.name, floor)
         assert all(blob.values in expected for name, blob in net.blobs.items() if name.startswith("loss"))
         assert net.blobs["data"].gradients in expected
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
+def test_the_lowest_precision_stays_near_the_reference(seed, device):
+    """By all blobs' norm, since rounding moves a few values across kinks."""
+    net = random_net(seed, options=Options(precision=device.traits.precisions[-1]))
+    for _ in range(2):
+        expected = by_reference(net, {})
+        net.forward()
+        net.backward()
+        for kind in ("values", "gradients"):
+            variables = [v for blob in net.blobs.values() if (v := getattr(blob, kind)) in expected]
+            actual, wanted = (
+                np.concatenate(list(map(get, variables))) for get in (Variable.read, expected.get)
+            )
+            assert np.linalg.norm(actual - wanted) <= 0.1 * np.linalg.norm(wanted), kind
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
