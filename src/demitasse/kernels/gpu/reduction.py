@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from demitasse.devices.base import GpuTraits
@@ -17,7 +16,6 @@ from demitasse.ops.tensor import Op
 _REDUCTION = Template("reduction")
 _LONGEST_SUM = 1024  # terms that one thread adds up in a row
 _SHORTEST_SPLIT = 32  # a second launch costs more than this many terms for each thread
-_LONG_ROW, _LARGE = 1024, 1 << 22  # terms; and elements, from which wider loads pay for one more launch
 
 
 def _shares(first: Region, width: int, neighbours: int) -> int:
@@ -106,21 +104,6 @@ def _reduce(
     ]
 
 
-def _in_fours(sources: Sequence[Region], step: Step, op: Reduce, traits: GpuTraits) -> list[Launch]:
-    """Long rows of terms are read in runs, as if each were four results. Those are joined afterwards."""
-    _, columns, outer, inner = sources[0].shape
-    split = [
-        Region(s.slot, (columns, 4, outer, inner // 4), (s.strides[1], 1, s.strides[2], 4), s.offset)
-        for s in sources
-    ]
-    fours = Region.dense((columns, 4))
-    joining = replace(step, op=Reduce("max" if op.kind == "max" else "sum", op.axes))
-    return [
-        *_reduce(split, Step(op, (), fours.shape, (fours,)), traits),
-        *_reduce([Region.dense((1, columns, 1, 4), fours.slot)], joining, traits),
-    ]
-
-
 def depthwise_weight_gradient(step: Step, patches: Patches, traits: GpuTraits) -> list[Launch]:
     channels, (_, pixels, taps) = step.shape[0], patches.shape
     gradients = Region(step.inputs[1].slot, (taps, channels, 1, pixels), (0, 1, 0, channels))
@@ -140,14 +123,8 @@ def candidates(step: Step, op: Reduce | SumAndDot, traits: GpuTraits) -> list[Ca
     if len(sources) < len(step.inputs):
         return []
     result_order = reduced + kept if isinstance(op, Reduce) else [0, *(axis + 1 for axis in reduced + kept)]
-    step = step.transpose(result_order)
-    build = partial(_reduce, sources, step, traits)
-    found = [
+    build = partial(_reduce, sources, step.transpose(result_order), traits)
+    return [
         Candidate("block_reduction", "direct", build),
         Candidate("block_reduction_fixed", "direct", partial(build, fixed=True)),
     ]
-    has_long_rows = shape[0] == 1 and shape[3] >= _LONG_ROW and shape[3] % 4 == 0
-    if isinstance(op, Reduce) and has_long_rows and all(starts_runs(source, 3) for source in sources):
-        in_fours = Candidate("in_fours", "direct", partial(_in_fours, sources, step, op, traits))
-        found.insert(0 if math.prod(shape) >= _LARGE else len(found), in_fours)
-    return found

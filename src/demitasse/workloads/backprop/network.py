@@ -43,11 +43,12 @@ class _Layer:
         return ops.where(ops.positions(units.shape, 0), units, 1)
 
     def backward(self, errors: Tensor) -> Tensor:
-        return ops.dot(_read(self.weights, self.shape), errors, [0]).reshape(self.shape[1], 1)
+        """From a column of errors to a row."""
+        return ops.dot(_read(self.weights, self.shape), errors, [0])
 
     def update(self, errors: Tensor, row: Tensor) -> dict[Variable, Tensor]:
         """The planner fuses this into one pass over both matrices, in place."""
-        changes = RATE * errors * row + MOMENTUM * _read(self.changes, self.shape)
+        changes = (RATE * errors).reshape(self.shape[0], 1) * row + MOMENTUM * _read(self.changes, self.shape)
         return {self.changes: changes, self.weights: _read(self.weights, self.shape) + changes}
 
 
@@ -68,7 +69,7 @@ class Network:
         hidden_row = hiddens.reshape(1, hidden + 1)
         results = second.forward(hidden_row)
         result_errors = results * (1 - results) * (TARGET - results)
-        hidden_errors = hiddens * (1 - hiddens) * second.backward(result_errors)
+        hidden_errors = hidden_row * (1 - hidden_row) * second.backward(result_errors)
         updates = second.update(result_errors, hidden_row) | first.update(hidden_errors, sample_row)
         plan = Plan(updates, device, Options("never"))
         plan.warm()
