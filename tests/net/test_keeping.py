@@ -55,7 +55,7 @@ def test_blobs_that_cross_host_work_are_stored():
     assert [name for name, blob in net.blobs.items() if not blob.is_stored] == ["inner"]
 
 
-def test_memory_does_not_grow_with_depth():
+def test_memory_does_not_grow_with_depth(device):
     def working_bytes(depth):
         spec = caffe.NetSpec()
         top = spec.data = L.Input(shape={"dim": [1, 4, 16, 16]})
@@ -66,4 +66,6 @@ def test_memory_does_not_grow_with_depth():
         (plan,) = net.program("forward").plans
         return plan.bytes + sum(4 * blob.count for blob in net.blobs.values() if blob.is_stored)
 
-    assert working_bytes(300) == working_bytes(150)
+    # Where launches overlap, a buffer rests for up to 64 of them before it is used again.
+    deep, shallow = (300, 70) if device.overlaps_calls else (40, 4)
+    assert working_bytes(deep) == working_bytes(shallow)

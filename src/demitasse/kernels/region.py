@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from demitasse.devices.precision import BFLOAT, FLOAT, HALF
+from demitasse.devices.precision import BFLOAT, FLOAT, HALF, NARROW
 from demitasse.ops.tensor import Shape, Values, check_size
 
 C_TYPES = {
@@ -84,7 +84,7 @@ class Region:
 
     @property
     def is_narrow(self) -> bool:
-        return self.slot.dtype in (BFLOAT, HALF)
+        return self.slot.dtype in NARROW
 
     def is_dense(self, *, channels_last: bool = False) -> bool:
         """Whether the region is packed from the start of its slot."""

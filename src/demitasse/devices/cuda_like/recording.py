@@ -14,7 +14,7 @@ _STARTS_EARLY = LaunchAttribute(EARLY_START, (1,))
 
 
 class Launch(Protocol):
-    accesses: list[overlap.Access]
+    def accesses(self) -> list[overlap.Access]: ...
 
     def enqueue(self, stream: int) -> None: ...
 
@@ -35,10 +35,12 @@ class KernelLaunch:
 
     def __init__(self, driver: Any, function: int, call: Call, *, starts_early: bool) -> None:
         self._driver, self._function, self._call, self._starts_early = driver, function, call, starts_early
-        self.accesses = _accesses(call)
         self._values: list[Any] = [ctypes.c_void_p(buffer.handle) for buffer in call.buffers]
         self._values += [_SCALAR_TYPES[s.type](value) for s, value in zip(call.kernel.scalars, call.scalars)]
         self._pointers = (ctypes.c_void_p * len(self._values))(*map(ctypes.addressof, self._values))
+
+    def accesses(self) -> list[overlap.Access]:
+        return _accesses(self._call)
 
     def enqueue(self, stream: int) -> None:
         kernel = self._call.kernel
@@ -54,11 +56,13 @@ class LibraryLaunch:
     """All of these write the workspace, so no two use a library at once."""
 
     def __init__(self, prepared: StreamCall, call: Call, workspace: Buffer) -> None:
-        self._prepared, self._buffers = prepared, (*call.buffers, workspace)
-        self.accesses = [*_accesses(call), overlap.Access("workspace", True, object())]
+        self._prepared, self._call, self._workspace = prepared, call, workspace
+
+    def accesses(self) -> list[overlap.Access]:
+        return [*_accesses(self._call), overlap.Access("workspace", True, object())]
 
     def enqueue(self, stream: int) -> None:
-        self._prepared.run(stream, *(buffer.handle for buffer in self._buffers))
+        self._prepared.run(stream, *(buffer.handle for buffer in self._call.buffers), self._workspace.handle)
 
 
 class Recording:
@@ -85,7 +89,7 @@ class Recording:
 
     def _enqueue_on_lanes(self, handles: Sequence[int]) -> None:
         stream = self._stream
-        placements = overlap.place([launch.accesses for launch in self._launches], len(handles))
+        placements = overlap.place([launch.accesses() for launch in self._launches], len(handles))
         awaited = {number for placement in placements for number in placement.awaited}
         branches = [handles[lane] for lane in {placement.lane for placement in placements} if lane]
         events: dict[int, int] = {}

@@ -5,6 +5,7 @@ as any others do, and only its inner loop differs.
 """
 
 from dataclasses import replace
+from functools import partial
 
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels.cpu.correlation import Correlation, windows
@@ -46,8 +47,5 @@ def product(step: Step, cut: Cut, traits: CpuTraits) -> list[Launch]:
         _in_pairs(left, traits),
         _in_pairs(right.transpose([0, 2, 1]), traits),
     )
-
-    def build(matrix: Step) -> list[Launch]:
-        return multiply(Factor(left), Factor(right), matrix, cut, traits, in_pairs=True)
-
+    build = partial(multiply, Factor(left), Factor(right), cut=cut, traits=traits, in_pairs=True)
     return [packing, rounding, *as_matrix(step, step.shape[-1], traits, build)]
