@@ -37,8 +37,10 @@ class Routine(Protocol):
 class Kernel:
     """C source in which `ENTRY { ... }` is the function to run. The device supplies its signature.
 
-    On a CPU the function runs once for each `task`, and may use that thread's `scratch`. On a GPU it runs
-    in blocks of `threads`, numbered by BLOCK_INDEX, with THREAD_INDEX counting inside a block.
+    On a CPU the function runs once for each `task`, and may use that thread's `scratch`. It keeps its
+    contents between the thread's tasks of one call, and its first float is zero before the first of them.
+    On a GPU the function runs in blocks of `threads`, numbered by BLOCK_INDEX, with THREAD_INDEX counting
+    inside a block.
 
     On a CPU, kernels can share code that is slow to compile. A library is a kernel with no ENTRY that
     defines a table of functions under its own name. Its users find that table at the address `library`.

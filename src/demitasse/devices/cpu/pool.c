@@ -32,13 +32,15 @@ typedef struct { char room[128]; } OWN_LINE Opaque; /* a mutex or a condition, o
 
 static struct {
     Ticket range OWN_LINE; /* the next task in the low half, the end in the high half */
-    float *scratch;
+    float *scratch OWN_LINE;
+    long last_call; /* the number of the call that last used the scratch */
 } threads[MAX_THREADS];
 
 static int thread_count, started;
 static long scratch_size;
 static Opaque turn, rest, alarm;
 static const Call *current;
+static long current_number;
 static long generation OWN_LINE, unfinished OWN_LINE, sleepers OWN_LINE;
 
 /* Denormal numbers are flushed to zero: decaying momentum is full of them, and they are very slow. */
@@ -70,12 +72,18 @@ static int take(int owner, int from_back) {
     return -1;
 }
 
+static void run_task(int thread, int task) {
+    if (threads[thread].last_call != current_number && current->scratch) threads[thread].scratch[0] = 0;
+    threads[thread].last_call = current_number;
+    current->run(current->arguments, task, threads[thread].scratch);
+}
+
 static void work(int thread) {
     for (int offset = 0; offset < thread_count; offset++) {
         long done = 0;
         /* An uncounted task keeps its call current, so the call is read only after one is taken. */
         for (int task; (task = take((thread + offset) % thread_count, offset != 0)) >= 0; done++)
-            current->run(current->arguments, task, threads[thread].scratch);
+            run_task(thread, task);
         if (done) ADD(unfinished, -done);
     }
 }
@@ -101,7 +109,6 @@ static void share_out(const Call *call) {
         Opaque handle;
         pthread_create(&handle, 0, worker, (void *)(long)started); /* if this fails, its share is stolen */
     }
-    current = call;
     STORE(unfinished, call->tasks);
     for (int thread = 0; thread < thread_count; thread++) {
         Ticket first = call->tasks * thread / thread_count, end = call->tasks * (thread + 1) / thread_count;
@@ -147,8 +154,9 @@ int pool_run(const Call *calls, long count) {
     set_mode(mode | FLUSH_DENORMALS);
     const Call *call = calls;
     for (; call < calls + count && reserve_scratch(call->scratch); call++) {
+        current = call, current_number++;
         if (call->tasks > 1 && thread_count > 1) share_out(call);
-        else for (int task = 0; task < call->tasks; task++) call->run(call->arguments, task, threads[0].scratch);
+        else for (int task = 0; task < call->tasks; task++) run_task(0, task);
     }
     set_mode(mode);
     pthread_mutex_unlock(&turn);

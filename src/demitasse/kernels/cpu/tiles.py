@@ -70,7 +70,9 @@ def pack(right: Factor, panels: int, traits: CpuTraits) -> Launch:
     return launch("pack", traits, arguments | given(right_column_stride=right.region.strides[1]), tasks)
 
 
-def _blocks(left: Factor, panels: int, width: int, height: int, traits: CpuTraits) -> tuple[int, int]:
+def _blocks(
+    left: Factor, panels: int, width: int, height: int, by_panel: bool, traits: CpuTraits
+) -> tuple[int, int]:
     """Into how many blocks the rows are cut, and into how many parts the terms."""
     rows, tile, others = left.lines, tallest(width, traits), left.region.shape[0] * panels
     wanted = task_count(rows * others * left.depth, rows * others * width * left.depth // 16, traits)
@@ -79,6 +81,9 @@ def _blocks(left: Factor, panels: int, width: int, height: int, traits: CpuTrait
     parts = max(min(divide_up(least, blocks * others), left.depth // 1024), 1)
     others *= parts
     blocks = max(blocks, min(divide_up(least, others), rows // (4 * tile)))
+    whole = divide_up(blocks, traits.threads) * traits.threads
+    if not by_panel and whole <= min(2 * blocks, rows // tile):
+        blocks = whole  # so that no block's rows are written by two threads
     while blocks * others % traits.threads and blocks * others < wanted and blocks < rows // tile:
         blocks += 1
     return blocks, parts
@@ -106,7 +111,7 @@ def multiply(
     packs = (
         right.region.slot not in step.steady and right.region.strides[1] == 1 and rows <= 8 * _PACKING_BLOCK
     )
-    blocks, parts = _blocks(left, panels, width, _PACKING_BLOCK if packs else _BLOCK, traits)
+    blocks, parts = _blocks(left, panels, width, _PACKING_BLOCK if packs else _BLOCK, cut.by_panel, traits)
     arguments = left.arguments("left") | Arguments({"left_rows": left.line_table()})
     before, after = [], []
     if packs:

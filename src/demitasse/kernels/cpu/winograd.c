@@ -1,58 +1,57 @@
-/* Winograd's convolution. A task takes a block of tiles and a range of panels. For each panel it multiplies
- * at every point, transforms the sums back, and finishes them, all within its own caches.
+/* Winograd's convolution. A task takes a block of tiles and a panel of filters. It multiplies at every point,
+ * transforms the sums back, and finishes them.
  *
- * Without `is_ready` it first transforms its own tiles; with it, `images` is what winograd_images.c made.
+ * Each thread transforms the blocks that it meets into its own scratch, and keeps the last one for its next
+ * task. Repeating that work costs less than passing transformed tiles from core to core.
  */
 
 #define LONGEST_RUN 256
 
 ENTRY {
     const Tiling tiling = TILING;
-    int block = by_panel ? task % blocks : task / shares % blocks, own = by_panel ? task / blocks % shares : task % shares;
-    int group = task / blocks / shares, points = points_y * points_x, vectors = divide_up(filters, LANES);
+    int panel = task % panels, block = task / panels % blocks, group = task / panels / blocks;
+    int points = points_y * points_x, vectors = divide_up(filters, LANES);
     int first = share(tiles, blocks, block), count = share(tiles, blocks, block + 1) - first;
-    const float *transformed = images + ((long)group * blocks + block) * points * plane;
-    float *sums = scratch;
-    if (!is_ready) {
-        for (int tile = 0; tile < count; tile++) transform_tile(&tiling, first + tile, group * channels, channels, scratch + tile * pitch, plane);
-        transformed = scratch, sums += points * plane;
-    }
-    for (int panel = share(panels, shares, own); panel < share(panels, shares, own + 1); panel++) {
-        int start = share(vectors, panels, panel) * LANES, wide = share(vectors, panels, panel + 1) * LANES - start;
-        int calls = divide_up(count, library->tallest[wide / LANES]), runs = divide_up(channels, LONGEST_RUN);
-        int shorter = count / calls, taller_calls = count % calls, run = divide_up(channels, runs);
-        long sums_plane = count * wide | LINE; /* an odd number of lines spreads the points over the cache */
-        Tile tile = {.depth = run, .right = packed + ((long)group * vectors * LANES + start) * points * channels};
-        long fetched = fetch_during(&tile, calls, 0, run * wide);
-        for (int point = 0; point < points; point++)
-            for (int channel = 0; channel < channels; channel += run, tile.right += tile.depth * wide) {
-                tile.left = transformed + (long)point * plane, tile.terms = terms + channel, tile.adds = channel > 0;
-                tile.depth = MIN(run, channels - channel), tile.ahead = (const char *)(tile.right + tile.depth * wide);
-                for (int call = 0, row = 0; call < calls; call++, tile.ahead += fetched) {
-                    int rows_now = shorter + (call < taller_calls);
-                    tile.rows = rows + row, tile.sums = sums + point * sums_plane + row * wide;
-                    library->multiply[wide / LANES][rows_now](&tile);
-                    row += rows_now;
-                }
-            }
+    int *held = (int *)scratch, wanted = task / panels + 1;
+    float *transformed = scratch + LINE, *sums = transformed + (long)points * plane;
+    if (*held != wanted)
+        for (int tile = 0; tile < count; tile++) transform_tile(&tiling, first + tile, group * channels, channels, transformed + tile * pitch, plane);
+    *held = wanted;
 
-        int filled = MIN(wide, filters - start), first_column = group * filters + start;
-        for (int index = 0; index < count; index++) {
-            float half[64 * CHUNK] __attribute__((aligned(64))), results[64 * CHUNK] __attribute__((aligned(64)));
-            int tile = first + index, left = tile % tiles_x * outputs_x, top = tile / tiles_x % tiles_y * outputs_y;
-            int down = MIN(outputs_y, result_height - top), across = MIN(outputs_x, result_width - left);
-            int corner = (tile / tiles_x / tiles_y * result_height + top) * result_width + left;
-            for (int y = 0; y < down; y++)
-                for (int x = 0; x < across; x++)
-                    for (int column = 0; column < filled; column += LINE) FETCH(corner + y * result_width + x, first_column + column);
-            long line = points_x * wide;
-            Points from = {sums + index * wide, points_x * sums_plane, sums_plane};
-            library->out_of_points[points_y / 2](&from, &(Points){half, line, wide}, points_x, wide / LANES, outputs_y);
-            library->out_of_points[points_x / 2](&(Points){half, wide, line}, &(Points){results, wide, line}, down, wide / LANES, outputs_x);
-            for (int y = 0; y < down; y++)
-                for (int x = 0; x < across; x++)
-                    for (int column = 0; column < filled; column += LANES)
-                        FINISH(load(results + y * line + x * wide + column), filled - column, corner + y * result_width + x, first_column + column);
+    int start = share(vectors, panels, panel) * LANES, wide = share(vectors, panels, panel + 1) * LANES - start;
+    int calls = divide_up(count, library->tallest[wide / LANES]), runs = divide_up(channels, LONGEST_RUN);
+    int shorter = count / calls, taller_calls = count % calls, run = divide_up(channels, runs);
+    long sums_plane = count * wide | LINE; /* an odd number of lines spreads the points over the cache */
+    Tile tile = {.depth = run, .right = packed + ((long)group * vectors * LANES + start) * points * channels};
+    long fetched = fetch_during(&tile, calls, 0, run * wide);
+    for (int point = 0; point < points; point++)
+        for (int channel = 0; channel < channels; channel += run, tile.right += tile.depth * wide) {
+            tile.left = transformed + (long)point * plane, tile.terms = terms + channel, tile.adds = channel > 0;
+            tile.depth = MIN(run, channels - channel), tile.ahead = (const char *)(tile.right + tile.depth * wide);
+            for (int call = 0, row = 0; call < calls; call++, tile.ahead += fetched) {
+                int rows_now = shorter + (call < taller_calls);
+                tile.rows = rows + row, tile.sums = sums + point * sums_plane + row * wide;
+                library->multiply[wide / LANES][rows_now](&tile);
+                row += rows_now;
+            }
         }
+
+    int filled = MIN(wide, filters - start), first_column = group * filters + start;
+    for (int index = 0; index < count; index++) {
+        float half[64 * CHUNK] __attribute__((aligned(64))), results[64 * CHUNK] __attribute__((aligned(64)));
+        int tile = first + index, left = tile % tiles_x * outputs_x, top = tile / tiles_x % tiles_y * outputs_y;
+        int down = MIN(outputs_y, result_height - top), across = MIN(outputs_x, result_width - left);
+        int corner = (tile / tiles_x / tiles_y * result_height + top) * result_width + left;
+        for (int y = 0; y < down; y++)
+            for (int x = 0; x < across; x++)
+                for (int column = 0; column < filled; column += LINE) FETCH(corner + y * result_width + x, first_column + column);
+        long line = points_x * wide;
+        Points from = {sums + index * wide, points_x * sums_plane, sums_plane};
+        library->out_of_points[points_y / 2](&from, &(Points){half, line, wide}, points_x, wide / LANES, outputs_y);
+        library->out_of_points[points_x / 2](&(Points){half, wide, line}, &(Points){results, wide, line}, down, wide / LANES, outputs_x);
+        for (int y = 0; y < down; y++)
+            for (int x = 0; x < across; x++)
+                for (int column = 0; column < filled; column += LANES)
+                    FINISH(load(results + y * line + x * wide + column), filled - column, corner + y * result_width + x, first_column + column);
     }
 }

@@ -34,6 +34,9 @@ static void transform_tile(const Tiling *t, int tile, int first_channel, int cha
                 }
             from = (Points){patch, pitch, t->points_x * pitch};
         }
+        /* The weights have pushed the target out of the nearest caches since the last block. */
+        for (int point = 0; point < t->points_y * t->points_x; point++)
+            for (int at = 0; at < pitch; at += LINE) prefetch(to + point * plane + done + at);
         long line = t->points_x * pitch;
         library->into_points[t->points_x / 2](&from, &(Points){half, pitch, line}, t->points_y, vectors, 0);
         Points target = {to + done, t->points_x * plane, plane};

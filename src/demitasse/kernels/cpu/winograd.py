@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,18 +17,16 @@ from demitasse.kernels.step import Arguments, Launch, Step
 
 _CACHED_FLOATS = 1 << 18  # what a core can expect to keep in its second cache
 _MOST_FLOATS = 1 << 28  # in a transformed array
-_FORMS_TIMED = 3
+_FORMS_TIMED = 4
 
 
 class Form(NamedTuple):
     points: tuple[int, int]  # on each axis
-    is_fused: bool  # whether a task transforms its own tiles, and so takes all the filters
     block: int  # the most tiles in a block
     width: int  # the most vectors in a panel
 
     def __str__(self) -> str:
-        mode = "fused" if self.is_fused else "staged"
-        return f"{self.points[0]}x{self.points[1]}_{mode}{self.block}_w{self.width}"
+        return f"{self.points[0]}x{self.points[1]}_b{self.block}_w{self.width}"
 
 
 def _outputs(problem: Correlation, points: tuple[int, int]) -> list[int]:
@@ -63,7 +60,9 @@ def _point_counts(problem: Correlation, traits: CpuTraits) -> list[tuple[int, in
         if down * across * largest * max(_tiles(problem, (down, across)), problem.filters + traits.lanes)
         < _MOST_FLOATS
     ]
-    return sorted(fitting, key=lambda points: _cycles(problem, points, traits))
+    # Of two that cost the same, the one with flatter tiles divides better among the threads.
+    by_cost = {_cycles(problem, points, traits): points for points in reversed(fitting)}
+    return [by_cost[cycles] for cycles in sorted(by_cost)]
 
 
 def _has_few_weights(problem: Correlation) -> bool:
@@ -83,6 +82,11 @@ def pays(problem: Correlation, traits: CpuTraits) -> bool:
     )
 
 
+def _stay_cached(problem: Correlation, points: tuple[int, int]) -> bool:
+    """Whether the transformed weights do."""
+    return math.prod(points) * problem.channels * problem.filters <= _CACHED_FLOATS
+
+
 def _busy_width(problem: Correlation, tiles: int, traits: CpuTraits) -> int:
     """The widest panel that still gives every thread a task."""
     vectors, others = divide_up(problem.filters, traits.lanes), problem.groups * max(tiles // 4, 1)
@@ -94,16 +98,14 @@ def forms(problem: Correlation, traits: CpuTraits) -> list[Form]:
     """The best guess comes first."""
     found, width = [], widest(traits)
     for points in _point_counts(problem, traits)[:_FORMS_TIMED]:
-        tiles, count, tall = _tiles(problem, points), math.prod(points), tallest(width, traits)
-        weights = count * problem.channels * problem.filters
+        tiles, tall = _tiles(problem, points), tallest(width, traits)
         # Weights that stay in the cache allow small blocks. Others must be used often once they are fetched.
-        small, large = (2 * tall, 4 * tall) if weights <= _CACHED_FLOATS else (4 * tall, 8 * tall)
-        fused = [Form(points, True, block, width) for block in (small, large)[: 1 + (tiles > small)]]
-        widths = dict.fromkeys([_busy_width(problem, tiles, traits), width, 2])
-        staged = [Form(points, False, large, narrow) for narrow in widths]
-        fuses = tiles >= 2 * small * traits.threads or _has_few_weights(problem)
-        found += fused + staged if fuses else staged + fused
-    return found
+        small, large = (2 * tall, 4 * tall) if _stay_cached(problem, points) else (4 * tall, 8 * tall)
+        first = width if _has_few_weights(problem) else _busy_width(problem, tiles, traits)
+        blocks = (small, large)[: 1 + (tiles > small)]
+        found += [Form(points, block, panel) for panel in (first, width) for block in blocks]
+        found.append(Form(points, blocks[-1], 2))
+    return list(dict.fromkeys(found))
 
 
 def _weights(problem: Correlation, form: Form, panels: int, traits: CpuTraits) -> Launch:
@@ -139,8 +141,11 @@ def build(problem: Correlation, form: Form, traits: CpuTraits, step: Step) -> li
     """The step's result is (pixels, channels)."""
     tiles, points, groups = _tiles(problem, form.points), math.prod(form.points), problem.groups
     panels = divide_up(divide_up(problem.filters, traits.lanes), form.width)
-    shares = 1 if form.is_fused else panels
-    blocks, others = divide_up(tiles, form.block), groups * shares
+    # Threads with blocks of their own each read all the weights. With too many, they share out the panels.
+    blocks, others = (
+        divide_up(tiles, form.block),
+        groups * (1 if _stay_cached(problem, form.points) else panels),
+    )
     most = max(tiles // 4, min(divide_up(traits.threads, others), tiles // 2))
     while blocks * others % traits.threads and blocks * others < 8 * traits.threads and blocks < most:
         blocks += 1
@@ -150,21 +155,19 @@ def build(problem: Correlation, form: Form, traits: CpuTraits, step: Step) -> li
     plane = block * pitch | 16
     arguments = _tiling(problem, form.points)
     arguments |= given(tiles=tiles, blocks=blocks, channels=problem.channels, pitch=pitch, plane=plane)
-    run = partial(launch, traits=traits, library=library(traits), header=source("winograd.h"))
-    launches = [_weights(problem, form, panels, traits)]
-    if not form.is_fused:
-        transformed = Slot(groups * blocks * points * plane)
-        tasks = task_count(groups * tiles, transformed.size // 4, traits)
-        own = Arguments(writes={"transformed": transformed}) | given(groups=groups, tasks=tasks)
-        launches.append(run("winograd_images", arguments=arguments | own, tasks=tasks))
-        arguments.reads["images"] = transformed
+    weights = _weights(problem, form, panels, traits)
     tables = {"rows": offsets((block,), (pitch,)), "terms": offsets((problem.channels,), (1,))}
-    arguments |= Arguments({"packed": launches[0].writes[0], **tables})
-    arguments |= given(filters=problem.filters, panels=panels, shares=shares, is_ready=not form.is_fused)
+    arguments |= Arguments({"packed": weights.writes[0], **tables})
+    arguments |= given(filters=problem.filters, panels=panels)
     arguments |= given(result_height=problem.outputs[0], result_width=problem.outputs[1])
-    arguments |= given(by_panel=problem.filters > tiles)
-    scratch = points * (block * form.width * traits.lanes + 16 + plane * form.is_fused)
-    return [
-        *launches,
-        run("winograd", arguments=arguments, tasks=blocks * others, tail=step, scratch=scratch),
-    ]
+    main = launch(
+        "winograd",
+        traits,
+        arguments,
+        groups * blocks * panels,
+        tail=step,
+        scratch=16 + points * (plane + block * form.width * traits.lanes + 16),
+        library=library(traits),
+        header=source("winograd.h"),
+    )
+    return [weights, main]
