@@ -74,6 +74,31 @@ print(device.traits.threads)
     assert script(text, OMP_NUM_THREADS="64") == ["64"]
 
 
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_scratch_lasts_for_one_call(threads):
+    text = """
+from demitasse.devices.kernel import Call, Kernel, Parameter
+kernel = Kernel("count", "ENTRY { counts[task] = ++scratch[0]; }", (Parameter("counts", "float", True),), ())
+counts = np.zeros((3, 500), np.float32)
+device.record([Call(kernel, (device.borrow(row),), (), len(row), 1) for row in counts])()
+print(*(counts == 1).sum(1))
+"""
+    first_tasks = list(map(int, script(text, OMP_NUM_THREADS=threads)))
+    assert len(first_tasks) == 3
+    assert all(1 <= count <= int(threads) for count in first_tasks)
+
+
+@pytest.mark.parametrize("threads", ["3", "24"])
+def test_many_weights_are_shared_out_unevenly(threads):
+    text = """
+for name, check in steps.checks(lambda: steps.convolution((2, 130, 11, 13), 170, (3, 3), pad=1), device):
+    if "winograd" in name:
+        check()
+        print(name)
+"""
+    assert script(text, OMP_NUM_THREADS=threads)
+
+
 @pytest.mark.parametrize(("channels", "side"), [(64, 56), (128, 28), (256, 14), (512, 7)])
 @pytest.mark.parametrize("taps", [1, 3])
 def test_one_image_is_cut_finely_enough_for_64_cores(channels, side, taps):

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -142,15 +142,18 @@ class Neighbours:
         other = Region.holding(np.ones(self.bytes // 4, np.float32))
         return _by_guess(self.device, Step(Reduce("sum", (0,)), (other,), (1,), (Region.dense((1,)),)), {})
 
-    def before(self, trial: Trial) -> Replay:
-        """Evict everything, and then write the inputs that the step before would have written."""
+    def before(self, trial: Trial) -> Callable[[Replay], None]:
+        """What comes before a candidate's run in a plan: its own last run, then other memory passing through
+        the caches, and then the writing of its inputs."""
         if self.bytes < 1 << 20:
-            return lambda: None
+            return lambda candidate: candidate()
         changing = {region.slot for region in trial.step.inputs} - trial.step.steady
         copies = [Step.copy(*[Region.dense((slot.size,), slot)] * 2) for slot in changing]
         replays = [self._evict, *(_by_guess(self.device, copy, trial.inputs) for copy in copies)]
 
-        def disturb() -> None:
+        def disturb(candidate: Replay) -> None:
+            if self.bytes < _MOST_DISTURBED:  # otherwise nothing of that run would be left
+                candidate()
             for replay in replays:
                 replay()
 

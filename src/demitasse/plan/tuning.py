@@ -24,7 +24,7 @@ _MOST_REFERENCE_OPERATIONS, _MOST_REFERENCE_ELEMENTS = 100_000_000, 1 << 20
 _ROUNDS = 9
 _ENOUGH_SECONDS = 0.1  # for one step, after three rounds
 _VENDORS_TOLL = 1e-6  # seconds; a smaller gain is not worth loading a library at each start
-_HOPELESS = 1.4  # times the best time so far
+_HOPELESS = 1.4  # times the best time so far; squared for a single sample, which may have been interrupted
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,9 @@ def _median_times(
     disturb = neighbours.before(trial)
     for done in range(1, _ROUNDS + 1):
         for name, replay in replays.items():
-            disturb()
+            disturb(replay)
             samples[name].append(trial.device.time(replay))
-        limit = _HOPELESS * min(map(min, samples.values()))
+        limit = _HOPELESS ** (2 if done == 1 else 1) * min(map(min, samples.values()))
         replays = {name: replay for name, replay in replays.items() if min(samples[name]) <= limit}
         if len(replays) == 1 or (done >= 3 and sum(map(sum, samples.values())) > _ENOUGH_SECONDS):
             break

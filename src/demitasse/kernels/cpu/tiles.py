@@ -71,7 +71,7 @@ def pack(right: Factor, panels: int, traits: CpuTraits) -> Launch:
 
 
 def _blocks(
-    left: Factor, panels: int, width: int, height: int, by_panel: bool, traits: CpuTraits
+    left: Factor, panels: int, width: int, height: int, owns_rows: bool, traits: CpuTraits
 ) -> tuple[int, int]:
     """Into how many blocks the rows are cut, and into how many parts the terms."""
     rows, tile, others = left.lines, tallest(width, traits), left.region.shape[0] * panels
@@ -82,7 +82,7 @@ def _blocks(
     others *= parts
     blocks = max(blocks, min(divide_up(least, others), rows // (4 * tile)))
     whole = divide_up(blocks, traits.threads) * traits.threads
-    if not by_panel and whole <= min(2 * blocks, rows // tile):
+    if owns_rows and whole <= min(2 * blocks, rows // tile):
         blocks = whole  # so that no block's rows are written by two threads
     while blocks * others % traits.threads and blocks * others < wanted and blocks < rows // tile:
         blocks += 1
@@ -111,7 +111,8 @@ def multiply(
     packs = (
         right.region.slot not in step.steady and right.region.strides[1] == 1 and rows <= 8 * _PACKING_BLOCK
     )
-    blocks, parts = _blocks(left, panels, width, _PACKING_BLOCK if packs else _BLOCK, cut.by_panel, traits)
+    height, owns_rows = (_PACKING_BLOCK, False) if packs else (_BLOCK, not cut.by_panel)
+    blocks, parts = _blocks(left, panels, width, height, owns_rows, traits)
     arguments = left.arguments("left") | Arguments({"left_rows": left.line_table()})
     before, after = [], []
     if packs:

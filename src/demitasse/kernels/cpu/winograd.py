@@ -17,6 +17,7 @@ from demitasse.kernels.step import Arguments, Launch, Step
 
 _CACHED_FLOATS = 1 << 18  # what a core can expect to keep in its second cache
 _MOST_FLOATS = 1 << 28  # in a transformed array
+_BYTES_IN_A_CYCLE = 7  # what one core gets from main memory
 _FORMS_TIMED = 4
 
 
@@ -38,10 +39,22 @@ def _tiles(problem: Correlation, points: tuple[int, int]) -> int:
     return problem.images.shape[0] * math.prod(map(divide_up, problem.outputs, _outputs(problem, points)))
 
 
+def _stay_cached(problem: Correlation, points: tuple[int, int]) -> bool:
+    """Whether the transformed weights do."""
+    return math.prod(points) * problem.channels * problem.filters <= _CACHED_FLOATS
+
+
+def _blocks(problem: Correlation, points: tuple[int, int], traits: CpuTraits) -> tuple[int, int]:
+    """Two sizes, in tiles. Weights that do not stay in the cache must be used often once they are fetched."""
+    small = tallest(widest(traits), traits) * (2 if _stay_cached(problem, points) else 4)
+    return small, 2 * small
+
+
 def _cycles(problem: Correlation, points: tuple[int, int], traits: CpuTraits) -> float:
     """A rough cost for one group: products or the reading of weights, whichever is slower, and transforms."""
     tiles, filters, channels = _tiles(problem, points), problem.filters / traits.lanes, problem.channels
-    products = math.ceil(filters) * channels * max(tiles / 2, traits.lanes * 0.75)
+    reads = 1 if _stay_cached(problem, points) else divide_up(tiles, _blocks(problem, points, traits)[0])
+    products = math.ceil(filters) * channels * max(tiles / 2, reads * 4 * traits.lanes / _BYTES_IN_A_CYCLE)
     return math.prod(points) * (
         products + 6 * tiles * (math.ceil(filters) + divide_up(channels, traits.lanes))
     )
@@ -82,30 +95,35 @@ def pays(problem: Correlation, traits: CpuTraits) -> bool:
     )
 
 
-def _stay_cached(problem: Correlation, points: tuple[int, int]) -> bool:
-    """Whether the transformed weights do."""
-    return math.prod(points) * problem.channels * problem.filters <= _CACHED_FLOATS
-
-
-def _busy_width(problem: Correlation, tiles: int, traits: CpuTraits) -> int:
-    """The widest panel that still gives every thread a task."""
-    vectors, others = divide_up(problem.filters, traits.lanes), problem.groups * max(tiles // 4, 1)
-    widths = range(widest(traits), 1, -1)
-    return next((width for width in widths if others * divide_up(vectors, width) >= traits.threads), 1)
-
-
 def forms(problem: Correlation, traits: CpuTraits) -> list[Form]:
     """The best guess comes first."""
     found, width = [], widest(traits)
     for points in _point_counts(problem, traits)[:_FORMS_TIMED]:
-        tiles, tall = _tiles(problem, points), tallest(width, traits)
-        # Weights that stay in the cache allow small blocks. Others must be used often once they are fetched.
-        small, large = (2 * tall, 4 * tall) if _stay_cached(problem, points) else (4 * tall, 8 * tall)
-        first = width if _has_few_weights(problem) else _busy_width(problem, tiles, traits)
-        blocks = (small, large)[: 1 + (tiles > small)]
-        found += [Form(points, block, panel) for panel in (first, width) for block in blocks]
-        found.append(Form(points, blocks[-1], 2))
+        tiles, (small, large) = _tiles(problem, points), _blocks(problem, points, traits)
+        blocks = [small, large][: 1 + (tiles > small)]
+        found += [*(Form(points, block, width) for block in blocks), Form(points, blocks[-1], 2)]
     return list(dict.fromkeys(found))
+
+
+def _cut(problem: Correlation, form: Form, traits: CpuTraits) -> tuple[int, int]:
+    """The numbers of blocks and of panels, raised until the threads can have equal shares.
+
+    Each block reads all the weights, so more blocks are the first resort only if the weights stay cached.
+    """
+    tiles, vectors = _tiles(problem, form.points), divide_up(problem.filters, traits.lanes)
+    blocks, panels = divide_up(tiles, form.block), divide_up(vectors, form.width)
+    is_cached = _stay_cached(problem, form.points)
+    while True:
+        pieces = problem.groups * blocks * (1 if is_cached and tiles >= 4 * traits.threads else panels)
+        if pieces % traits.threads == 0 or pieces >= 8 * traits.threads:
+            return blocks, panels
+        can_cut_tiles = blocks < tiles // (2 if pieces < traits.threads else 4)
+        if panels < vectors // 2 and not (is_cached and can_cut_tiles):
+            panels += 1
+        elif can_cut_tiles:
+            blocks += 1
+        else:
+            return blocks, panels
 
 
 def _weights(problem: Correlation, form: Form, panels: int, traits: CpuTraits) -> Launch:
@@ -140,15 +158,7 @@ def _tiling(problem: Correlation, points: tuple[int, int]) -> Arguments:
 def build(problem: Correlation, form: Form, traits: CpuTraits, step: Step) -> list[Launch]:
     """The step's result is (pixels, channels)."""
     tiles, points, groups = _tiles(problem, form.points), math.prod(form.points), problem.groups
-    panels = divide_up(divide_up(problem.filters, traits.lanes), form.width)
-    # Threads with blocks of their own each read all the weights. With too many, they share out the panels.
-    blocks, others = (
-        divide_up(tiles, form.block),
-        groups * (1 if _stay_cached(problem, form.points) else panels),
-    )
-    most = max(tiles // 4, min(divide_up(traits.threads, others), tiles // 2))
-    while blocks * others % traits.threads and blocks * others < 8 * traits.threads and blocks < most:
-        blocks += 1
+    blocks, panels = _cut(problem, form, traits)
     block = divide_up(tiles, blocks)
     # Odd numbers of cache lines spread the tiles and the points over the cache's sets.
     pitch = (divide_up(problem.channels, 16) | 1) * 16
