@@ -57,7 +57,8 @@ def cuts(rows: int, columns: int, traits: CpuTraits) -> list[Cut]:
     vectors = divide_up(columns, traits.lanes)
     widths = {divide_up(vectors, width): width for width in range(2, widest(traits) + 1)}
     by_panel = columns > 8 * rows
-    orders = [by_panel, not by_panel] if rows < columns < 32 * rows else [by_panel]
+    # Timing a step alone does not show what the next one pays, so it decides only the close cases.
+    orders = [by_panel, not by_panel] if 6 * rows < columns < 32 * rows else [by_panel]
     return [Cut(width, order) for panels, width in sorted(widths.items()) for order in orders[:panels]]
 
 
