@@ -4,6 +4,7 @@ import os
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,8 @@ from typing import NamedTuple
 # Of the largest value. Rounding in float32 stays far below this; a wrong result or bfloat16 does not.
 TOLERANCE = 1e-3
 TRAINING_TOLERANCE = 1e-2  # of the fall in the loss; rounding flips a few ReLUs, which moves the gradients
-ROUNDS = 15
+# A virtual machine's speed changes from second to second, so a short race would mostly measure luck.
+LEAST_ROUNDS, LEAST_SECONDS = 15, 60
 ROUND_SECONDS = 0.15
 
 
@@ -62,7 +64,9 @@ def race(entrants: Mapping[str, Entrant], folder: Path, tolerance: float = TOLER
             sys.exit(f"demitasse failed: {reason}")
         print(f"{name} is left out: {reason}", file=sys.stderr)
     times = {name: [] for name in workers}
-    for _ in range(ROUNDS):
+    rounds, end = 0, time.monotonic() + LEAST_SECONDS
+    while rounds < LEAST_ROUNDS or time.monotonic() < end:
+        rounds += 1
         for name, worker in workers.items():
             print(ROUND_SECONDS, file=worker.stdin, flush=True)
             times[name].append(float(worker.stdout.readline()))
