@@ -29,7 +29,8 @@ X86 = (
     InstructionSet("avx2", 8, 16, _AVX2_FLAGS, ("AVX2", "FMA3")),
     InstructionSet("sse2", 4, 16),
 )
-NEON = InstructionSet("neon", 4, 32)
+# Atomics would otherwise be calls into the compiler's own library, which is not linked.
+NEON = InstructionSet("neon", 4, 32, ("-mno-outline-atomics",))
 
 
 def instruction_set() -> InstructionSet:
