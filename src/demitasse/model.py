@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from demitasse.blob import Blob
 from demitasse.devices.precision import FLOAT, Precision
 from demitasse.dlpack import HOST_TYPES, DeviceArray
-from demitasse.errors import DeviceError, ModelError, suggestion
+from demitasse.errors import DeviceError, ModelError, listing, suggestion
 from demitasse.formats.files import FilePath
 from demitasse.formats.schema import TEST
+from demitasse.log import log
 from demitasse.net.loading import load_net
 from demitasse.net.net import Net
+from demitasse.net.untrained import untrained_layers
 from demitasse.ops import Shape, describe
 from demitasse.plan.tuning import Options
 
@@ -125,8 +127,30 @@ def load(
     outputs: Sequence[str] | None = None,
     precision: Precision = "fp32",
 ) -> Model:
-    """A net in its TEST phase. `outputs` names the blobs to return, by default those that no layer reads."""
-    names = [outputs] if isinstance(outputs, str) else outputs
-    options = Options(precision=precision)
-    net = load_net(prototxt, TEST, weights=weights, device=device, options=options, keep=names or ())
-    return Model(net, names or net.outputs)
+    """A net in its TEST phase. `outputs` names the blobs to return, by default those that no layer reads.
+
+    `weights` must cover the layers that the outputs need. With none, the fillers' values stand in, which
+    is good only for trying shapes and speed.
+    """
+    names = [outputs] if isinstance(outputs, str) else list(outputs or ())
+    net = load_net(
+        prototxt,
+        TEST,
+        weights=weights,
+        device=device,
+        options=Options(precision=precision),
+        keep=names,
+        trained=weights is not None,
+    )
+    names = names or net.outputs
+    if not names:
+        raise ModelError(
+            "the model has no outputs: every blob is read by a layer. Name the blobs to return in `outputs`."
+            if net.blobs
+            else "the model has no outputs: it has no layer with a top in the TEST phase"
+        )
+    if untrained := untrained_layers(net, names):
+        log.warning(
+            "No weights were given, so %s are untrained: the answers mean nothing", listing(untrained)
+        )
+    return Model(net, names)

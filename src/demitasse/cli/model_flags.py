@@ -69,6 +69,8 @@ def load_model(
     device: Device | None = None,
     options: Options | None = None,
     keep: Collection[str] | None = None,
+    *,
+    trained: bool = False,
 ) -> Net:
     state = definition.state
     with concerning(flags.model):
@@ -81,6 +83,7 @@ def load_model(
             device=device,
             options=options,
             keep=keep,
+            trained=trained,
         )
 
 

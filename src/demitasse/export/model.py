@@ -68,8 +68,10 @@ def _express(net: Net, graph: Builder) -> dict[str, Value]:
 def export(net: Net, *, fixed: bool = False) -> Exported:
     """With `fixed`, the inputs keep the sizes that they have now. Else each size that can be is free."""
     check_types(net.definition)
-    if not net.outputs or "" in net.inputs:
-        raise ModelError("an ONNX graph needs an output, and a name for each input")
+    if not net.outputs:
+        raise ModelError("the net has no outputs, and an ONNX graph needs one")
+    if "" in net.inputs:
+        raise ModelError("an ONNX graph needs a name for each input")
     freedom, graph = Freedom(net), Builder(net.blobs)
     if not fixed:
         freedom.explore()

@@ -1,6 +1,7 @@
 """From files to a net that is ready to run."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import nullcontext
 
@@ -27,6 +28,17 @@ def _copy(message: Message) -> Message:
     return prototxt.upgrade_net(schema.NetParameter.FromString(message.SerializeToString()))
 
 
+def _path(given: object, what: str) -> str:
+    if isinstance(given, str | bytes | os.PathLike):
+        path = os.fsdecode(given)
+        if os.path.exists(path) or not re.search(r'[\0\n]|: *"', path):
+            return path
+        given = "a file's contents"
+    else:
+        given = f"an object of type {type(given).__name__}"
+    raise ModelError(f"give the path of {what}, not {given}")
+
+
 def load_net(
     source: FilePath | Message,
     phase: int,
@@ -38,23 +50,28 @@ def load_net(
     options: Options | None = None,
     keep: Collection[str] | None = None,
     shares: Net | None = None,
+    trained: bool = False,
 ) -> Net:
     """The net of a prototxt or a NetParameter, in this phase and level. `stages` add to its own.
 
     Later `weights` files override earlier ones. Layers that the net `shares` has too use its parameters.
+    With `trained`, the blobs in `keep`, or else the outputs, may not depend on a layer that got no weights.
     """
-    is_file = isinstance(source, str | os.PathLike)
-    definition = prototxt.read_net(source) if is_file else _copy(source)
+    path = None if hasattr(source, "SerializeToString") else _path(source, "the prototxt")
+    definition = _copy(source) if path is None else prototxt.read_net(path)
     _set_state(definition, phase, level, stages)
     device = selection.named(device) if isinstance(device, str) else device
-    paths = [weights] if isinstance(weights, str | os.PathLike) else weights or []
-    files = [net_weights.read(path) for path in paths]
+    listed = weights if isinstance(weights, list | tuple) else [] if weights is None else [weights]
+    files = [net_weights.read(_path(each, "the weights")) for each in listed]
     supplied = {layer.name for file in files for layer in file.layers if layer.blobs}
     supplied.update(node.name for node in (shares.nodes if shares else []) if node.layer.blobs)
-    with concerning(str(source)) if is_file else nullcontext():
+    with concerning(path) if path else nullcontext():
         net = Net(definition, device, options, keep=keep, supplied=supplied)
     if shares:
         net_weights.share(net, shares)
-    if files:
-        net_weights.copy(net, files)
+    net_weights.copy(net, files)
+    if trained:
+        net_weights.require_trained(net, files, keep or net.outputs)
+    else:
+        net_weights.warn_of_unloaded(net, files)
     return net

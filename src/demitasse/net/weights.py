@@ -14,6 +14,7 @@ from demitasse.formats.weights import SavedLayer, StoredLayer, read_weights, wri
 from demitasse.log import log
 from demitasse.net.net import Net
 from demitasse.net.node import Node
+from demitasse.net.untrained import untrained_layers
 from demitasse.ops import describe
 
 
@@ -74,17 +75,32 @@ def _assignments(net: Net, file: WeightsFile) -> Iterator[tuple[Blob, NDArray[An
                 yield blob, array
 
 
-def _warn_of_unloaded(net: Net, files: Sequence[WeightsFile]) -> None:
+def _unused(net: Net, files: Sequence[WeightsFile]) -> str:
+    """A sentence that names the files' weights that no layer took, which is often the clue."""
+    names = {node.name for node in net.nodes}
+    unused = [x.name for file in files for x in file.layers if x.blobs and x.name not in names]
+    return f" The weights of {listing(unused)} there are not used." if unused else ""
+
+
+def warn_of_unloaded(net: Net, files: Sequence[WeightsFile]) -> None:
     unloaded = [node.name for node in net.nodes if any(b.values not in net.loaded for b in node.layer.blobs)]
-    if unloaded:
-        names = {node.name for node in net.nodes}
-        unused = [x.name for file in files for x in file.layers if x.blobs and x.name not in names]
+    if unloaded and files:
+        paths = ", ".join(str(file.path) for file in files)
         log.warning(
-            "No weights for %s in %s: left as initialised.%s",
-            listing(unloaded),
-            ", ".join(str(file.path) for file in files),
-            f" The weights of {listing(unused)} there are not used." if unused else "",
+            "No weights for %s in %s: left as initialised.%s", listing(unloaded), paths, _unused(net, files)
         )
+
+
+def require_trained(net: Net, files: Sequence[WeightsFile], outputs: Iterable[str]) -> None:
+    """Refuse a net whose `outputs` depend on weights that none of the files gave it."""
+    if not (untrained := untrained_layers(net, outputs)):
+        return
+    where = f"are in {', '.join(str(file.path) for file in files)}" if files else "were given"
+    raise ModelError(
+        f"no weights for {listing(untrained)} {where}, so the answers would be those of an untrained net."
+        + _unused(net, files)
+        + (" Layers are matched by name." if files else "")
+    )
 
 
 def read(path: FilePath) -> WeightsFile:
@@ -100,12 +116,13 @@ def copy(net: Net, files: Sequence[WeightsFile]) -> None:
     for blob, array in assignments:
         blob.values.write(array.reshape(-1))
         net.loaded.add(blob.values)
-    _warn_of_unloaded(net, files)
 
 
 def load(net: Net, *paths: FilePath) -> None:
     """Load .caffemodel or HDF5 files. Later ones override earlier ones."""
-    copy(net, [read(path) for path in paths])
+    files = [read(path) for path in paths]
+    copy(net, files)
+    warn_of_unloaded(net, files)
 
 
 def share(net: Net, source: Net) -> None:

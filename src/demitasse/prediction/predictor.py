@@ -22,7 +22,11 @@ class Predictor:
     def __init__(self, net: Net, blob: str | None = None) -> None:
         """`blob` names the answer, where the net has several outputs."""
         if blob is None and len(net.outputs) != 1:
-            raise ModelError(f"the net has the outputs {listing(net.outputs)}: choose one with -blob")
+            raise ModelError(
+                f"the net has the outputs {listing(net.outputs)}: choose one with -blob"
+                if net.outputs
+                else "the net has no outputs: name the blob with the answer with -blob"
+            )
         self._net, self.input, self._output = net, net.blobs[net.inputs[0]], net.blob(blob or net.outputs[0])
         writer = [node for node in net.nodes if self._output in node.tops][-1]
         self.detects = writer.layer.type == "DetectionOutput"

@@ -7,7 +7,6 @@ from demitasse.cli.flags import Parser
 from demitasse.cli.model_flags import add_model_flags, check_output, load_model, read_model
 from demitasse.errors import DataError, MissingExtraError, concerning
 from demitasse.formats.files import atomic_write
-from demitasse.log import log
 from demitasse.ops import describe
 from demitasse.reports.terminal import printable
 
@@ -18,7 +17,7 @@ def _parser() -> Parser:
         "Write a deploy net and its weights as ONNX, and compare the result under ONNX Runtime.",
         "demitasse export -model deploy.prototxt -weights net.caffemodel -output net.onnx",
     )
-    add_model_flags(parser, weights="without it, the fillers' values are written")
+    add_model_flags(parser, weights="needed if the net has any")
     parser.flag("output", "the file to write", metavar="FILE.onnx", required=True)
     parser.switch("fixed", "keep the input shapes as they are, with no free batch size, height or width")
     parser.switch("unchecked", "skip the comparison")
@@ -43,9 +42,7 @@ def main(arguments: list[str]) -> int:
     definition = read_model(flags)
     with concerning(flags.model):
         model.check_types(definition)
-    net = load_model(flags, definition)
-    if net.parameters and not flags.weights:
-        log.warning("No -weights were given, so the file holds an untrained net")
+    net = load_model(flags, definition, trained=True)
     with concerning(flags.model):
         exported = model.export(net, fixed=flags.fixed)
     contents = exported.model.SerializeToString()

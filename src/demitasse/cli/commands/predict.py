@@ -98,9 +98,8 @@ def _load(flags: argparse.Namespace) -> Predictor:
                 f"predict needs a net with one Input, and this has {len(inputs)}. Give the deploy net"
             )
     device = chosen_device(flags) or selection.named("cpu")
-    net = load_model(
-        flags, definition, device, Options(precision=flags.precision), keep=[flags.blob] if flags.blob else []
-    )
+    keep = [flags.blob] if flags.blob else []
+    net = load_model(flags, definition, device, Options(precision=flags.precision), keep, trained=True)
     with concerning(flags.model):
         return Predictor(net, flags.blob)
 
