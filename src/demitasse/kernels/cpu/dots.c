@@ -8,11 +8,11 @@ ENTRY {
     for (int tile = share(tiles, tasks, task), end = share(tiles, tasks, task + 1); tile < end; tile++) {
         int top = tile * HEIGHT, count = MIN(HEIGHT, rows - top);
         for (int other = 0; other < others; other++) {
-            const float *factors = few + few_offset + (long)other * few_stride, *starts[HEIGHT];
+            const float *factors = few + few_offset + (int64_t)other * few_stride, *starts[HEIGHT];
             Vector sums[HEIGHT] = {{0}};
             UNROLL for (int row = 0; row < HEIGHT; row++) starts[row] = many + many_offset + many_rows[top + MIN(row, count - 1)];
             for (int run = 0; run < runs; run++, factors += length)
-                for (long done = 0; done < length; done += LANES) {
+                for (int64_t done = 0; done < length; done += LANES) {
                     Vector factor = load_some(factors + done, length - done);
                     UNROLL for (int row = 0; row < HEIGHT; row++) sums[row] += load_some(starts[row] + many_runs[run] + done, length - done) * factor;
                 }

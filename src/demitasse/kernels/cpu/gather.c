@@ -27,9 +27,9 @@ FUNCTION void combine(Vector *results, const int vectors, int count, const float
     }
     for (int z = deep.first; z < deep.end; z++)
         for (int y = down.first; y < down.end; y++) {
-            long row_at = entries[z].at + entries[y].at, row_tap = entries[z].tap + entries[y].tap;
+            int64_t row_at = entries[z].at + entries[y].at, row_tap = entries[z].tap + entries[y].tap;
             for (const Entry *x = entries + across.first; x < entries + across.end; x++) EACH_VECTOR {
-                long at = row_at + x->at + index * LANES, tap = row_tap + x->tap;
+                int64_t at = row_at + x->at + index * LANES, tap = row_tap + x->tap;
                 Vector value = load_some(values + at, count);
                 if (MODE == SUM) results[index] += value;
                 if (MODE == LARGEST) results[index] = maximum(results[index], value);
@@ -47,7 +47,7 @@ ENTRY {
     const Span *deep = (const Span *)spans, *down = deep + depth, *across = down + height;
     for (int line = share(lines, tasks, task), end = share(lines, tasks, task + 1); line < end; line++) {
         int y = line % height, z = line / height % depth;
-        long image = (long)(line / height / depth) * image_stride;
+        int64_t image = (int64_t)(line / height / depth) * image_stride;
         const float *values = source + image, *own = extra + (MODE == MATCHING ? image : 0);
         for (int x = 0; x < width; x++) {
             int row = first_row + line * width + x, place = (z * height + y) * width + x;

@@ -13,13 +13,13 @@ typedef struct {
     const float *right; /* this and `sums` are packed: their rows are as wide as the tile */
     float *sums;
     const char *ahead; /* memory to fetch on the way: for each term, two addresses `ahead_gap` bytes apart */
-    long ahead_gap, ahead_step;
+    int64_t ahead_gap, ahead_step;
 } Tile;
 
 /* One of Winograd's transforms, along the points of each of some lines. */
 typedef struct {
     float *start;
-    long point_stride, line_stride;
+    int64_t point_stride, line_stride;
 } Points;
 typedef void Transform(const Points *from, const Points *to, int lines, int vectors, int outputs);
 
@@ -32,7 +32,7 @@ typedef struct {
 FUNCTION void sum_products(const Tile *tile, Vector sums[][WIDEST], const int width, const int height, const int fetches) {
     const float *left[TALLEST], *right = tile->right;
     const char *ahead = tile->ahead;
-    const long ahead_gap = tile->ahead_gap, ahead_step = tile->ahead_step;
+    const int64_t ahead_gap = tile->ahead_gap, ahead_step = tile->ahead_step;
     Vector factors[WIDEST];
     UNROLL for (int row = 0; row < height; row++) {
         left[row] = tile->left + tile->rows[row];
@@ -41,7 +41,7 @@ FUNCTION void sum_products(const Tile *tile, Vector sums[][WIDEST], const int wi
     }
     const int *term = tile->terms, *end = term + tile->depth;
     _Pragma("GCC unroll 4") do {
-        long at = *term;
+        int64_t at = *term;
         UNROLL for (int column = 0; column < width; column++) factors[column] = load(right + column * LANES);
         if (fetches) prefetch(ahead), prefetch(ahead + ahead_gap);
         UNROLL for (int row = 0; row < height; row++) {
@@ -63,7 +63,7 @@ FUNCTION void sum_products(const Tile *tile, Vector sums[][WIDEST], const int wi
 }
 
 /* Let `calls` calls fetch `floats` floats between them, and return what to add to `ahead` after each. */
-FUNCTION long fetch_during(Tile *tile, int calls, const float *next, long floats) {
+FUNCTION int64_t fetch_during(Tile *tile, int calls, const float *next, int64_t floats) {
     tile->ahead = (const char *)next;
     tile->ahead_gap = MIN((2 * floats + calls * tile->depth - 1) / (calls * tile->depth), 128);
     tile->ahead_step = 2 * tile->ahead_gap;

@@ -4,7 +4,7 @@
 #define TOGETHER 8
 
 ENTRY {
-    float *sums = partial + (long)task * columns;
+    float *sums = partial + (int64_t)task * columns;
     for (int column = 0; column < columns; column += LANES) store_some(sums + column, splat(0), columns - column);
     for (int term = share(depth, tasks, task), end = share(depth, tasks, task + 1); term < end;) {
         const float *rows[TOGETHER];
@@ -12,7 +12,7 @@ ENTRY {
         int found = 0;
         for (; term < end && found < TOGETHER; term++) {
             factors[found] = left[left_offset + term * left_stride];
-            rows[found] = right + right_offset + (long)term * columns;
+            rows[found] = right + right_offset + (int64_t)term * columns;
             found += factors[found] != 0;
         }
         if (!found) break;

@@ -9,13 +9,13 @@ ENTRY {
         int first = piece % runs * RUN, count = MIN(RUN, depth - first);
         int panel = piece / runs % panels, group = piece / runs / panels;
         int start = share(vectors, panels, panel) * LANES, width = share(vectors, panels, panel + 1) * LANES - start;
-        float *to = packed + ((long)group * vectors * LANES + start) * depth + (long)first * width;
+        float *to = packed + ((int64_t)group * vectors * LANES + start) * depth + (int64_t)first * width;
         const float *from = right + right_offset + group * right_group_stride;
         for (int term = 0; term < count; term++, to += width) {
-            const float *row = from + right_terms[first + term] + (long)start * right_column_stride;
+            const float *row = from + right_terms[first + term] + (int64_t)start * right_column_stride;
             for (int column = 0; column < width; column += LANES) {
                 int left = columns - start - column;
-                const float *source = row + (long)column * right_column_stride;
+                const float *source = row + (int64_t)column * right_column_stride;
                 store(to + column, right_column_stride == 1 ? load_some(source, left) : LOAD_SPREAD(source, right_column_stride, left));
             }
         }

@@ -9,12 +9,12 @@ ENTRY {
     int start = MIN(MAX(pad_row, 0), row), stop = MAX(MIN(pad_row + source_row, row), start);
     for (int line = share(lines, tasks, task), end = share(lines, tasks, task + 1); line < end; line++) {
         int y = line % height - pad_height, z = line / height % depth - pad_depth, image = line / height / depth;
-        float *to = padded + (long)line * row;
+        float *to = padded + (int64_t)line * row;
         if (y < 0 || y >= source_height || z < 0 || z >= source_depth) {
             clear(to, row);
             continue;
         }
-        const float *from = source + (((long)image * source_depth + z) * source_height + y) * source_row - pad_row;
+        const float *from = source + (((int64_t)image * source_depth + z) * source_height + y) * source_row - pad_row;
         clear(to, start);
         for (int done = start; done < stop; done += LANES) store_some(to + done, load_some(from + done, stop - done), stop - done);
         clear(to + stop, row - stop);

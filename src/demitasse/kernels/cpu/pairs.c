@@ -8,10 +8,10 @@ ENTRY {
             Vector halves[2], pairs;
             UNROLL for (int half = 0; half < 2; half++) {
                 int first = done + half * LANES, count = MAX(length - first, 0);
-                halves[half] = stride == 1 ? load_some(from + first, count) : LOAD_SPREAD(from + (long)first * stride, stride, count);
+                halves[half] = stride == 1 ? load_some(from + first, count) : LOAD_SPREAD(from + (int64_t)first * stride, stride, count);
             }
             __asm__("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs) : "v"(halves[0]), "v"(halves[1]));
-            store_some(target + (long)row * words + done / 2, pairs, words - done / 2);
+            store_some(target + (int64_t)row * words + done / 2, pairs, words - done / 2);
         }
     }
 }

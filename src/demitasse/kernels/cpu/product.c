@@ -33,10 +33,10 @@ ENTRY {
             for (int column = 0; column < width; column += LANES)
                 store(scratch + index * width + column, load_some(from + right_terms[term + index] + column, filled - column));
         tile.right = scratch;
-        long fetched = fetch_during(&tile, tiles, scratch, 0);
+        int64_t fetched = fetch_during(&tile, tiles, scratch, 0);
 #else
-        tile.right = right + ((long)group * vectors * LANES + start) * depth + (long)term * width;
-        long fetched = fetch_during(&tile, tiles, tile.right + tile.depth * width, tile.depth * width);
+        tile.right = right + ((int64_t)group * vectors * LANES + start) * depth + (int64_t)term * width;
+        int64_t fetched = fetch_during(&tile, tiles, tile.right + tile.depth * width, tile.depth * width);
 #endif
         for (int index = 0, row = 0; index < tiles; index++, tile.ahead += fetched) {
             int count = shorter + (index < taller_tiles);
@@ -46,7 +46,7 @@ ENTRY {
                 const int *next = right_terms + term + tile.depth, strips = divide_up(width, 2 * LINE);
                 const float *strip = from + index * 2 * LINE;
                 if (index >= strips) next = tile.terms + tile.depth, strip = tile.left + left_rows[top + MIN((index - strips) * strip_rows, height - 1)];
-                tile.ahead = (const char *)(strip + next[0]), tile.ahead_gap = 4 * LINE, tile.ahead_step = 4L * (next[0] - next[-1]);
+                tile.ahead = (const char *)(strip + next[0]), tile.ahead_gap = 4 * LINE, tile.ahead_step = 4LL * (next[0] - next[-1]);
                 if ((index - strips) * strip_rows >= height + strip_rows) tile.ahead_step = 0;
             }
 #endif

@@ -10,8 +10,8 @@ ENTRY {
             for (int y = 0; y < SPAN_Y; y++) {
                 unsigned source_y = top * STRIDE_Y - pad_y + y, source_x = left * STRIDE_X - pad_x;
                 unsigned inside = source_y < source_height ? source_width : 0;
-                const float *first = source + (((long)image * source_height + source_y) * source_width + (int)source_x) * channels;
-                UNROLL for (int x = 0; x < SPAN_X; x++) pixels[y][x] = source_x + x < inside ? first + (long)x * channels : scratch;
+                const float *first = source + (((int64_t)image * source_height + source_y) * source_width + (int)source_x) * channels;
+                UNROLL for (int x = 0; x < SPAN_X; x++) pixels[y][x] = source_x + x < inside ? first + (int64_t)x * channels : scratch;
             }
             FINISH_BLOCK(0, channels);
         }

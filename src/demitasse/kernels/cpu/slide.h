@@ -14,8 +14,8 @@
 #define EACH_RESULT UNROLL for (int down = 0; down < DOWN; down++) UNROLL for (int across = 0; across < ACROSS; across++)
 
 /* One vector of channels, which is `at` floats into each pixel. The taps of `weights` are `channels` apart. */
-FUNCTION void slide_block(Vector results[DOWN][ACROSS], const float *pixels[SPAN_Y][SPAN_X], long at, int count,
-                          const float *weights, long channels) {
+FUNCTION void slide_block(Vector results[DOWN][ACROSS], const float *pixels[SPAN_Y][SPAN_X], int64_t at, int count,
+                          const float *weights, int64_t channels) {
     Vector factors[TAPS_Y][TAPS_X];
     EACH_RESULT results[down][across] = NOTHING;
     if (MODE == WEIGHTED)
@@ -37,7 +37,7 @@ FUNCTION void slide_block(Vector results[DOWN][ACROSS], const float *pixels[SPAN
 #define FINISH_BLOCK(start, stop) do { \
     __asm__("" : "+m"(pixels)); /* too many to keep in registers */ \
     int corner = (image * height + top) * width + left, rows = height - top, columns = width - left; \
-    for (long column = start; column < stop; column += LANES) { \
+    for (int64_t column = start; column < stop; column += LANES) { \
         int count = WHOLE ? LANES : stop - column; \
         Vector results[DOWN][ACROSS]; \
         slide_block(results, pixels, column - start, count, weights + column, channels); \

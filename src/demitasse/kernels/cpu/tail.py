@@ -36,9 +36,9 @@ def _is_packed(region: Region) -> bool:
 def _address(name: str, region: Region) -> str:
     """Only what does not change with the size of an image is compiled in: broadcasts, and packed vectors."""
     axes = [axis for axis, size in enumerate(region.shape) if region.strides[axis] or size == 1]
-    terms = [f"(long)(at{axis}) * {name}_stride{axis}" for axis in axes]
+    terms = [f"(int64_t)(at{axis}) * {name}_stride{axis}" for axis in axes]
     if _is_packed(region):
-        terms[-1] = f"(long)(at{axes[-1]})"
+        terms[-1] = f"(int64_t)(at{axes[-1]})"
     return " + ".join([name, f"{name}_offset", *terms])
 
 

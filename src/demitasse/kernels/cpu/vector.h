@@ -50,12 +50,12 @@ FUNCTION void store_some(float *to, Vector value, int count) {
 #define LOAD_SPREAD(from, stride, count) ({ \
     Vector spread = {0}; \
     const __typeof__(*(from)) *first_lane = (from); \
-    if ((count) >= LANES) UNROLL EACH_LANE spread[lane] = first_lane[(long)lane * (stride)]; \
-    else for (int lane = 0; lane < (count); lane++) spread[lane] = first_lane[(long)lane * (stride)]; \
+    if ((count) >= LANES) UNROLL EACH_LANE spread[lane] = first_lane[(int64_t)lane * (stride)]; \
+    else for (int lane = 0; lane < (count); lane++) spread[lane] = first_lane[(int64_t)lane * (stride)]; \
     spread; \
 })
 
-FUNCTION void store_spread(float *to, long stride, Vector value, int count) {
+FUNCTION void store_spread(float *to, int64_t stride, Vector value, int count) {
     float lanes[LANES];
     store(lanes, value);
     __asm__("" : "+m"(lanes)); /* reading lanes from memory is faster than shuffling them out of a register */
@@ -66,7 +66,7 @@ FUNCTION void store_spread(float *to, long stride, Vector value, int count) {
 /* For values that no kernel will read soon. The locked instruction that ends a task completes the store. */
 FUNCTION void store_past_caches(float *to, Vector value, int count) {
 #if defined(HAS_MASKS) && LANES == 16
-    if (count >= LANES && (long)to % 64 == 0) return (void)({ __asm__("vmovntps %1, %0" : "=m"(*(Vector *)to) : "v"(value)); });
+    if (count >= LANES && (int64_t)to % 64 == 0) return (void)({ __asm__("vmovntps %1, %0" : "=m"(*(Vector *)to) : "v"(value)); });
 #endif
     store_some(to, value, count);
 }
@@ -100,4 +100,4 @@ FUNCTION float sum_of_lanes(Vector value) {
 }
 
 /* Where a part starts when `total` things are cut into `parts` nearly equal ones. */
-FUNCTION int share(int total, int parts, int part) { return (long)total * part / parts; }
+FUNCTION int share(int total, int parts, int part) { return (int64_t)total * part / parts; }

@@ -13,7 +13,7 @@ ENTRY {
     int points = points_y * points_x, vectors = divide_up(filters, LANES);
     int first = share(tiles, blocks, block), count = share(tiles, blocks, block + 1) - first;
     int *held = (int *)scratch, wanted = task / panels + 1;
-    float *transformed = scratch + LINE, *sums = transformed + (long)points * plane;
+    float *transformed = scratch + LINE, *sums = transformed + (int64_t)points * plane;
     if (*held != wanted)
         for (int tile = 0; tile < count; tile++) transform_tile(&tiling, first + tile, group * channels, channels, transformed + tile * pitch, plane);
     *held = wanted;
@@ -21,12 +21,12 @@ ENTRY {
     int start = share(vectors, panels, panel) * LANES, wide = share(vectors, panels, panel + 1) * LANES - start;
     int calls = divide_up(count, library->tallest[wide / LANES]), runs = divide_up(channels, LONGEST_RUN);
     int shorter = count / calls, taller_calls = count % calls, run = divide_up(channels, runs);
-    long sums_plane = count * wide | LINE; /* an odd number of lines spreads the points over the cache */
-    Tile tile = {.depth = run, .right = packed + ((long)group * vectors * LANES + start) * points * channels};
-    long fetched = fetch_during(&tile, calls, 0, run * wide);
+    int64_t sums_plane = count * wide | LINE; /* an odd number of lines spreads the points over the cache */
+    Tile tile = {.depth = run, .right = packed + ((int64_t)group * vectors * LANES + start) * points * channels};
+    int64_t fetched = fetch_during(&tile, calls, 0, run * wide);
     for (int point = 0; point < points; point++)
         for (int channel = 0; channel < channels; channel += run, tile.right += tile.depth * wide) {
-            tile.left = transformed + (long)point * plane, tile.terms = terms + channel, tile.adds = channel > 0;
+            tile.left = transformed + (int64_t)point * plane, tile.terms = terms + channel, tile.adds = channel > 0;
             tile.depth = MIN(run, channels - channel), tile.ahead = (const char *)(tile.right + tile.depth * wide);
             for (int call = 0, row = 0; call < calls; call++, tile.ahead += fetched) {
                 int rows_now = shorter + (call < taller_calls);
@@ -45,7 +45,7 @@ ENTRY {
         for (int y = 0; y < down; y++)
             for (int x = 0; x < across; x++)
                 for (int column = 0; column < filled; column += LINE) FETCH(corner + y * result_width + x, first_column + column);
-        long line = points_x * wide;
+        int64_t line = points_x * wide;
         Points from = {sums + index * wide, points_x * sums_plane, sums_plane};
         library->out_of_points[points_y / 2](&from, &(Points){half, line, wide}, points_x, wide / LANES, outputs_y);
         library->out_of_points[points_x / 2](&(Points){half, wide, line}, &(Points){results, wide, line}, down, wide / LANES, outputs_x);

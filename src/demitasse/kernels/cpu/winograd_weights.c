@@ -5,13 +5,13 @@ ENTRY {
     for (int piece = share(pieces, tasks, task), end = share(pieces, tasks, task + 1); piece < end; piece++) {
         int channel = piece % channels, panel = piece / channels % panels, group = piece / channels / panels;
         int start = share(vectors, panels, panel) * LANES, width = share(vectors, panels, panel + 1) * LANES - start;
-        float *to = packed + ((long)group * vectors * LANES + start) * points_y * points_x * channels + channel * width;
+        float *to = packed + ((int64_t)group * vectors * LANES + start) * points_y * points_x * channels + channel * width;
         const float *from = weights + (weights_offset + group * group_stride + channel * channel_stride);
         for (int column = 0; column < width; column += LANES) {
             Vector half[8][TAPS_X] = {{{0}}};
             for (int y = 0; y < TAPS_Y; y++)
                 for (int x = 0; x < TAPS_X; x++) {
-                    const float *tap = from + (y * y_stride + x * x_stride) + (long)(start + column) * filter_stride;
+                    const float *tap = from + (y * y_stride + x * x_stride) + (int64_t)(start + column) * filter_stride;
                     Vector value = LOAD_SPREAD(tap, filter_stride, filters - start - column);
                     for (int point = 0; point < points_y; point++) half[point][x] += down[point * TAPS_Y + y] * value;
                 }
@@ -19,7 +19,7 @@ ENTRY {
                 for (int x = 0; x < points_x; x++) {
                     Vector sum = splat(0);
                     UNROLL for (int tap = 0; tap < TAPS_X; tap++) sum += across[x * TAPS_X + tap] * half[y][tap];
-                    store(to + (long)(y * points_x + x) * channels * width + column, sum);
+                    store(to + (int64_t)(y * points_x + x) * channels * width + column, sum);
                 }
         }
     }
