@@ -6,6 +6,7 @@ import os
 import pytest
 from devices.drivers import run_python
 
+from demitasse import system
 from demitasse.devices.base import CpuTraits
 from demitasse.devices.cpu import host
 from demitasse.kernels import catalog
@@ -44,7 +45,7 @@ def script(text, **settings):
 def test_the_number_of_threads(asked, cores, quota, expected, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(cores)))
-    monkeypatch.setattr(host, "_words", lambda path: quota.split() if path.endswith("cpu.max") else [])
+    monkeypatch.setattr(system, "_text", lambda path: quota if path.endswith("cpu.max") else "")
     assert host.thread_count() == expected
 
 

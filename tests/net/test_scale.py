@@ -135,7 +135,7 @@ def test_a_blob_past_32_bit_indices_is_refused():
 
 
 def test_blobs_that_together_exceed_the_host_are_refused_before_they_are_touched():
-    length = capacity.host_bytes() // 2**32 + 1
+    length = capacity.memory_bytes() // 2**32 + 1
     net = loaded(chain([2**30], length, lambda top, _: L.TanH(top)), device="cpu")
     with pytest.raises(DeviceError, match=r"out of memory.*the blob 'blob0' \(4,294,967,296 bytes\)"):
         net.forward()

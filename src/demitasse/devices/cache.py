@@ -19,6 +19,7 @@ import platformdirs
 
 from demitasse.errors import CompileError, DeviceError
 from demitasse.log import log
+from demitasse.system import is_private, sheltering_children
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _OURS = re.compile(r"[0-9a-f]{64}(\.\w+\.partial)?")  # nothing else in the folder is ever deleted
@@ -44,10 +45,6 @@ def limit() -> int:
     if not re.fullmatch(r"[0-9]{1,12}", megabytes):
         raise DeviceError(f"DEMITASSE_CACHE_MEGABYTES is {megabytes!r}; it must be a whole number")
     return int(megabytes) << 20
-
-
-def is_private(status: os.stat_result) -> bool:
-    return status.st_uid == os.getuid() and not status.st_mode & 0o022
 
 
 @functools.cache
@@ -136,7 +133,8 @@ def rebuilt(name: str, key: Sequence[str], build: Callable[[], bytes]) -> bytes:
     """A new binary, which replaces any cached one."""
     if os.environ.get("DEMITASSE_FORBID_COMPILE") == "1":
         raise CompileError(f"{name} is not in the cache, and DEMITASSE_FORBID_COMPILE is set")
-    contents = build()
+    with sheltering_children():
+        contents = build()
     write(key, contents)
     return contents
 

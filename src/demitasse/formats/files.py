@@ -4,10 +4,11 @@ import mmap
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from demitasse import system
 from demitasse.errors import Error, FileError, suggestion
 
 FilePath = str | os.PathLike[str]
@@ -41,10 +42,9 @@ def accessing(path: FilePath, action: str = "read") -> Iterator[None]:
 def read_bytes(path: FilePath) -> memoryview:
     """A file's contents. They are mapped, so only the parts that are used cost time and memory."""
     with accessing(path), open(path, "rb") as file:
-        is_empty_or_pipe = not os.fstat(file.fileno()).st_size
-        return memoryview(
-            file.read() if is_empty_or_pipe else mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-        )
+        if os.fstat(file.fileno()).st_size < system.SMALLEST_MAPPED_FILE:  # a pipe has no size
+            return memoryview(file.read())
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def read_lines(path: FilePath) -> Iterator[tuple[int, str]]:
@@ -55,14 +55,6 @@ def read_lines(path: FilePath) -> Iterator[tuple[int, str]]:
                 raise FileError(f"{path}: this is binary or UTF-16, but UTF-8 text is needed")
             if stripped := line.strip():
                 yield number, stripped
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _beside(target: Path) -> Path:
@@ -90,7 +82,7 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
-        _sync(target.parent)
+        system.sync(target.parent)
 
 
 @contextmanager
@@ -105,8 +97,10 @@ def atomic_folder(path: FilePath) -> Iterator[Path]:
         try:
             yield partial
             for written in [*partial.iterdir(), partial]:
-                _sync(written)
+                system.sync(written)
+            with suppress(FileNotFoundError):
+                target.rmdir()  # Windows does not rename over a folder, even an empty one
             partial.replace(target)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-        _sync(target.parent)
+        system.sync(target.parent)

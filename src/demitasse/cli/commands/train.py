@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import signal
 
+from demitasse import system
 from demitasse.cli import caffe_flags, ranks, watching
 from demitasse.cli.flags import Parser, chosen_names
 from demitasse.devices import selection
@@ -85,8 +86,8 @@ def _solver(flags: argparse.Namespace, names: list[str], team: Team) -> Solver:
 def _train(flags: argparse.Namespace, names: list[str], team: Team) -> None:
     effects = {
         signal.SIGINT: _EFFECTS[flags.sigint_effect],
-        signal.SIGHUP: _EFFECTS[flags.sighup_effect],
-        signal.SIGUSR1: Request.SNAPSHOT,  # launchers pass this one on, and not SIGHUP
+        system.HANGUP: _EFFECTS[flags.sighup_effect],
+        **dict.fromkeys(system.USER_SIGNALS[:1], Request.SNAPSHOT),  # launchers pass this on, and not SIGHUP
         signal.SIGTERM: Request.SNAPSHOT | Request.STOP,
     }
     with contextlib.ExitStack() as stack:

@@ -1,7 +1,6 @@
 """The CPU as a device."""
 
 import ctypes
-import os
 import struct
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from demitasse import system
 from demitasse.devices import cache, libraries
 from demitasse.devices.base import CpuTraits, Device, Replay
 from demitasse.devices.cpu import host
@@ -31,7 +31,7 @@ class CpuDevice(Device):
         self.instruction_set = host.instruction_set()
         self.compiler = Compiler(self.instruction_set.flags)
         self.name = "cpu"
-        self.description = host.processor_name()
+        self.description = system.processor_name()
         self.traits = CpuTraits(
             self.instruction_set.lanes,
             self.instruction_set.registers,
@@ -87,7 +87,7 @@ class CpuDevice(Device):
         pool = load_library("pool", binary)
         pool.pool_run.argtypes = [ctypes.c_char_p, ctypes.c_long]
         pool.pool_start(self.traits.threads)
-        os.register_at_fork(after_in_child=lambda: pool.pool_start(self.traits.threads))
+        system.at_fork(after_in_child=lambda: pool.pool_start(self.traits.threads))
         return pool
 
     def _resolved(self, call: Call) -> tuple[int, Call]:

@@ -1,13 +1,12 @@
 """What this machine's processor offers, and how much of it we may use."""
 
-import math
 import os
 import platform
 from dataclasses import dataclass
-from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__ as features
 
+from demitasse import system
 from demitasse.errors import DeviceError
 
 
@@ -43,41 +42,12 @@ def instruction_set() -> InstructionSet:
     return next(option for option in family[names.index(cap) :] if all(map(features.get, option.needs)))
 
 
-def _words(path: str) -> list[str]:
-    try:
-        return Path(path).read_text().split()
-    except OSError:
-        return []
-
-
-def _container_cores() -> float:
-    """The CPU quota of this container, from either version of control groups."""
-    limit = _words("/sys/fs/cgroup/cpu.max") or [
-        *_words("/sys/fs/cgroup/cpu/cpu.cfs_quota_us"),
-        *_words("/sys/fs/cgroup/cpu/cpu.cfs_period_us"),
-    ]
-    return int(limit[0]) / int(limit[1]) if len(limit) == 2 and limit[0].isdigit() else math.inf
-
-
 def thread_count() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if asked.isdigit() and int(asked) > 0:
         return int(asked)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, math.ceil(min(cores, _container_cores())))
-
-
-def _first_core(field: str) -> str:
-    try:
-        with open("/proc/cpuinfo") as lines:
-            return next(line for line in lines if line.startswith(field)).partition(":")[2].strip()
-    except (OSError, StopIteration):
-        return ""
-
-
-def processor_name() -> str:
-    return _first_core("model name") or platform.machine()
+    return system.core_count()
 
 
 def has_bfloat(chosen: InstructionSet) -> bool:
-    return chosen.name == "avx512" and "avx512_bf16" in _first_core("flags").split()
+    return chosen.name == "avx512" and "avx512_bf16" in system.processor_fact("flags").split()

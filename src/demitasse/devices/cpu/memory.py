@@ -1,12 +1,11 @@
 """Host memory for kernels to work in."""
 
-import contextlib
 import itertools
-import mmap
 
 import numpy as np
 from numpy.typing import NDArray
 
+from demitasse import system
 from demitasse.errors import DeviceError
 
 _LINE = 64
@@ -18,10 +17,7 @@ _staggers = itertools.cycle(5 * _LINE * number % 4096 for number in range(64))
 def _mapped(size: int) -> NDArray[np.uint8]:
     """Neighbouring mappings merge, so even arrays smaller than a huge page come to lie in huge pages."""
     start = next(_staggers)
-    pages = mmap.mmap(-1, start + size, flags=mmap.MAP_PRIVATE)
-    with contextlib.suppress(AttributeError, OSError):  # only Linux has them, and only if so configured
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(pages, np.uint8, offset=start)
+    return np.frombuffer(system.zeroed_pages(start + size), np.uint8, offset=start)
 
 
 def aligned_zeros(size: int) -> NDArray[np.uint8]:

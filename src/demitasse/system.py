@@ -1,0 +1,176 @@
+"""All that differs between Linux, macOS and Windows. Its twin for C is devices/cpu/system.h."""
+
+import contextlib
+import ctypes
+import functools
+import math
+import mmap
+import os
+import platform
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from io import FileIO
+from pathlib import Path
+from typing import NoReturn
+
+if sys.platform == "win32":
+    import winreg
+
+WINDOWS, MACOS = sys.platform == "win32", sys.platform == "darwin"
+
+CUDA_DRIVER = "nvcuda.dll" if WINDOWS else "libcuda.so.1"
+
+# The machine
+
+
+def _text(path: str) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
+def _container_limit(*places: str) -> list[int]:
+    """From the files that either version of Linux's control groups has. Empty if there is no limit."""
+    words = " ".join(_text(f"/sys/fs/cgroup/{place}") for place in places).split()
+    return list(map(int, words)) if all(map(str.isdecimal, words)) else []
+
+
+def cores() -> list[int]:
+    """Those that this process may run on."""
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
+def core_count() -> int:
+    """How many cores this process can keep busy, given its container's quota."""
+    quota = _container_limit("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+    return min(len(cores()), math.ceil(quota[0] / quota[1])) if len(quota) == 2 else len(cores())
+
+
+@functools.cache
+def memory_bytes() -> int:
+    """The machine's memory, or its container's if that is less."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX: its own size, and then the total
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return status[1]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *_container_limit("memory.max", "memory/memory.limit_in_bytes")])
+
+
+def processor_fact(field: str) -> str:
+    """What Linux's /proc/cpuinfo says of the first core. Elsewhere, nothing."""
+    try:
+        with open("/proc/cpuinfo", encoding="utf-8", errors="replace") as lines:
+            return next(line for line in lines if line.startswith(field)).partition(":")[2].strip()
+    except (OSError, StopIteration):
+        return ""
+
+
+def processor_name() -> str:
+    if sys.platform == "win32":
+        place = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
+        with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, place) as key:
+            return winreg.QueryValueEx(key, "ProcessorNameString")[0].strip()
+    if MACOS:
+        name, size = ctypes.create_string_buffer(256), ctypes.c_size_t(256)
+        ctypes.CDLL(None).sysctlbyname(b"machdep.cpu.brand_string", name, ctypes.byref(size), None, None)
+        return name.value.decode(errors="replace") or platform.machine()
+    return processor_fact("model name") or platform.machine()
+
+
+def zeroed_pages(size: int) -> mmap.mmap:
+    """Memory that goes back to the system when it is dropped, and that a fork's child does not share."""
+    if sys.platform == "win32":
+        return mmap.mmap(-1, size)
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):  # only Linux has them, and only if so configured
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
+
+
+# Files
+
+# Windows cannot replace a file that is mapped, and users save over what they loaded. No message is this big.
+SMALLEST_MAPPED_FILE = 1 << 31 if WINDOWS else 1
+
+_seeking = threading.Lock()
+
+
+def read_at(file: FileIO, size: int, offset: int) -> bytes:
+    """Threads, and the children of a fork, may share the file."""
+    if sys.platform == "win32":
+        with _seeking:
+            file.seek(offset)
+            return file.read(size)
+    return os.pread(file.fileno(), size, offset)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of files, is on the disk."""
+    if WINDOWS and path.is_dir():
+        return  # it has no such call
+    descriptor = os.open(path, os.O_RDWR if WINDOWS else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def is_private(status: os.stat_result) -> bool:
+    """Whether only this user can write to a file. Windows does not tell, but a user's folders are so."""
+    if sys.platform == "win32":
+        return True
+    return status.st_uid == os.getuid() and not status.st_mode & 0o022
+
+
+# Processes and signals
+
+# Ctrl-Break is the only signal besides Ctrl-C that Windows sends. Closing the console sends it too.
+HANGUP: signal.Signals = getattr(signal, "SIGBREAK" if WINDOWS else "SIGHUP")
+USER_SIGNALS: list[signal.Signals] = [getattr(signal, f"SIGUSR{n}") for n in (1, 2) if not WINDOWS]
+
+
+def at_fork(**hooks: Callable[[], object]) -> None:
+    """As os.register_at_fork. Windows never forks."""
+    if sys.platform != "win32":
+        os.register_at_fork(**hooks)
+
+
+def become(command: list[str]) -> NoReturn:
+    """Give way to another program, which then gets the signals and decides the exit status."""
+    if WINDOWS:
+        signal.signal(signal.SIGINT, lambda *_: None)
+        sys.exit(subprocess.call(command))
+    os.execv(command[0], command)
+
+
+def survived_signals() -> set[signal.Signals]:
+    """The signals that people and schedulers send, less those that would end what this process is doing."""
+    ending = signal.SIG_DFL, signal.default_int_handler
+    sent = signal.SIGINT, signal.SIGTERM, HANGUP, *USER_SIGNALS
+    return {number for number in sent if signal.getsignal(number) not in ending}
+
+
+@contextlib.contextmanager
+def sheltering_children() -> Iterator[None]:
+    """Programs that this thread starts in the block survive the signals that this process survives.
+
+    A terminal signals the whole process group, and Slurm every process of a job. Children inherit the mask.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, survived_signals())
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+# Windows shelters a child by giving it a console of its own, unseen, which the user's keys do not reach.
+CHILD_FLAGS: int = getattr(subprocess, "CREATE_NO_WINDOW", 0)
