@@ -16,9 +16,9 @@ if TYPE_CHECKING:
         MissingExtraError,
         ModelError,
     )
-    from demitasse.layers.custom import KernelLayer
+    from demitasse.layers.custom import KernelLayer, compute
     from demitasse.model import Model, load
-    from demitasse.ops import Array, compute
+    from demitasse.ops import Array
     from demitasse.plan.inspection import profile
 
 __all__ = [
@@ -41,7 +41,7 @@ __all__ = [
 # Each name is imported on first use, so that commands start quickly. Those not listed are errors.
 _HOMES = {
     "Array": "ops",
-    "compute": "ops",
+    "compute": "layers.custom",
     "DeviceArray": "dlpack",
     "KernelLayer": "layers.custom",
     "load": "model",

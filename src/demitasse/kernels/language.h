@@ -25,3 +25,9 @@ FUNCTION unsigned stir(unsigned bits, unsigned addend) {
 
 /* The twin of `uniform` in ops/custom.py. */
 FUNCTION float uniform_at(int key, int index) { return (stir(stir(key, 0x9E3779B9u), index) >> 8) / 16777216.0f; }
+
+/* The twin of `fault_in` in ops/custom.py. */
+FUNCTION int fault_in(float value) {
+    union { float value; int bits; } both = {value};
+    return value != value ? both.bits & 0x3fffff : 0;
+}

@@ -11,6 +11,10 @@ from demitasse.errors import ModelError
 from demitasse.formats.schema import Message
 from demitasse.layers.layer import MANY, Gradients, Layer, Tops, Trace
 from demitasse.ops import Shape, Tensor, describe
+from demitasse.ops.custom import Checked, Custom, compute_checked
+from demitasse.ops.tensor import in_order
+
+compute = compute_checked
 
 
 class KernelLayer:
@@ -44,6 +48,20 @@ def _listed(result: Any, count: int, method: str) -> list[Any]:
     return results
 
 
+def _check_kernels(trace: Trace, inputs: Sequence[Tensor], results: Sequence[Tensor | None]) -> None:
+    """Have the device check each `compute` between a pass's inputs and its results."""
+    newest = max((tensor.serial for tensor in inputs), default=-1)
+    for tensor in in_order(result for result in results if result is not None):
+        op = tensor.op
+        if (
+            tensor.serial > newest
+            and tensor.size
+            and isinstance(op, Custom)
+            and isinstance(op.function, Checked)
+        ):
+            trace.check_kernel(op.function, tensor)
+
+
 class CompiledLayer(Layer):
     """A KernelLayer as the net sees it."""
 
@@ -68,10 +86,12 @@ class CompiledLayer(Layer):
         ]
 
     def forward(self, trace: Trace, *bottom: Tensor) -> list[Tensor]:
-        tops = _listed(self.layer.forward(*self._inputs(trace)), len(self.spec.top), "forward")
+        inputs = self._inputs(trace)
+        tops = _listed(self.layer.forward(*inputs), len(self.spec.top), "forward")
         for x, y, bottom_name, top_name in zip(bottom, tops, self.spec.bottom, self.spec.top):
             if bottom_name == top_name and x.shape != y.shape:
                 raise ModelError(f"it cannot work in place: {describe(x.shape)} becomes {describe(y.shape)}")
+        _check_kernels(trace, inputs, tops)
         return tops
 
     def backward(self, trace: Trace, *top_diff: Tensor) -> list[Tensor | None]:
@@ -82,6 +102,10 @@ class CompiledLayer(Layer):
                 raise ModelError(
                     f"gradient {index} must be {describe(x.shape)}, not {describe(gradient.shape)}"
                 )
+        wanted = [
+            item for index, item in enumerate(gradients) if index >= bottoms or trace.propagates_down(index)
+        ]
+        _check_kernels(trace, [*inputs, *top_diff], wanted)
         for index, gradient in enumerate(gradients[bottoms:]):
             if gradient is not None:
                 trace.add_gradient(index, gradient)

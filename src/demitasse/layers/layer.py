@@ -9,6 +9,7 @@ from demitasse.errors import ModelError
 from demitasse.formats.schema import Message
 from demitasse.layers.fillers import fill
 from demitasse.ops import Shape, Tensor, full
+from demitasse.ops.custom import Checked
 
 MANY = math.inf
 Tops = Tensor | Sequence[Tensor]
@@ -49,6 +50,9 @@ class Trace(Protocol):
 
     def require(self, valid: Tensor, values: Tensor, message: str) -> None:
         """Check on the device. Where `valid` is 0, `message` is later raised with a value in place of {}."""
+
+    def check_kernel(self, function: Checked, result: Tensor) -> None:
+        """Likewise raise a fault that a user's kernel has left in its result."""
 
 
 class Layer:

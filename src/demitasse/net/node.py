@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from demitasse import ops
 from demitasse.blob import Blob
 from demitasse.errors import DataError, ModelError, concerning
+from demitasse.kernels.language import translate
 from demitasse.layers.layer import HostLayer, Layer
 from demitasse.ops import Shape, Tensor
+from demitasse.ops.custom import Checked, faults_in
 from demitasse.ops.tensor import Read
 from demitasse.plan.variable import Variable
 
@@ -68,7 +70,8 @@ class Node:
     learns: list[bool] = field(default_factory=list)  # for each of the layer's blobs
     needs_backward: bool = False
     saved: dict[str, Blob] = field(default_factory=dict)
-    faults: dict[str, Blob] = field(default_factory=dict)  # by message: a value that failed, or -inf
+    # By message, a value that failed. By user's kernel, the number of its fault. Otherwise -inf.
+    faults: dict[str | Checked, Blob] = field(default_factory=dict)
     stored: set[Variable] = field(default_factory=set)  # the net's: saved and shadowed values that are read
     _weighted_sizes: list[int] = field(default_factory=list)
 
@@ -160,14 +163,22 @@ class Node:
                     recording.set_gradients(blob, gradient)
 
     def raise_faults(self) -> None:
-        for message, blob in self.faults.items():
+        """Raise the first, and forget them all."""
+        messages = []
+        for check, blob in self.faults.items():
             value = float(blob.values.read()[0])
             if value != -math.inf:
                 blob.values.write(-math.inf)
-                with self.blamed():
-                    raise DataError(
-                        message.replace("{}", f"{value:g}" if value != math.inf else "inf or NaN")
-                    )
+                messages.append(_fault_message(check, value))
+        if messages:
+            with self.blamed():
+                raise DataError(messages[0])
+
+
+def _fault_message(check: str | Checked, value: float) -> str:
+    if isinstance(check, Checked):
+        return translate(check).faults[int(value) - 1]
+    return check.replace("{}", f"{value:g}" if value != math.inf else "inf or NaN")
 
 
 def _as_list(result: Tensor | Sequence[Tensor | None]) -> list[Tensor | None]:
@@ -222,7 +233,11 @@ class _Trace:
     def write(self, blob: Blob, tensor: Tensor) -> None:
         self.recording.set_values(blob, tensor.reshape(*blob.shape))
 
-    def require(self, valid: Tensor, values: Tensor, message: str) -> None:
+    def check_kernel(self, function: Checked, result: Tensor) -> None:
+        faults = faults_in(result)
+        self.require(faults < 1, faults, function)
+
+    def require(self, valid: Tensor, values: Tensor, message: str | Checked) -> None:
         if message not in self.node.faults:
             self.node.faults[message] = Blob()
             self.node.faults[message].values.write(-math.inf)

@@ -1,12 +1,7 @@
-"""The kernel language: a small closed subset of Python, printed as C that every dialect accepts.
-
-A function has annotated parameters (int, float, bool, Array) and returns a number. It may use assignments,
-`if`, `for` over a range, `break`, `continue`, arithmetic, the built-ins below, and other such functions.
-"""
+"""Printing a function as C that trusts its indices and its arithmetic, as the built-in kernels may."""
 
 import ast
 import builtins
-import functools
 import inspect
 import math
 import textwrap
@@ -14,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from demitasse.errors import CompileError
-from demitasse.ops.custom import uniform
+from demitasse.ops.custom import fault_in, uniform
 
 MAX_ARRAY_RANK = 6  # as in language.h
 
@@ -23,7 +18,7 @@ _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.And: "&&", ast.Or: 
 _COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 _BUILT_INS: dict[Any, tuple[str, tuple[str, ...], str]] = {  # the C, the parameters' types, the result's
     int: ("(int)({})", ("any",), "int"),
-    float: ("(float)({})", ("any",), "float"),
+    float: ("{}", ("float",), "float"),
     math.floor: ("(int)floorf({})", ("float",), "int"),
     math.ceil: ("(int)ceilf({})", ("float",), "int"),
     math.exp: ("expf({})", ("float",), "float"),
@@ -32,12 +27,20 @@ _BUILT_INS: dict[Any, tuple[str, tuple[str, ...], str]] = {  # the C, the parame
     math.sqrt: ("sqrtf({})", ("float",), "float"),
     math.tanh: ("tanhf({})", ("float",), "float"),
     uniform: ("uniform_at({}, {})", ("int", "int"), "float"),
+    fault_in: ("fault_in({})", ("float",), "int"),
 }
 
 
 class Value(NamedTuple):
     code: str
     type: str
+    literal: float | None = None
+
+    @property
+    def as_float(self) -> str:
+        if self.type == "float":
+            return self.code
+        return f"(float){self.code}" if self.literal is None else _float_literal(self.literal)
 
 
 class Use(NamedTuple):
@@ -55,6 +58,7 @@ class Translation(NamedTuple):
     result: str
     definitions: tuple[str, ...]  # the helpers first
     uses: tuple[Use, ...]  # the helpers' too
+    faults: tuple[str, ...] = ()  # the messages of a checked kernel, which numbers them from 1
 
     def check_rank(self, parameter: int, rank: int) -> None:
         for use in self.uses:
@@ -62,18 +66,24 @@ class Translation(NamedTuple):
                 raise CompileError(f"{use.place}: the array has {rank} axes: {use.text}")
 
 
-def _identifier(name: str) -> str:
+def identifier(name: str) -> str:
     """A C name that is no keyword, macro or built-in of any dialect."""
     return "v_" + name.encode("punycode").decode().replace("-", "_")
 
 
-def _literal(number: float) -> Value:
-    if isinstance(number, int):
-        return Value(f"({int(number)})", "int")
-    return Value(f"({number!r}f)".replace("inff", "POSITIVE_INFINITY"), "float")
+def _float_literal(number: float) -> str:
+    text = f"({float(number)!r}f)"
+    return text.replace("inff", "POSITIVE_INFINITY").replace("nanf", "float_from_bits(0x7fc00000)")
 
 
-class _Printer:
+def _in_common_type(*values: Value) -> tuple[list[str], str]:
+    kind = "float" if any(value.type == "float" for value in values) else "int"
+    return [value.code if kind == "int" else value.as_float for value in values], kind
+
+
+class Printer:
+    passed_on: tuple[tuple[str, str], ...] = ()  # C parameters that every function has, by type and name
+
     def __init__(self, function: Callable[..., Any], callers: tuple[Callable[..., Any], ...]) -> None:
         self.function, self.callers = function, (*callers, function)
         try:
@@ -115,14 +125,16 @@ class _Printer:
         if not isinstance(tree.body[-1], ast.Return):
             self.refuse(tree.body[-1], "a kernel must end with return")
         body = self.block(tree.body)
-        declared = [
-            f"    {kind} {_identifier(n)} = 0;" for n, kind in self.types.items() if n not in parameters
-        ]
-        signature = ", ".join(f"{kind} {_identifier(name)}" for name, kind in parameters.items())
-        name = "call_" + _identifier(tree.name)
+        declared = ["    " + self.declaration(name) for name in self.types if name not in parameters]
+        own = [(kind, identifier(name)) for name, kind in parameters.items()]
+        signature = ", ".join(map(" ".join, [*self.passed_on, *own]))
+        name = "call_" + identifier(tree.name)
         definition = "\n".join([f"FUNCTION {self.result} {name}({signature}) {{", *declared, *body, "}\n"])
         definitions = (*self.helpers, definition)
         return Translation(name, tuple(parameters.values()), self.result, definitions, tuple(self.uses))
+
+    def declaration(self, name: str) -> str:
+        return f"{self.types[name]} {identifier(name)} = 0;"
 
     def annotation(self, node: ast.AST, annotation: ast.expr | None) -> str:
         name = ast.unparse(annotation).rpartition(".")[2] if annotation else ""
@@ -155,10 +167,10 @@ class _Printer:
             case ast.If(test, body, otherwise):
                 lines = [f"if ({self.number(test).code}) {{", *self.block(body)]
                 return lines + (["} else {", *self.block(otherwise)] if otherwise else []) + ["}"]
-            case ast.For(ast.Name() as target, ast.Call(ast.Name("range"), bounds, []), body, []) if (
+            case ast.For(ast.Name() as target, ast.Call(ast.Name("range"), bounds, []) as span, body, []) if (
                 0 < len(bounds) < 4
             ):
-                return self.loop(target, [self.converted(bound, "int") for bound in bounds], body)
+                return self.loop(target, span, body)
         self.refuse(node, "this statement is not in the kernel language")
 
     def hold(self, value: Value) -> tuple[str, Value]:
@@ -166,15 +178,18 @@ class _Printer:
         name = f"held{self.temporaries}"
         return f"{value.type} {name} = {value.code};", Value(name, value.type)
 
-    def loop(self, target: ast.Name, bounds: list[str], body: list[ast.stmt]) -> list[str]:
+    def loop(self, target: ast.Name, span: ast.Call, body: list[ast.stmt]) -> list[str]:
+        bounds = [self.converted(bound, "int") for bound in span.args]
         start, stop, step = ("0", *bounds, "1") if len(bounds) == 1 else (*bounds, "1")[:3]
         (first, counter), (second, end), (third, stride) = (
             self.hold(Value(c, "int")) for c in (start, stop, step)
         )
-        upward, downward = f"{counter.code} < {end.code}", f"{counter.code} > {end.code}"
-        more = f"{stride.code} > 0 ? {upward} : {stride.code} < 0 && {downward}"
-        opening = [first, second, third, f"for (; {more}; {counter.code} += {stride.code}) {{"]
+        opening = [first, second, third, self.loop_head(span, counter.code, end.code, stride.code) + " {"]
         return [*opening, "    " + self.assign(target, counter), *self.block(body), "}"]
+
+    def loop_head(self, span: ast.Call, counter: str, end: str, stride: str) -> str:
+        more = f"{stride} > 0 ? {counter} < {end} : {stride} < 0 && {counter} > {end}"
+        return f"for (; {more}; {counter} += {stride})"
 
     def assign(self, target: ast.expr, value: Value) -> str:
         if not isinstance(target, ast.Name):
@@ -184,12 +199,12 @@ class _Printer:
             self.refuse(
                 target, f"a variable that starts as {kind} cannot take a {value.type} (start it as 0.0)"
             )
-        return f"{_identifier(target.id)} = {value.code};"
+        return f"{identifier(target.id)} = {value.as_float if kind == 'float' else value.code};"
 
     def converted(self, node: ast.expr, kind: str) -> str:
         value = self.expression(node) if kind == "Array" else self.number(node)
-        if kind == "float" and value.type == "int":
-            return f"(float){value.code}"
+        if kind == "float":
+            return value.as_float
         if kind not in (value.type, "any"):
             self.refuse(node, f"{kind} is needed here, not {value.type}")
         return value.code
@@ -201,35 +216,41 @@ class _Printer:
         return value
 
     def common_type(self, *nodes: ast.expr) -> tuple[list[str], str]:
-        values = [self.number(node) for node in nodes]
-        kind = "float" if any(value.type == "float" for value in values) else "int"
-        return [value.code if value.type == kind else f"(float){value.code}" for value in values], kind
+        return _in_common_type(*map(self.number, nodes))
+
+    def literal(self, node: ast.expr, number: float) -> Value:
+        if isinstance(number, int):
+            return Value(f"({int(number)})", "int", number)
+        return Value(_float_literal(number), "float", number)
+
+    def element(self, node: ast.expr, array: str, indices: list[str]) -> str:
+        terms = [f"{index} * {array}.stride[{axis}]" for axis, index in enumerate(indices)]
+        return f"{array}.values[{' + '.join(terms) or 0}]"
 
     def expression(self, node: ast.expr) -> Value:
         match node:
             case ast.Constant(int() | float() as number):
-                return _literal(number)
+                return self.literal(node, number)
             case ast.Name(name) if name in self.types:
-                return Value(_identifier(name), self.types[name])
+                return Value(identifier(name), self.types[name])
             case ast.Name() | ast.Attribute() if isinstance(number := self.outside(node), int | float):
-                return _literal(number)
+                return self.literal(node, number)
             case ast.Subscript(ast.Attribute(array, "shape"), ast.Constant(int() as axis)):
                 name = self.used(node, array, range(axis + 1, MAX_ARRAY_RANK + 1))
                 return Value(f"{name}.size[{axis}]", "int")
             case ast.Subscript(ast.Name() as array, index):
                 indices = index.elts if isinstance(index, ast.Tuple) else [index]
                 name = self.used(node, array, range(len(indices), len(indices) + 1))
-                terms = [
-                    f"{self.converted(at, 'int')} * {name}.stride[{axis}]" for axis, at in enumerate(indices)
-                ]
-                return Value(f"{name}.values[{' + '.join(terms) or 0}]", "float")
+                return Value(self.element(node, name, [self.converted(at, "int") for at in indices]), "float")
             case ast.UnaryOp(ast.USub(), operand):
                 value = self.number(operand)
-                return Value(f"(-{value.code})", value.type)
+                return (
+                    self.negated(node, value) if value.literal is None else self.literal(node, -value.literal)
+                )
             case ast.UnaryOp(ast.Not(), operand):
                 return Value(f"({self.number(operand).code} == 0)", "int")
-            case ast.BinOp():
-                return self.arithmetic(node)
+            case ast.BinOp(left, _, right):
+                return self.arithmetic(node, self.number(left), self.number(right))
             case ast.BoolOp(operator, operands):
                 codes = [self.converted(operand, "int") for operand in operands]
                 return Value("(" + f" {_OPERATORS[type(operator)]} ".join(codes) + ")", "int")
@@ -248,8 +269,11 @@ class _Printer:
                 return self.call(node, self.outside(function), arguments)
         self.refuse(node, "this expression is not in the kernel language")
 
-    def arithmetic(self, node: ast.BinOp) -> Value:
-        (left, right), kind = self.common_type(node.left, node.right)
+    def negated(self, node: ast.expr, value: Value) -> Value:
+        return Value(f"(-{value.code})", value.type)
+
+    def arithmetic(self, node: ast.BinOp, first: Value, second: Value) -> Value:
+        (left, right), kind = _in_common_type(first, second)
         match node.op:
             case ast.Add() | ast.Sub() | ast.Mult():
                 return Value(f"({left} {_OPERATORS[type(node.op)]} {right})", kind)
@@ -266,11 +290,16 @@ class _Printer:
     def outside(self, node: ast.expr) -> Any:
         """What a name that is not local, or an attribute of one, stands for."""
         match node:
+            case ast.Name(name) if name in self.function.__code__.co_varnames:
+                self.refuse(node, "this variable is no number yet: give it a value further up")
             case ast.Name(name) if name in self.outer:
                 return self.outer[name]
             case ast.Attribute(owner, name):
                 return getattr(self.outside(owner), name, None)
         self.refuse(node, "this name is not defined")
+
+    def helper(self, function: Callable[..., Any]) -> Translation:
+        return Printer(function, self.callers).translate()
 
     def call(self, node: ast.Call, function: Any, arguments: list[ast.expr]) -> Value:
         if function in (min, max, abs) and len(arguments) == (1 if function is abs else 2):
@@ -280,9 +309,10 @@ class _Printer:
         if function in _BUILT_INS:
             pattern, parameters, result = _BUILT_INS[function]
         elif inspect.isfunction(function) and function not in self.callers:
-            name, parameters, result, definitions, uses = _Printer(function, self.callers).translate()
+            name, parameters, result, definitions, uses, _ = self.helper(function)
             self.helpers |= dict.fromkeys(definitions)
-            pattern = f"{name}({', '.join(['{}'] * len(parameters))})"
+            places = [passed for _, passed in self.passed_on] + ["{}"] * len(parameters)
+            pattern = f"{name}({', '.join(places)})"
         else:
             self.refuse(node, "this call is not in the kernel language")
         if len(arguments) != len(parameters):
@@ -290,8 +320,3 @@ class _Printer:
         code = pattern.format(*map(self.converted, arguments, parameters))
         self.uses += [use._replace(parameter=self.position(arguments[use.parameter])) for use in uses]
         return Value(code, result)
-
-
-@functools.cache
-def translate(function: Callable[..., Any]) -> Translation:
-    return _Printer(function, ()).translate()
