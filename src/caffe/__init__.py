@@ -18,7 +18,7 @@ from demitasse.formats.schema import TEST, TRAIN
 from demitasse.layers.python import UserLayer as Layer
 
 if TYPE_CHECKING:
-    from caffe import coord_map, draw, io, net_spec, proto
+    from caffe import classifier, coord_map, detector, draw, io, net_spec, proto, pycaffe
     from caffe._solvers import (
         NCCL,
         AdaDeltaSolver,
@@ -43,14 +43,15 @@ __version__ = "1.0.0"  # of the API, which is what scripts test for. demitasse h
 
 __all__ = [
     "NCCL", "TEST", "TRAIN", "AdaDeltaSolver", "AdaGradSolver", "AdamSolver", "Classifier", "Detector",
-    "Layer", "NesterovSolver", "Net", "NetSpec", "RMSPropSolver", "SGDSolver", "Timer", "coord_map", "draw",
-    "get_solver", "has_nccl", "init_log", "io", "layer_type_list", "layers", "log", "net_spec", "params",
-    "proto", "set_device", "set_mode_cpu", "set_mode_gpu", "set_multiprocess", "set_random_seed",
-    "set_solver_count", "set_solver_rank", "solver_count", "solver_rank", "to_proto",
+    "Layer", "NesterovSolver", "Net", "NetSpec", "RMSPropSolver", "SGDSolver", "Timer", "classifier",
+    "coord_map", "detector", "draw", "get_solver", "has_nccl", "init_log", "io", "layer_type_list", "layers",
+    "log", "net_spec", "params", "proto", "pycaffe", "set_device", "set_mode_cpu", "set_mode_gpu",
+    "set_multiprocess", "set_random_seed", "set_solver_count", "set_solver_rank", "solver_count",
+    "solver_rank", "to_proto",
 ]  # fmt: skip
 
 # What inference does not need is imported on first use. The names that are not listed belong to the solvers.
-_MODULES = ("classifier", "coord_map", "detector", "draw", "io", "net_spec", "proto")
+_MODULES = ("_caffe", "classifier", "coord_map", "detector", "draw", "io", "net_spec", "proto", "pycaffe")
 _HOMES = {"Classifier": "classifier", "Detector": "detector"}
 _HOMES |= dict.fromkeys(("NetSpec", "layers", "params", "to_proto"), "net_spec")
 
@@ -64,4 +65,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, *_MODULES})

@@ -42,6 +42,10 @@ class AxisMismatchException(ModelError):
     """Two maps count positions from different axes."""
 
 
+class _ImpossibleCropError(ModelError, AssertionError):
+    """Caffe asserts that a crop is possible, so scripts catch AssertionError."""
+
+
 def _sizes(fields: Mapping[str, Any], name: str, stem: str, default: int | None) -> Any:
     if f"{stem}_h" in fields or f"{stem}_w" in fields:
         return np.array([fields.get(f"{stem}_h", default), fields.get(f"{stem}_w", default)])
@@ -125,8 +129,10 @@ def crop(top_from: Top, top_to: Top) -> Any:
     axis, scale, shift = coord_map_from_to(top_from, top_to)
     offsets = np.round(-np.atleast_1d(shift))
     if not np.allclose(scale, 1):
-        raise ModelError(f"the tops differ in scale by {scale}, which a crop cannot mend")
+        raise _ImpossibleCropError(f"the tops differ in scale by {scale}, which a crop cannot mend")
     if (offsets < 0).any() or not np.allclose(offsets, -shift):
-        raise ModelError(f"a crop needs whole offsets that are not negative, but they would be {-shift}")
+        raise _ImpossibleCropError(
+            f"a crop needs whole offsets that are not negative, but they would be {-shift}"
+        )
     fields = {"axis": 2 if axis is None else axis + 1, "offset": offsets.astype(int).tolist()}
     return layers.Crop(top_from, top_to, crop_param=fields)

@@ -1,14 +1,15 @@
 """Images, their preprocessing, and arrays to and from Caffe's messages."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from caffe._resampling import resize
+from caffe._resampling import resize, zoom
 from caffe.proto import caffe_pb2
-from demitasse.errors import FileError, ModelError, suggestion
+from demitasse.errors import DataError, FileError, ModelError, suggestion
 from demitasse.formats import blobs
 from demitasse.formats.files import FilePath
 from demitasse.formats.schema import Message
@@ -24,6 +25,7 @@ __all__ = [
     "datum_to_array",
     "load_image",
     "oversample",
+    "resize",
     "resize_image",
 ]
 
@@ -32,9 +34,19 @@ Values = NDArray[Any]
 _LUMINANCE = (0.2125, 0.7154, 0.0721)  # of red, green and blue
 
 
+@contextmanager
+def _as_value_error() -> Iterator[None]:
+    """A message whose values do not fill its shape is no fault of a file, and scripts catch ValueError."""
+    try:
+        yield
+    except FileError as error:
+        raise DataError(f"the message is no array: {error}") from None
+
+
 def blobproto_to_array(blob: Message, return_diff: bool = False) -> Values:
     """The data, or the diff, of a BlobProto, as float64."""
-    return blobs.decode_blob(blob.SerializeToString(), diff=return_diff).values.astype(np.float64)
+    with _as_value_error():
+        return blobs.decode_blob(blob.SerializeToString(), diff=return_diff).values.astype(np.float64)
 
 
 def array_to_blobproto(arr: ArrayLike, diff: ArrayLike | None = None) -> Message:
@@ -56,7 +68,8 @@ def array_to_datum(arr: Values, label: int | None = None) -> Message:
 
 def datum_to_array(datum: Message) -> Values:
     """Channels x height x width, as uint8 or float64."""
-    values = blobs.datum_to_array(datum)
+    with _as_value_error():
+        values = blobs.datum_to_array(datum)
     return values.astype(np.uint8 if values.dtype == np.uint8 else np.float64)
 
 
@@ -85,7 +98,9 @@ def resize_image(im: Values, new_dims: Sequence[int], interp_order: int = 1) -> 
     image, size = np.asarray(im), tuple(map(int, new_dims))
     if image.ndim not in (2, 3) or not image.size or len(size) < 2 or min(size) < 1:
         raise ModelError(f"an image of {describe(image.shape)} cannot be resized to {describe(size)}")
-    return resize(np.atleast_3d(image), size[0], size[1], interp_order).reshape(*size[:2], *image.shape[2:])
+    # A picture is smoothed before it shrinks. Other arrays keep their corners.
+    is_picture = image.shape[2:] in ((), (1,), (3,))
+    return (resize if is_picture else zoom)(image.astype(np.float32), size[:2], interp_order)
 
 
 def oversample(images: Iterable[Values], crop_dims: Sequence[int]) -> Values:
@@ -178,15 +193,17 @@ class Transformer:
         self.raw_scale[in_] = scale
 
     def set_mean(self, in_: str, mean: ArrayLike) -> None:
-        """One value for each channel, or for each value of an item."""
+        """One value for each channel, or an image, which is resized to the input if its size differs."""
         shape, values = self._item_shape(in_), np.asarray(mean)
         if values.shape == shape[:1]:
             values = values[:, None, None]
         elif shape not in (values.shape, (1, *values.shape)):
-            raise ModelError(
-                f"the mean is {describe(values.shape)}, but an item of {in_!r} is {describe(shape)}. "
-                "For the mean of each channel, pass mean.mean(1).mean(1)"
-            )
+            planes = values[None] if values.ndim == 2 else values
+            if planes.ndim != 3 or len(shape) != 3 or len(planes) != shape[0]:
+                raise ModelError(
+                    f"the mean is {describe(values.shape)}, but an item of {in_!r} is {describe(shape)}"
+                )
+            values = resize_image(planes.transpose(1, 2, 0), shape[1:]).transpose(2, 0, 1)
         self.mean[in_] = values
 
     def set_input_scale(self, in_: str, scale: float) -> None:

@@ -13,7 +13,10 @@ from caffe.proto import caffe_pb2
 from demitasse.errors import ModelError, concerning, suggestion
 from demitasse.formats.schema import Message
 
-__all__ = ["Function", "NetSpec", "Top", "assign_proto", "layers", "param_name_dict", "params", "to_proto"]
+__all__ = [
+    "Function", "Layers", "NetSpec", "Parameters", "Top", "assign_proto", "layers", "param_name_dict",
+    "params", "to_proto",
+]  # fmt: skip
 
 
 @functools.cache
@@ -67,7 +70,7 @@ class Function:
         self.type_name, self.inputs, self.params = type_name, tuple(inputs), dict(params)
         for index, top in enumerate(self.inputs):
             if not isinstance(top, Top):
-                raise TypeError(f"bottom {index} of {type_name} must be a Top, not {type(top).__name__}")
+                raise TypeError(f"{type_name} input {index} is not a Top (type is {type(top)})")
         self.ntop: int = self.params.pop("ntop", 1)
         self.in_place: bool = self.params.pop("in_place", False)
         self.tops = tuple(Top(self, n) for n in range(self.ntop))
@@ -160,7 +163,7 @@ class NetSpec:
         return _net(self.tops.values(), {top: name for name, top in self.tops.items()})
 
 
-class _Layers:
+class Layers:
     """`layers.Convolution(bottom, kernel_size=3)` returns the top, or a tuple of `ntop` tops."""
 
     def __getattr__(self, type_name: str) -> Callable[..., Any]:
@@ -174,12 +177,12 @@ class _Layers:
         return make
 
 
-class _Parameters:
+class Parameters:
     """`params.Pooling.MAX` is that constant of PoolingParameter."""
 
     def __getattr__(self, type_name: str) -> Any:
         return getattr(caffe_pb2, f"{type_name}Parameter")
 
 
-layers = _Layers()
-params = _Parameters()
+layers = Layers()
+params = Parameters()

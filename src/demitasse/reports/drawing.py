@@ -1,7 +1,7 @@
 """A picture of a net, laid out by Graphviz. A layer that works in place joins the box of its blob's maker."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from demitasse.errors import ModelError
 from demitasse.formats import schema
@@ -19,6 +19,8 @@ _COLORS = {
     ("Loss", "Accuracy", "Softmax", "Output"): "#ffe3e3",
 }
 _LONGEST_NAME = 80
+
+Remark = Callable[[Message], str]  # one more line for a layer
 
 
 def _text(text: str) -> str:
@@ -44,17 +46,20 @@ def in_phase(definition: Message, phase: int | None) -> list[Message]:
     return [spec for spec in definition.layer if phase is None or name in _phases(spec)]
 
 
-def _row(spec: Message, *, follows: bool) -> str:
+def _row(spec: Message, remark: Remark | None, *, follows: bool) -> str:
     color = next((color for ends, color in _COLORS.items() if spec.type.endswith(ends)), "#f1f3f5")
     kind = spec.type + "".join(f" ({phase})" for phase in _phases(spec) if len(_phases(spec)) == 1)
     lines = [f"{_text(spec.name)}: {_text(kind)}"] if follows else [_text(kind), _text(in_words(spec))]
+    lines += [_text(remark(spec))] if remark else []
     small = "<br/>".join(f'<font point-size="9">{line}</font>' for line in lines if line.strip())
     return (
         f'<tr><td bgcolor="{color}">{"" if follows else f"<b>{_text(spec.name)}</b><br/>"}{small}</td></tr>'
     )
 
 
-def dot_source(specs: Sequence[Message], direction: str = "TB", *, label_edges: bool = True) -> str:
+def dot_source(
+    specs: Sequence[Message], direction: str = "TB", *, label_edges: bool = True, remark: Remark | None = None
+) -> str:
     """The graph in Graphviz's language. Nodes are numbered, so a name is never anything but a label."""
     if direction not in DIRECTIONS:
         raise ModelError(f"the direction is one of {', '.join(DIRECTIONS)}, not {direction!r}")
@@ -81,10 +86,8 @@ def dot_source(specs: Sequence[Message], direction: str = "TB", *, label_edges: 
             makers.setdefault(name, {}).update(dict.fromkeys(phases, len(boxes)))
         boxes.append([spec])
     opening = '<table border="0" cellborder="1" cellspacing="0" cellpadding="4" color="#868e96">'
-    nodes = [
-        f"  {number} [label=<{opening}{''.join(_row(s, follows=s is not box[0]) for s in box)}</table>>]"
-        for number, box in enumerate(boxes)
-    ]
+    tables = ["".join(_row(spec, remark, follows=spec is not box[0]) for spec in box) for box in boxes]
+    nodes = [f"  {number} [label=<{opening}{rows}</table>>]" for number, rows in enumerate(tables)]
     head = [
         f"  graph [rankdir={direction}, ranksep=0.3, nodesep=0.25, pad=0.15]",
         '  node [shape=plain, fontname="Helvetica", fontsize=11]',
