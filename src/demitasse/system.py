@@ -14,14 +14,37 @@ import threading
 from collections.abc import Callable, Iterator
 from io import FileIO
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 if sys.platform == "win32":
     import winreg
 
 WINDOWS, MACOS = sys.platform == "win32", sys.platform == "darwin"
 
+# Compilers and libraries
+
 CUDA_DRIVER = "nvcuda.dll" if WINDOWS else "libcuda.so.1"
+KEEPS_LOADED_FILES = WINDOWS  # whether a library cannot be deleted until its process ends
+
+
+class Toolchain(NamedTuple):
+    compilers: tuple[str, ...]  # the system's own, the most wanted first
+    zig_target: str  # named, so that zig relies on nothing that is installed
+    libraries: tuple[str, ...] = ()  # Linux finds the C library's functions at load time
+
+
+def toolchain(target: str = sys.platform) -> Toolchain:
+    if target == "win32":  # gcc misaligns vectors on the stack there, and Microsoft's C has none
+        return Toolchain((), "windows-gnu", ("-lucrtbase", "-lkernel32"))
+    if target == "darwin":
+        return Toolchain(("cc", "clang"), "macos.11.0", ("-lSystem",))
+    return Toolchain(("cc", "gcc", "clang"), "linux-gnu")
+
+
+def unload(library: ctypes.CDLL) -> None:
+    close = ctypes.CDLL("kernel32").FreeLibrary if WINDOWS else ctypes.CDLL(None).dlclose
+    close(ctypes.c_void_p(library._handle))
+
 
 # The machine
 

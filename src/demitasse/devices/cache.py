@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import platformdirs
 
-from demitasse.errors import CompileError, DeviceError
+from demitasse.errors import CompileError, DeviceError, FileError
 from demitasse.log import log
 from demitasse.system import is_private, sheltering_children
 
@@ -36,7 +36,12 @@ class Entry(NamedTuple):
 
 
 def folder() -> Path:
-    return Path(os.environ.get("DEMITASSE_CACHE") or platformdirs.user_cache_path("demitasse"))
+    if chosen := os.environ.get("DEMITASSE_CACHE"):
+        return Path(chosen)
+    with contextlib.suppress(RuntimeError):
+        if (usual := platformdirs.user_cache_path("demitasse", appauthor=False)).is_absolute():
+            return usual
+    raise FileError("there is no kernel cache, because this user has no home. Set DEMITASSE_CACHE")
 
 
 def limit() -> int:
@@ -55,12 +60,22 @@ def _warn_once(place: Path) -> None:
     )
 
 
-def _path(key: Sequence[str]) -> Path:
+def _private_folder() -> Path:
     place = folder()
     if not is_private(place.stat()):
         _warn_once(place)
         raise PermissionError(place)
-    return place / hashlib.sha256("\0".join(key).encode()).hexdigest()
+    return place
+
+
+def made_folder() -> Path:
+    """Raises OSError if the folder cannot be made or is not private."""
+    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return _private_folder()
+
+
+def _path(key: Sequence[str]) -> Path:
+    return _private_folder() / hashlib.sha256("\0".join(key).encode()).hexdigest()
 
 
 def _seal(path: Path, contents: bytes) -> bytes:
@@ -84,7 +99,7 @@ def read(key: Sequence[str]) -> bytes | None:
 
 def write(key: Sequence[str], contents: bytes) -> None:
     with contextlib.suppress(OSError):
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        made_folder()
         path = _path(key)
         descriptor, partial = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
         try:

@@ -11,3 +11,8 @@ def installed(*names: str) -> tuple[str, ...]:
     if os.environ.get("DEMITASSE_VENDOR_LIBRARIES") == "0":
         return ()
     return tuple(name for name in names if any(importlib.metadata.distributions(name=_PACKAGES[name])))
+
+
+def version(name: str) -> str:
+    """Of one that is installed."""
+    return importlib.metadata.version(_PACKAGES[name])

@@ -93,12 +93,13 @@ def _train(flags: argparse.Namespace, names: list[str], team: Team) -> None:
     with contextlib.ExitStack() as stack:
         if not team.rank:
             stack.enter_context(caffe_flags.logging_as_asked(flags))
+        requests = stack.enter_context(signals.listening(effects))  # setting up compiles kernels too
         solver = _solver(flags, names, team)
+        solver.requests = requests
         if not team.rank:
             stack.enter_context(watching.progress_bar(solver))
             if flags.tensorboard:
                 stack.enter_context(watching.tensorboard(solver, flags.tensorboard))
-        solver.requests = stack.enter_context(signals.listening(effects))
         log.info("Starting Optimization")
         solver.solve()
         log.info("Optimization Done.")

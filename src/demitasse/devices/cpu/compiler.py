@@ -1,60 +1,117 @@
-"""Turning C into a loaded shared library."""
+"""Turning C into a shared library."""
 
-import ctypes
 import importlib.util
-import itertools
 import os
 import platform
 import shutil
+import signal
 import subprocess
-import tempfile
+import sys
 from collections.abc import Sequence
+from functools import cached_property, partial
 from pathlib import Path
 
-from demitasse.errors import CompileError
+from demitasse import system
+from demitasse.devices.cpu import host
+from demitasse.devices.cpu.loading import in_temporary_folder, try_loading
+from demitasse.devices.kernel import read_source
+from demitasse.errors import CompileError, DeviceError
 
-# No standard library is linked, which saves most of the time: the process has libc and libm already.
+SYSTEM_HEADER = read_source("demitasse.devices.cpu", "system.h")  # every source starts with it
+
+# The compiler's own libraries are not linked, which saves most of the time: the process has libc and libm.
 _FLAGS = ("-O2", "-g0", "-fPIC", "-shared", "-nostdlib", "-fno-math-errno", "-ffp-contract=fast", "-pipe")
 _MORE_FLAGS = ("-fno-stack-protector", "-fno-strict-aliasing", "-fomit-frame-pointer")
+# Whatever a compiler writes goes with its folder. zig would otherwise need a home, and fill it.
+_FOLDER_SETTINGS = ("TMPDIR", "ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
 
-_library_numbers = itertools.count()
 
-
-def zig_command() -> list[str]:
+def zig_command(machine: str = host.MACHINE, target: str = sys.platform) -> list[str]:
+    """Empty if the ziglang package is not installed."""
     package = importlib.util.find_spec("ziglang")
-    if package is None or package.origin is None:
-        raise CompileError("no C compiler was found: install gcc or clang, or run: pip install ziglang")
-    return [str(Path(package.origin).with_name("zig")), "cc"]
+    program = package and package.origin and shutil.which("zig", path=Path(package.origin).parent)
+    # zig builds for this very processor unless told otherwise, which would defeat an ISA cap.
+    options = ["-target", f"{machine}-{system.toolchain(target).zig_target}", "-mcpu=baseline"]
+    return [program, "cc", *options] if program else []
+
+
+def _installed() -> list[list[str]]:
+    own = next(filter(None, map(shutil.which, system.toolchain().compilers)), None)
+    if commands := list(filter(None, [[own] if own else [], zig_command()])):
+        return commands
+    raise CompileError("no C compiler was found: install gcc or clang, or run: pip install ziglang")
+
+
+def _run(command: Sequence[str], folder: Path) -> str:
+    try:
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=os.environ | dict.fromkeys(_FOLDER_SETTINGS, str(folder)),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            creationflags=system.CHILD_FLAGS,
+        )
+    except OSError as error:
+        raise CompileError(f"{command[0]} cannot be run: {error.strerror}") from None
+    try:
+        output = process.communicate()[0].decode(errors="replace").strip()
+    except BaseException:
+        process.communicate()  # killing a compiler would leave its own children running
+        raise
+    if process.returncode == -signal.SIGINT and signal.SIGINT not in system.survived_signals():
+        raise DeviceError(f"{command[0]} was interrupted")  # no reason to start another compiler
+    if process.returncode:
+        raise CompileError(f"{command[0]} ended with {process.returncode}:\n{output}".strip(":\n"))
+    return output
+
+
+def _compile(command: Sequence[str], source: str, folder: Path) -> bytes:
+    (folder / "kernel.c").write_bytes(source.encode())
+    _run([*command, "kernel.c", "-o", "kernel.so"], folder)
+    if not (folder / "kernel.so").exists():
+        raise CompileError(f"{command[0]} wrote no library")
+    return (folder / "kernel.so").read_bytes()
 
 
 class Compiler:
-    """The system's C compiler or, if there is none, the one in the ziglang package."""
+    """The system's C compiler or, if there is none or it fails, the one in the ziglang package."""
 
-    def __init__(self, flags: Sequence[str], command: Sequence[str] | None = None) -> None:
-        if command is None:
-            system = next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None)
-            # zig builds for this very processor unless told otherwise, which would defeat an ISA cap.
-            command = [system] if system else [*zig_command(), "-mcpu=baseline"]
-        self.command = [*command, *_FLAGS, *_MORE_FLAGS, *flags]
-        program = os.stat(command[0])
+    def __init__(
+        self, flags: Sequence[str], command: Sequence[str] | None = None, target: str = sys.platform
+    ) -> None:
+        options = [*_FLAGS, *_MORE_FLAGS, *flags, *system.toolchain(target).libraries]
+        self._commands = [[*start, *options] for start in ([command] if command else _installed())]
+        program = os.stat(self.command[0])
         self.identity = f"{platform.machine()} {self.command} {program.st_size} {program.st_mtime}"
 
+    @property
+    def command(self) -> list[str]:
+        """The one that is tried first."""
+        return self._commands[0]
+
     def build(self, source: str) -> bytes:
-        with tempfile.TemporaryDirectory(prefix="demitasse-") as folder:
-            Path(folder, "kernel.c").write_text(source, encoding="utf-8")
-            command = [*self.command, "kernel.c", "-o", "kernel.so"]
-            result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-            if result.returncode:
-                raise CompileError(result.stderr.strip() or f"{command[0]} ended with {result.returncode}")
-            return Path(folder, "kernel.so").read_bytes()
+        commands, failures = self._commands, []
+        for index, command in enumerate(commands):
+            try:
+                binary = in_temporary_folder(partial(_compile, command, source))
+                if command is not commands[-1]:
+                    try_loading(binary)  # it may be for another machine, or need a library that is missing
+            except CompileError as error:
+                failures.append(str(error))
+            else:
+                if failures:  # the fault was the compiler's, and not the source's
+                    self._commands = commands[index:]
+                return binary
+        raise CompileError("\n".join(failures))
 
-
-def load_library(name: str, binary: bytes) -> ctypes.CDLL:
-    """Load from a private copy, so that what runs is what was checked, whatever happens to the cache."""
-    with tempfile.TemporaryDirectory(prefix="demitasse-") as folder:
-        path = Path(folder, f"{name}.{next(_library_numbers)}.so")  # the loader tells libraries by path
-        path.write_bytes(binary)
+    @cached_property
+    def description(self) -> str:
+        """The program that does the work, which takes a trial to know, and its version."""
         try:
-            return ctypes.CDLL(str(path))
-        except OSError as error:
-            raise CompileError(f"{error}. If {folder} does not allow execution, set TMPDIR") from error
+            self.build(f"{SYSTEM_HEADER}\nvoid nothing(void) {{}}\n")
+            version = in_temporary_folder(partial(_run, [*self.command, "--version"]))
+        except DeviceError as error:
+            return f"none works: {' '.join(str(error).split())}"
+        return f"{self.command[0]} ({''.join(version.splitlines()[:1])})"

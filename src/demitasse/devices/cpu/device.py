@@ -3,7 +3,6 @@
 import ctypes
 import struct
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,16 @@ from demitasse import system
 from demitasse.devices import cache, libraries
 from demitasse.devices.base import CpuTraits, Device, Replay
 from demitasse.devices.cpu import host
-from demitasse.devices.cpu.compiler import Compiler, load_library
+from demitasse.devices.cpu.compiler import SYSTEM_HEADER, Compiler
+from demitasse.devices.cpu.loading import load_library
 from demitasse.devices.cpu.memory import aligned_zeros
 from demitasse.devices.kernel import Buffer, Call, Kernel, read_source
 from demitasse.errors import DeviceError
 
-_PRELUDE = read_source("demitasse.devices.cpu", "dialect.h") + read_source("demitasse.devices", "common.h")
+POOL_SOURCE = f"#define WITH_THREADS\n{SYSTEM_HEADER}{read_source('demitasse.devices.cpu', 'pool.c')}"
+
+_DIALECT = read_source("demitasse.devices.cpu", "dialect.h")
+_PRELUDE = SYSTEM_HEADER + _DIALECT + read_source("demitasse.devices", "common.h")
 _ARGUMENT_FORMATS = {"int": "i4x", "float": "f4x"}  # the members of Argument in dialect.h
 
 
@@ -40,12 +43,13 @@ class CpuDevice(Device):
             libraries.installed("onednn"),
         )
         self.identity = f"{self.description} {self.compiler.identity}"
+        self._pools: list[ctypes.CDLL] = []  # if threads race to load one, all use the first
 
     def properties(self) -> dict[str, str]:
         return super().properties() | {
             "Instruction set": self.instruction_set.name,
             "Threads": str(self.traits.threads),
-            "Compiler": self.compiler.command[0],
+            "Compiler": self.compiler.description,
         }
 
     def allocate(self, size: int) -> Buffer:
@@ -80,22 +84,23 @@ class CpuDevice(Device):
             ctypes.c_void_p.in_dll(loaded, "library").value = self.program(kernel.library)
         return ctypes.cast(loaded[kernel.name], ctypes.c_void_p).value
 
-    @cached_property
     def _pool(self) -> ctypes.CDLL:
-        source = read_source("demitasse.devices.cpu", "pool.c")
-        binary = cache.binary("the thread pool", (self.identity, source), lambda: self.compiler.build(source))
-        pool = load_library("pool", binary)
-        pool.pool_run.argtypes = [ctypes.c_char_p, ctypes.c_long]
-        pool.pool_start(self.traits.threads)
-        system.at_fork(after_in_child=lambda: pool.pool_start(self.traits.threads))
-        return pool
+        if not self._pools:
+            key = self.identity, POOL_SOURCE
+            binary = cache.binary("the thread pool", key, lambda: self.compiler.build(POOL_SOURCE))
+            pool = load_library("pool", binary)
+            pool.pool_run.argtypes = [ctypes.c_char_p, ctypes.c_int]
+            pool.pool_start(self.traits.threads)
+            system.at_fork(after_in_child=lambda: pool.pool_start(self.traits.threads))
+            self._pools.append(pool)
+        return self._pools[0]
 
     def _resolved(self, call: Call) -> tuple[int, Call]:
         """The function to run, and the call with what a routine adds to it."""
         program = self.program(call.kernel)
         if not call.kernel.routine:
             return program, call
-        context = Buffer(0, ctypes.addressof(program.context))
+        context = Buffer(0, ctypes.addressof(program.context), program.context)
         return program.function, call._replace(buffers=(*call.buffers, context), scratch=program.scratch)
 
     def record(self, calls: Sequence[Call]) -> Replay:
@@ -105,7 +110,7 @@ class CpuDevice(Device):
             struct.pack("=QQqq", function, block.ctypes.data, call.tasks, call.scratch)
             for (function, call), block in zip(resolved, blocks)
         )
-        held, run = list(zip(calls, blocks)), self._pool.pool_run
+        held, run = list(zip(resolved, blocks)), self._pool().pool_run
 
         def replay() -> None:
             if not run(table, len(held)):

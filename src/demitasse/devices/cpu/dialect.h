@@ -1,7 +1,5 @@
 /* No header is included: parsing one would take longer than compiling most kernels. */
 
-typedef __INT64_TYPE__ int64_t; /* `long` has 32 bits on Windows */
-
 #define GLOBAL
 #define FUNCTION static inline __attribute__((always_inline, unused))
 #define UNROLL _Pragma("GCC unroll 64")

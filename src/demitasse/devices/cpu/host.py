@@ -1,13 +1,14 @@
 """What this machine's processor offers, and how much of it we may use."""
 
 import os
-import platform
 from dataclasses import dataclass
 
 from numpy._core._multiarray_umath import __cpu_features__ as features
 
 from demitasse import system
 from demitasse.errors import DeviceError
+
+MACHINE = "x86_64" if features.get("SSE2") else "aarch64"  # this process's, which may be emulated
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ NEON = InstructionSet("neon", 4, 32, ("-mno-outline-atomics",))
 
 def instruction_set() -> InstructionSet:
     """The best set that the processor has and DEMITASSE_MAX_CPU_ISA allows."""
-    family = X86 if platform.machine().lower() in ("x86_64", "amd64") else (NEON,)
+    family = X86 if MACHINE == "x86_64" else (NEON,)
     names = [option.name for option in family]
     cap = os.environ.get("DEMITASSE_MAX_CPU_ISA", "").strip().lower() or names[0]
     if cap not in names:

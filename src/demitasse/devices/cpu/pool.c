@@ -3,16 +3,12 @@
  * A call's tasks are dealt to the threads in equal ranges, so that a thread tends to meet the data it
  * wrote in the call before. A thread that runs out steals from the others. A call ends when its tasks are
  * done, not when every thread has arrived, so a thread that the system has put aside holds no one up.
+ *
+ * The workers serve one caller at a time. Any other caller does its own tasks meanwhile, and takes the
+ * workers over as soon as they are free.
  */
 
-typedef unsigned long long Ticket;
-
-/* Declared here because a machine without a compiler has no headers either. */
-int pthread_create(void *thread, const void *attributes, void *(*run)(void *), void *argument);
-int pthread_mutex_lock(void *mutex), pthread_mutex_unlock(void *mutex), pthread_mutex_init(void *, void *);
-int pthread_cond_wait(void *condition, void *mutex), pthread_cond_broadcast(void *condition);
-int pthread_cond_init(void *, void *), sched_yield(void);
-void *aligned_alloc(unsigned long alignment, unsigned long size), free(void *);
+typedef __UINT64_TYPE__ Ticket;
 
 #define MAX_THREADS 256
 #define SPINS_BEFORE_YIELD 2000
@@ -25,40 +21,45 @@ void *aligned_alloc(unsigned long alignment, unsigned long size), free(void *);
 typedef struct {
     void (*run)(const void *arguments, int task, float *scratch);
     const void *arguments;
-    long tasks, scratch;
+    int64_t tasks, scratch;
 } Call;
 
-typedef struct { char room[128]; } OWN_LINE Opaque; /* a mutex or a condition, on any platform */
+typedef struct {
+    float *floats; /* the first cache line of the block */
+    void *block;
+    int64_t size;
+} Scratch;
 
 static struct {
     Ticket range OWN_LINE; /* the next task in the low half, the end in the high half */
-    float *scratch OWN_LINE;
-    long last_call; /* the number of the call that last used the scratch */
+    Scratch scratch OWN_LINE;
+    int64_t last_call; /* the number of the call that last used the scratch */
 } threads[MAX_THREADS];
 
 static int thread_count, started;
-static long scratch_size;
-static Opaque turn, rest, alarm;
+static int64_t scratch_size; /* what every thread has */
+static Lock rest;
+static Condition alarm;
 static const Call *current;
-static long current_number;
-static long generation OWN_LINE, unfinished OWN_LINE, sleepers OWN_LINE;
+static int64_t current_number;
+static int64_t generation OWN_LINE, unfinished OWN_LINE, sleepers OWN_LINE, taken OWN_LINE;
 
 /* Denormal numbers are flushed to zero: decaying momentum is full of them, and they are very slow. */
 #if defined(__x86_64__)
-static unsigned long get_mode(void) { unsigned mode; __asm__ volatile("stmxcsr %0" : "=m"(mode)); return mode; }
-static void set_mode(unsigned long wide) { unsigned mode = wide; __asm__ volatile("ldmxcsr %0" : : "m"(mode)); }
+static int64_t get_mode(void) { unsigned mode; __asm__ volatile("stmxcsr %0" : "=m"(mode)); return mode; }
+static void set_mode(int64_t wide) { unsigned mode = wide; __asm__ volatile("ldmxcsr %0" : : "m"(mode)); }
 #define FLUSH_DENORMALS 0x8040
 #define PAUSE() __asm__ volatile("pause")
 #else
-static unsigned long get_mode(void) { unsigned long mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); return mode; }
-static void set_mode(unsigned long mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+static int64_t get_mode(void) { int64_t mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); return mode; }
+static void set_mode(int64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
 #define FLUSH_DENORMALS (1 << 24)
-#define PAUSE() __asm__ volatile("yield")
+#define PAUSE() __asm__ volatile("isb") /* `yield` takes no time on most cores */
 #endif
 
 static void relax(int spins) {
     if (spins < SPINS_BEFORE_YIELD) PAUSE();
-    else sched_yield();
+    else yield_core();
 }
 
 /* The owner takes from the front and a thief from the back. Returns -1 if the range is empty. */
@@ -73,14 +74,14 @@ static int take(int owner, int from_back) {
 }
 
 static void run_task(int thread, int task) {
-    if (threads[thread].last_call != current_number && current->scratch) threads[thread].scratch[0] = 0;
+    if (threads[thread].last_call != current_number && current->scratch) threads[thread].scratch.floats[0] = 0;
     threads[thread].last_call = current_number;
-    current->run(current->arguments, task, threads[thread].scratch);
+    current->run(current->arguments, task, threads[thread].scratch.floats);
 }
 
 static void work(int thread) {
     for (int offset = 0; offset < thread_count; offset++) {
-        long done = 0;
+        int64_t done = 0;
         /* An uncounted task keeps its call current, so the call is read only after one is taken. */
         for (int task; (task = take((thread + offset) % thread_count, offset != 0)) >= 0; done++)
             run_task(thread, task);
@@ -90,49 +91,66 @@ static void work(int thread) {
 
 static void *worker(void *number) {
     set_mode(get_mode() | FLUSH_DENORMALS);
-    for (long seen = 0;;) {
+    for (int64_t seen = 0;;) {
         for (int spins = 0; spins < SPINS_BEFORE_SLEEP && LOAD(generation) == seen; spins++) relax(spins);
         if (LOAD(generation) == seen) {
-            pthread_mutex_lock(&rest);
+            lock(&rest);
             ADD(sleepers, 1);
-            while (LOAD(generation) == seen) pthread_cond_wait(&alarm, &rest);
+            while (LOAD(generation) == seen) wait_for(&alarm, &rest);
             ADD(sleepers, -1);
-            pthread_mutex_unlock(&rest);
+            unlock(&rest);
         }
         seen = LOAD(generation);
-        work((long)number);
+        work((int64_t)number);
     }
 }
 
-static void share_out(const Call *call) {
-    for (; started < thread_count; started++) {
-        Opaque handle;
-        pthread_create(&handle, 0, worker, (void *)(long)started); /* if this fails, its share is stolen */
-    }
-    STORE(unfinished, call->tasks);
+static void share_out(int from, int64_t tasks) {
+    /* If a thread cannot be started, its share is stolen. */
+    for (; started < thread_count; started++) start_thread(worker, (void *)(int64_t)started);
+    STORE(unfinished, tasks);
     for (int thread = 0; thread < thread_count; thread++) {
-        Ticket first = call->tasks * thread / thread_count, end = call->tasks * (thread + 1) / thread_count;
+        Ticket first = from + tasks * thread / thread_count, end = from + tasks * (thread + 1) / thread_count;
         STORE(threads[thread].range, end << 32 | first);
     }
     ADD(generation, 1);
     if (LOAD(sleepers)) {
-        pthread_mutex_lock(&rest);
-        pthread_cond_broadcast(&alarm);
-        pthread_mutex_unlock(&rest);
+        lock(&rest);
+        wake_all(&alarm);
+        unlock(&rest);
     }
     work(0);
     for (int spins = 0; LOAD(unfinished); spins += spins < SPINS_BEFORE_YIELD) relax(spins);
 }
 
-static int reserve_scratch(long floats) {
+/* A fork can come at any instant, so the child must never find a block that has been freed. */
+static int grow(Scratch *scratch, int64_t floats) {
+    if (floats <= scratch->size) return 1;
+    STORE(scratch->size, 0);
+    free(__atomic_exchange_n(&scratch->block, 0, __ATOMIC_SEQ_CST));
+    if (!(scratch->block = malloc((floats + 15) / 16 * 64 + 64))) return 0;
+    scratch->floats = (float *)((int64_t)scratch->block + 63 & -64);
+    STORE(scratch->size, floats);
+    return 1;
+}
+
+static int reserve_scratch(int64_t floats) {
     if (floats <= scratch_size) return 1;
-    scratch_size = 0;
-    for (int thread = 0; thread < thread_count; thread++) {
-        free(threads[thread].scratch);
-        threads[thread].scratch = aligned_alloc(64, (floats + 15) / 16 * 64);
-        if (!threads[thread].scratch) return 0;
-    }
-    scratch_size = floats;
+    STORE(scratch_size, 0);
+    for (int thread = 0; thread < thread_count; thread++)
+        if (!grow(&threads[thread].scratch, floats)) return 0;
+    STORE(scratch_size, floats);
+    return 1;
+}
+
+static int take_workers(void) { return !LOAD(taken) && !__atomic_exchange_n(&taken, 1, __ATOMIC_SEQ_CST); }
+
+/* Runs a call's tasks from `from` on. Only the caller that has taken the workers may. */
+static int run_with_workers(const Call *call, int from) {
+    if (!reserve_scratch(call->scratch)) return 0;
+    current = call, current_number++;
+    if (call->tasks - from > 1 && thread_count > 1) share_out(from, call->tasks - from);
+    else for (int task = from; task < call->tasks; task++) run_task(0, task);
     return 1;
 }
 
@@ -140,25 +158,29 @@ static int reserve_scratch(long floats) {
 void pool_start(int count) {
     thread_count = count < MAX_THREADS ? count : MAX_THREADS;
     started = 1;
-    sleepers = 0;
+    sleepers = taken = 0;
     for (int thread = 0; thread < thread_count; thread++) threads[thread].range = 0;
-    pthread_mutex_init(&turn, 0);
-    pthread_mutex_init(&rest, 0);
-    pthread_cond_init(&alarm, 0);
+    new_lock(&rest);
+    new_condition(&alarm);
 }
 
 /* Returns 0 if there is no memory for scratch. */
-int pool_run(const Call *calls, long count) {
-    pthread_mutex_lock(&turn);
-    unsigned long mode = get_mode();
+int pool_run(const Call *calls, int count) {
+    int64_t mode = get_mode();
     set_mode(mode | FLUSH_DENORMALS);
-    const Call *call = calls;
-    for (; call < calls + count && reserve_scratch(call->scratch); call++) {
-        current = call, current_number++;
-        if (call->tasks > 1 && thread_count > 1) share_out(call);
-        else for (int task = 0; task < call->tasks; task++) run_task(0, task);
+    Scratch own = {0};
+    int has_workers = 0, has_memory = 1;
+    for (const Call *call = calls; has_memory && call < calls + count; call++) {
+        int task = 0;
+        for (; !has_workers && task < call->tasks && !(has_workers = take_workers()); task++) {
+            if (!(has_memory = grow(&own, call->scratch))) break;
+            if (!task && call->scratch) own.floats[0] = 0;
+            call->run(call->arguments, task, own.floats);
+        }
+        if (has_workers) has_memory = run_with_workers(call, task);
     }
+    if (has_workers) STORE(taken, 0);
+    free(own.block);
     set_mode(mode);
-    pthread_mutex_unlock(&turn);
-    return call == calls + count;
+    return has_memory;
 }

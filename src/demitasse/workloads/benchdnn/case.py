@@ -1,13 +1,13 @@
 """One problem under one set of options: its inputs, its results, and how close they must be."""
 
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from demitasse.ops.tensor import Read, Shape, Tensor, View, in_order
 from demitasse.plan.variable import Variable
+from demitasse.system import memory_bytes
 from demitasse.workloads.benchdnn import tags
 from demitasse.workloads.benchdnn.outcome import NotRun
 
@@ -118,5 +118,5 @@ class Case:
         needed = 12 * ends
         if self._checked:
             needed = 32 * ends + 8 * sum(t.size for t in in_order(results) if not isinstance(t.op, View))
-        if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        if needed > memory_bytes():
             raise NotRun("SKIPPED", f"Not enough RAM: {needed / 2**30:.1f} GiB are needed")
