@@ -15,8 +15,7 @@ from devices.drivers import require, run_python
 from demitasse.devices.base import CpuTraits
 from demitasse.devices.cpu import host
 from demitasse.devices.cpu.compiler import Compiler, zig_command
-from demitasse.devices.cpu.device import CpuDevice
-from demitasse.devices.kernel import read_source
+from demitasse.devices.cpu.device import POOL_SOURCE, CpuDevice
 from demitasse.selftest import steps, suite
 
 pytestmark = pytest.mark.slow
@@ -28,8 +27,8 @@ def test_every_family_builds_for_neon():
     traits = CpuTraits(host.NEON.lanes, host.NEON.registers, 4)
     kernels = [kernel for build in steps.CASES.values() for kernel in suite.kernels(build, traits)]
     families = {item.name: item for kernel in kernels for item in (kernel, kernel.library) if item}
-    sources = [*map(CpuDevice().translate, families.values()), read_source("demitasse.devices.cpu", "pool.c")]
-    compiler = Compiler([], [*zig_command(), "-target", "aarch64-linux-gnu"])
+    sources = [*map(CpuDevice().translate, families.values()), POOL_SOURCE]
+    compiler = Compiler(host.NEON.flags, zig_command("aarch64"))
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         machines = {binary[18] for binary in threads.map(compiler.build, sources)}
     assert machines == {183}  # AArch64, in an ELF header
