@@ -115,6 +115,10 @@ class Device(ABC):
                 f"only in {', '.join(self.traits.precisions)}"
             )
 
+    def may_turn_down(self, kernel: Kernel) -> bool:
+        """Whether only compiling tells if this sound kernel can run here."""
+        return kernel.routine is not None
+
     def warm(self, replay: Replay) -> None:  # noqa: B027
         """Do now what would slow down a recording's first runs."""
 

@@ -1,10 +1,12 @@
 """What a device is asked to compile and run."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.resources import files
 from typing import Any, NamedTuple, Protocol
+
+from demitasse.errors import UnsupportedError
 
 
 class Parameter(NamedTuple):
@@ -40,7 +42,9 @@ class Kernel:
     On a CPU the function runs once for each `task`, and may use that thread's `scratch`. It keeps its
     contents between the thread's tasks of one call, and its first float is zero before the first of them.
     On a GPU the function runs in blocks of `threads`, numbered by BLOCK_INDEX, with THREAD_INDEX counting
-    inside a block.
+    inside a block. A driver may allow one kernel fewer threads than the device has. A source that names its
+    `fewest_threads` is then built again with HALVINGS defined, and each of its blocks runs as 2 ** HALVINGS
+    neighbouring ones, which share its threads out. The arguments stay as they are.
 
     On a CPU, kernels can share code that is slow to compile. A library is a kernel with no ENTRY that
     defines a table of functions under its own name. Its users find that table at the address `library`.
@@ -56,6 +60,8 @@ class Kernel:
     library: "Kernel | None" = None
     shared_bytes: int = 0  # of dynamic shared memory, which only kernels for tensor cores use
     routine: Routine | None = None
+    fewest_threads: int | None = None
+    halvings: int = 0
 
     @cached_property
     def declarations(self) -> list[str]:
@@ -63,6 +69,14 @@ class Kernel:
             f"GLOBAL {'' if array.writable else 'const '}{array.type} *{array.name}" for array in self.arrays
         ]
         return arrays + [f"{scalar.type} {scalar.name}" for scalar in self.scalars]
+
+    def within(self, limit: int) -> "Kernel":
+        """The same work in blocks of at most `limit` threads."""
+        halvings = ((self.threads - 1) // max(limit, 1)).bit_length()
+        fewest = self.fewest_threads or self.threads
+        if self.threads >> halvings < fewest:
+            raise UnsupportedError(f"it needs blocks of {fewest} threads, and the driver allows {limit}")
+        return replace(self, threads=self.threads >> halvings, halvings=self.halvings + halvings)
 
 
 @dataclass(frozen=True, eq=False)

@@ -127,13 +127,16 @@ class Arguments:
         library: Kernel | None = None,
         shared_bytes: int = 0,
         routine: Routine | None = None,
+        fewest_threads: int | None = None,
     ) -> Launch:
         arrays = [Parameter(key, C_TYPES[slot.dtype]) for key, slot in self.reads.items()]
         arrays += [Parameter(key, C_TYPES[slot.dtype], True) for key, slot in self.writes.items()]
         scalars = [
             Parameter(key, "float" if isinstance(n, float) else "int") for key, n in self.numbers.items()
         ]
-        kernel = Kernel(name, source, tuple(arrays), tuple(scalars), threads, library, shared_bytes, routine)
+        kernel = Kernel(
+            name, source, (*arrays,), (*scalars,), threads, library, shared_bytes, routine, fewest_threads
+        )
         slots = (*self.reads.values(), *self.writes.values())
         return Launch(kernel, slots, tuple(self.numbers.values()), tasks, scratch)
 

@@ -12,6 +12,7 @@ from demitasse.devices.base import Device
 from demitasse.devices.precision import PRECISIONS, TOLERANCES, Precision
 from demitasse.errors import DeviceError, ModelError, UnsupportedError
 from demitasse.kernels import catalog
+from demitasse.kernels.fingerprint import fingerprint
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.ops.reference import relative_error
 from demitasse.plan import inspection
@@ -57,7 +58,7 @@ def _key(
     inputs = [(r.shape, r.strides, r.slot.dtype.name, r.slot in step.steady) for r in step.inputs]
     tail = [(region.strides, region.slot.dtype.name) for region in step.tail_regions]
     problem = repr((step.op, step.shape, step.precision, inputs, tail, device.traits, neighbours.bytes))
-    return "tuning", device.identity, problem, *(candidate.name for candidate in candidates)
+    return "tuning", device.identity, fingerprint(), problem, *(candidate.name for candidate in candidates)
 
 
 def _median_times(
@@ -92,13 +93,11 @@ def _is_exact(step: Step, device: Device, name: str, guess: str) -> bool:
 
 
 def supported(step: Step, device: Device) -> list[Candidate]:
-    """The step's candidates, without those that a vendor's library turns down."""
+    """The step's candidates, without those that a vendor's library or the driver turns down."""
     found = []
     for candidate in catalog.candidates(step, device.traits):
-        routines = (
-            [item.kernel for item in candidate.build() if item.kernel.routine] if candidate.is_vendors else []
-        )
-        if not any(isinstance(error, UnsupportedError) for error in device.compile(routines).values()):
+        doubtful = [item.kernel for item in candidate.build() if device.may_turn_down(item.kernel)]
+        if not any(isinstance(error, UnsupportedError) for error in device.compile(doubtful).values()):
             found.append(candidate)
     return found
 

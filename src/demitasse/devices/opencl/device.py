@@ -116,25 +116,25 @@ class OpenClDevice(Device):
             )
         except cl.Error as error:
             raise CompileError(str(error)) from None
-        if limit < kernel.threads:
-            raise CompileError(f"it needs blocks of {kernel.threads} threads, and the driver allows {limit}")
-        return program
+        return (program, kernel.threads) if kernel.threads <= limit else self.program(kernel.within(limit))
 
-    def _bound(self, call: Call) -> Any:
+    def may_turn_down(self, kernel: Kernel) -> bool:
+        return (kernel.fewest_threads or kernel.threads) > 1
+
+    def _launch(self, call: Call) -> tuple[Any, tuple[int], tuple[int], Call]:
         """A kernel object of the call's own, so that its arguments are set once and for all."""
-        bound = cl.Kernel(self.program(call.kernel), call.kernel.name)
+        program, threads = self.program(call.kernel)
+        bound = cl.Kernel(program, call.kernel.name)
         with np.errstate(over="ignore"):  # a constant past float32's range is infinite
             scalars = [_SCALAR_TYPES[s.type](value) for s, value in zip(call.kernel.scalars, call.scalars)]
         for index, value in enumerate([*(buffer.handle for buffer in call.buffers), *scalars]):
             bound.set_arg(index, value)
-        return bound
+        # A kernel object does not keep its buffers alive, but the call does.
+        return bound, (call.tasks * call.kernel.threads,), (threads,), call
 
     def record(self, calls: Sequence[Call]) -> Replay:
         with self._reporting("prepare a launch"):
-            launches = [
-                (self._bound(call), (call.tasks * call.kernel.threads,), (call.kernel.threads,), call)
-                for call in calls  # a kernel object does not keep its buffers alive, but the call does
-            ]
+            launches = [self._launch(call) for call in calls]
         queue, enqueue = self._queue, cl.enqueue_nd_range_kernel
 
         def replay() -> None:

@@ -106,9 +106,11 @@ class SyclDevice(Device):
         except SyclProgramCompilationError:
             raise CompileError(self._log(kernel)) from None
         function = program.get_sycl_kernel(kernel.name)
-        if (limit := function.work_group_size) < kernel.threads:
-            raise CompileError(f"it needs blocks of {kernel.threads} threads, and the driver allows {limit}")
-        return function
+        limit = function.work_group_size
+        return (function, kernel.threads) if kernel.threads <= limit else self.program(kernel.within(limit))
+
+    def may_turn_down(self, kernel: Kernel) -> bool:
+        return (kernel.fewest_threads or kernel.threads) > 1
 
     def _log(self, kernel: Kernel) -> str:
         """dpctl drops the compiler's log, so the same driver is asked again, through OpenCL."""
@@ -121,17 +123,14 @@ class SyclDevice(Device):
                         return str(error)
         return "the compiler gave no log"
 
+    def _launch(self, call: Call) -> tuple[Any, list[Any], list[int], list[int]]:
+        function, threads = self.program(call.kernel)
+        scalars = [_SCALAR_TYPES[s.type](value) for s, value in zip(call.kernel.scalars, call.scalars)]
+        arguments = [buffer.handle for buffer in call.buffers] + scalars
+        return function, arguments, [call.tasks * call.kernel.threads], [threads]
+
     def record(self, calls: Sequence[Call]) -> Replay:
-        launches = [
-            (
-                self.program(call.kernel),
-                [buffer.handle for buffer in call.buffers]
-                + [_SCALAR_TYPES[s.type](value) for s, value in zip(call.kernel.scalars, call.scalars)],
-                [call.tasks * call.kernel.threads],
-                [call.kernel.threads],
-            )
-            for call in calls
-        ]
+        launches = [self._launch(call) for call in calls]
 
         def replay() -> None:
             try:

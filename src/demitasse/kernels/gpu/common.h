@@ -1,5 +1,14 @@
 /* What all GPU templates rely on. */
 
+/* Where a driver allows fewer threads, each block that the host planned runs as PIECES smaller ones. */
+#ifndef HALVINGS
+#define HALVINGS 0
+#endif
+#define THREADS (PLANNED_THREADS >> HALVINGS)
+#define PIECES (1 << HALVINGS)
+#define PLANNED_BLOCK (BLOCK_INDEX >> HALVINGS)
+#define PIECE (BLOCK_INDEX & (PIECES - 1))
+
 /* A GPU has no integer division, so the host prepares a multiplication in its place. */
 typedef struct {
     int size, magic, shift;

@@ -6,6 +6,7 @@
 
    In `patches` a window stands for PIXELS windows, and a tap for SLIDE taps. */
 
+#define SHARES MIN(PLANNED_SHARES, THREADS)
 #define SPAN ((PIXELS - 1) * STRIDE + (SLIDE - 1) * DILATION + 1)
 #define RESULTS (PIXELS * FILTERS)
 #define TEAM MIN(SHARES, RESULTS)
@@ -13,6 +14,9 @@
 ENTRY {
 #if SHARES > 1
     SHARED float meeting[RESULTS][THREADS + 1];
+#endif
+#if SHARES < PLANNED_SHARES /* a lane then has only one of its pieces, and the last blocks have none */
+    if (BLOCK_INDEX >= lanes) return;
 #endif
     Patches patches = PATCHES;
     Divisor filter_blocks = FILTER_BLOCKS, groups = GROUPS;

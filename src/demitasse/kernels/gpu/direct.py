@@ -82,7 +82,7 @@ def _build(problem: Correlation, block: Block, traits: GpuTraits, *, fixed: bool
         RANK=window.rank,
         PIXELS=pixels,
         FILTERS=block.filters,
-        SHARES=shares,
+        PLANNED_SHARES=shares,
         CHANNELS=width,
         SLIDE=slide,
         STRIDE=stride,

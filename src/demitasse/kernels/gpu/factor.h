@@ -28,14 +28,14 @@ FUNCTION int find_run(int *offset, Factor factor, int line, int term) {
 }
 
 /* A block computes TILE_ROWS x TILE_COLUMNS results of one batch, over one part of the sum. */
-#define FIND_TILE                                                            \
-    Factor left = LEFT, right = RIGHT;                                       \
-    Divisor column_tiles = COLUMN_TILES, row_tiles = ROW_TILES, parts = PARTS; \
-    int batch = BLOCK_INDEX;                                                 \
-    int first_column = take_digit(&batch, column_tiles) * TILE_COLUMNS;      \
-    int first_row = take_digit(&batch, row_tiles) * TILE_ROWS;               \
-    int part = take_digit(&batch, parts);                                    \
-    int start = part * part_terms, end = MIN(start + part_terms, terms);     \
-    left.offset += batch * left.batch_stride;                                \
+#define FIND_TILE                                                                 \
+    Factor left = LEFT, right = RIGHT;                                            \
+    Divisor column_tiles = COLUMN_TILES, row_tiles = ROW_TILES, parts = PARTS;    \
+    int batch = PLANNED_BLOCK;                                                    \
+    int first_column = take_digit(&batch, column_tiles) * TILE_COLUMNS;           \
+    int first_row = (take_digit(&batch, row_tiles) * PIECES + PIECE) * TILE_ROWS; \
+    int part = take_digit(&batch, parts);                                         \
+    int start = part * part_terms, end = MIN(start + part_terms, terms);          \
+    left.offset += batch * left.batch_stride;                                     \
     right.offset += batch * right.batch_stride
 

@@ -83,6 +83,7 @@ def _tensor_constants(
     # A tap comes back to the pixels of the one before it, which with few channels are still in the cache.
     reuses = patches and patches.window.taps > 1 and patches.channels <= tile.depth
     return {
+        "FEWEST_THREADS": tile.threads,
         "Element": C_TYPES[left.slot.dtype],
         "MULTIPLY": f"multiply_{step.precision}",
         "WARP_ROWS": tile.warp_rows,
@@ -124,18 +125,20 @@ def multiply(
         template, constants = _TENSOR_PRODUCT, _tensor_constants(tile, left, patches, step)
     else:
         assert isinstance(tile, Tile)
-        template, constants = (
-            _PRODUCT,
-            {"THREAD_ROWS": tile.thread_rows, "THREAD_COLUMNS": tile.thread_columns},
-        )
+        template = _PRODUCT
+        constants = {
+            "FEWEST_THREADS": 2 * tile.columns // tile.thread_columns,  # two rows of them
+            "THREAD_ROWS": tile.thread_rows,
+            "THREAD_COLUMNS": tile.thread_columns,
+        }
     launch = template.launch(
         prelude | tail.prelude,
         batches * parts * row_tiles * column_tiles,
         fixed=False,
-        THREADS=tile.threads,
+        PLANNED_THREADS=tile.threads,
         RANK=patches.window.rank if patches else 0,
         PADDED=int(bool(patches and patches.padded)),
-        TILE_ROWS=tile.rows,
+        TILE_ROWS=f"({tile.rows} / PIECES)",
         TILE_COLUMNS=tile.columns,
         DEPTH=tile.depth,
         **constants,

@@ -31,9 +31,16 @@ ENTRY {
     SHARED float meeting[SUMS][WIDTH][THREADS];
     Divisor runs = RUNS, part_blocks = PART_BLOCKS, inner_terms = INNER_TERMS;
     Source first = FIRST;
+#if PIECES > 1 /* the pieces share the lanes out. Past one lane for each, a lane has fewer shares */
+    if (PIECE >= planned_lanes) return;
+    int lanes = MAX(planned_lanes / PIECES, 1), shares = THREADS / lanes;
+    int share_shift = MAX(planned_share_shift - HALVINGS, 0);
+#else
+    int lanes = planned_lanes, shares = planned_shares, share_shift = planned_share_shift;
+#endif
     int lane = (THREAD_INDEX >> lane_shift) & (lanes - 1), share = (THREAD_INDEX >> share_shift) & (shares - 1);
-    int part = BLOCK_INDEX;
-    int row = take_digit(&part, part_blocks) * lanes + lane;
+    int part = PLANNED_BLOCK;
+    int row = take_digit(&part, part_blocks) * planned_lanes + PIECE * lanes + lane;
     int column = take_digit(&row, runs) * WIDTH;
     int start = part * part_terms, end = row < rows ? MIN(start + part_terms, terms) : 0;
 

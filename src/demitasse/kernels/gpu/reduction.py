@@ -51,10 +51,10 @@ def _launch(
         inner_terms=Divisor.of(inner),
         part_terms=divide_up(terms, parts),
         part_blocks=Divisor.of(part_blocks),
-        lanes=lanes,
-        shares=shares,
+        planned_lanes=lanes,
+        planned_shares=shares,
         lane_shift=shares.bit_length() - 1 if shares_first else 0,
-        share_shift=0 if shares_first else lanes.bit_length() - 1,
+        planned_share_shift=0 if shares_first else lanes.bit_length() - 1,
     )
     if patches:
         prelude |= arrays({"second_values": patches.images.slot}) | given(patches=patches.geometry())

@@ -74,7 +74,7 @@ class Template:
 
     def launch(self, prelude: Prelude, blocks: int, *, fixed: bool = False, **constants: int | str) -> Launch:
         """With `fixed`, every size is compiled in: the kernel is leaner, but serves only this shape."""
-        constants = {"THREADS": THREADS, "RANK": 0} | constants
+        constants = {"PLANNED_THREADS": THREADS, "FEWEST_THREADS": 1, "RANK": 0} | constants
         source, arguments = defines(**constants) + _COMMON, prelude.arguments
         if fixed:
             floats = {name: value for name, value in arguments.numbers.items() if isinstance(value, float)}
@@ -82,7 +82,11 @@ class Template:
             source += f"enum {{ {', '.join(sizes)} }};\n"
             arguments = Arguments(arguments.reads, arguments.writes, dict(floats))
         source += prelude.source + self.source
-        threads, shared_bytes = int(constants["THREADS"]), int(constants.get("DYNAMIC_SHARED_BYTES", 0))
         return arguments.launch(
-            f"tuned_{self.name}", source, blocks, threads=threads, shared_bytes=shared_bytes
+            f"tuned_{self.name}",
+            source,
+            blocks,
+            threads=int(constants["PLANNED_THREADS"]),
+            fewest_threads=int(constants["FEWEST_THREADS"]),
+            shared_bytes=int(constants.get("DYNAMIC_SHARED_BYTES", 0)),
         )

@@ -1,8 +1,12 @@
 /* One call of HEAD and of FINISH for each element. COORDINATES splits `rest` into at0, at1, ... */
 
+#ifndef HALVINGS
+#define HALVINGS 0
+#endif
+
 ENTRY {
 #if THREADS
-    int start = BLOCK_INDEX * THREADS;
+    int start = BLOCK_INDEX * (THREADS >> HALVINGS);
     if (THREAD_INDEX >= elements - start) return;
     int rest = start + THREAD_INDEX;
     {

@@ -33,7 +33,7 @@ def _launch(
     rank, elements = len(step.shape), math.prod(step.shape)
     inner_first = sorted(range(rank), key=lambda axis: (step.shape[axis] == 1, step.outputs[0].strides[axis]))
     coordinates = " ".join(f"int at{a} = rest % size{a}; rest /= size{a};" for a in inner_first)
-    threads = min(_THREADS, traits.threads) if isinstance(traits, GpuTraits) else 0
+    threads = min(_THREADS, 1 << traits.threads.bit_length() - 1) if isinstance(traits, GpuTraits) else 0
     task_size = threads or max(1, _OPERATIONS_PER_TASK // max(cost, 1))
     finish = ", ".join([head, *(f"at{axis}" for axis in range(rank))])
     source += scalar_tail(step)
@@ -44,7 +44,8 @@ def _launch(
     arguments |= tail_arguments(step) | Arguments(
         numbers={"elements": elements, "task_size": task_size, **sizes}
     )
-    return arguments.launch(name, source + _TEMPLATE, -(-elements // task_size), threads=threads or 1)
+    tasks = -(-elements // task_size)
+    return arguments.launch(name, source + _TEMPLATE, tasks, threads=threads or 1, fewest_threads=1)
 
 
 def run_map(step: Step, traits: Traits) -> list[Launch]:
