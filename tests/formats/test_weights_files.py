@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from demitasse.data import database
-from demitasse.errors import FileError
+from demitasse.errors import FileError, ModelError
 from demitasse.formats import blobs, files, idx, schema, weights, wire
 
 VALUES = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -146,3 +146,10 @@ def test_an_idx_header_that_lies(tmp_path, shape, message):
     (tmp_path / "x").write_bytes(struct.pack(">HBBII", 0, 8, 2, *shape) + bytes(6))
     with pytest.raises(FileError, match=f"x: .*{message}"):
         idx.read_idx(tmp_path / "x")
+
+
+def test_a_caffemodel_too_big_for_caffe_is_refused(tmp_path):
+    layers = [saved("a", *[np.zeros(1 << 20, np.float32)] * 512)]
+    with pytest.raises(ModelError, match="Use HDF5"):
+        weights.write_weights(tmp_path / "w", "", layers)
+    assert not list(tmp_path.iterdir())

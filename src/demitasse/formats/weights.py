@@ -1,13 +1,16 @@
 """Trained weights: .caffemodel files of every age, and HDF5.
 
-Only names, types and blobs are read. Forks reuse the numbers of other fields, so the rest may not parse.
+Only names, types, blobs and our names of classes are read. Forks reuse the numbers of other fields, so the
+rest may not parse.
 """
 
 import itertools
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from demitasse.errors import FileError, ModelError, concerning
@@ -15,9 +18,12 @@ from demitasse.formats import blobs, files, hdf5, roles, schema, upgrade, wire
 from demitasse.formats.files import FilePath
 from demitasse.formats.schema import Message
 
+MAX_BINARY_BYTES = 2**31 - 1  # protobuf, and so Caffe, reads no longer message
+
 _MAX_BLOBS = 4096  # in one layer
 _LAYER, _V1_LAYER, _V0_LAYER = 100, 2, 1  # the first two are fields of a net, the last of a V1 layer
 _NAME_TYPE_BLOBS = {_LAYER: (1, 2, 7), _V1_LAYER: (4, 5, 6), _V0_LAYER: (1, 2, 50)}
+_CLASS_NAME = schema.LayerParameter.DESCRIPTOR.fields_by_name["class_name"].number
 
 
 @dataclass
@@ -28,6 +34,7 @@ class StoredLayer:
     type: str = ""
     blobs: list[NDArray[Any] | None] = field(default_factory=list)
     legacy: list[bool] = field(default_factory=list)  # whether a shape is num, channels, height and width
+    classes: list[str] = field(default_factory=list)  # what the labels of a Data layer stood for
 
     def fits(self, index: int, shape: Sequence[int]) -> bool:
         """Whether Caffe would load a blob into a parameter of this shape."""
@@ -42,6 +49,19 @@ class SavedLayer(NamedTuple):
     blobs: Sequence[NDArray[Any]]
     diffs: Sequence[NDArray[Any]] = ()
     borrowed: frozenset[int] = frozenset()  # the blobs that an earlier layer owns, which HDF5 leaves out
+
+
+def _upgrade_batch_norm(layer: StoredLayer) -> None:
+    """NVIDIA's fork stores plain statistics, at times with a weight of 0, which Caffe takes to mean none."""
+    arrays = [array for array in layer.blobs if array is not None]
+    if len(arrays) == 5 and arrays[4].size == 1 < arrays[2].size:
+        # Up to 0.15: scale, shift, mean, variance, and a number that is not used.
+        arrays = [arrays[2], arrays[3], np.ones(1), arrays[0], arrays[1]]
+    elif len(arrays) in (3, 5) and arrays[2].size == 1 and not arrays[2].any() and arrays[1].any():
+        arrays[2] = np.ones(1)
+    elif len(arrays) != 5:
+        return
+    layer.blobs, layer.legacy = [array.reshape(-1) for array in arrays], [False] * len(arrays)
 
 
 def _decode_layer(encoded: memoryview, form: int) -> StoredLayer:
@@ -60,6 +80,8 @@ def _decode_layer(encoded: memoryview, form: int) -> StoredLayer:
             layer.type = str(value, "utf-8", "backslashreplace")
         elif number == blobs_field:
             encoded_blobs.append(value)
+        elif (form, number) == (_LAYER, _CLASS_NAME):
+            layer.classes.append(str(value, "utf-8", "backslashreplace"))
     if form == _V0_LAYER:
         layer.type = upgrade.V0_TYPES.get(layer.type, layer.type)
     for index, value in enumerate(encoded_blobs):
@@ -67,6 +89,8 @@ def _decode_layer(encoded: memoryview, form: int) -> StoredLayer:
             values, legacy = blobs.decode_blob(value)
         layer.blobs.append(values)
         layer.legacy.append(legacy)
+    if layer.type == "BatchNorm":
+        _upgrade_batch_norm(layer)
     return layer
 
 
@@ -107,6 +131,8 @@ def _read_hdf5(path: FilePath) -> list[StoredLayer]:
                 ]
                 if count or not len(group):
                     layers.append(StoredLayer(str(group.attrs.get("name", key)), "", arrays, [False] * count))
+        for name, classes in json.loads(file.attrs.get("classes", "[]")):
+            layers.append(StoredLayer(str(name), "Data", classes=list(map(str, classes))))
         return layers
 
 
@@ -121,15 +147,21 @@ def _nested(number: int, pieces: list[wire.Buffer]) -> list[wire.Buffer]:
 
 
 def _write_caffemodel(path: FilePath, name: str, layers: Iterable[SavedLayer]) -> None:
+    content: list[wire.Buffer] = [schema.NetParameter(name=name).SerializeToString()]
+    for layer in layers:
+        spec = schema.LayerParameter.FromString(layer.spec.SerializePartialToString())
+        spec.ClearField("blobs")
+        pieces = [spec.SerializePartialToString()]
+        for values, diff in itertools.zip_longest(layer.blobs, layer.diffs):
+            pieces += _nested(_NAME_TYPE_BLOBS[_LAYER][2], blobs.encode_blob(values, diff))
+        content += _nested(_LAYER, pieces)
+    if (size := sum(map(len, content))) > MAX_BINARY_BYTES:
+        raise ModelError(
+            f"{path}: the weights take {size:,} bytes, but Caffe reads no .caffemodel of more than "
+            f"{MAX_BINARY_BYTES:,}. Use HDF5: save_hdf5, a name that ends in .h5, or snapshot_format: HDF5"
+        )
     with files.atomic_write(path) as file:
-        file.write(schema.NetParameter(name=name).SerializeToString())
-        for layer in layers:
-            spec = schema.LayerParameter.FromString(layer.spec.SerializePartialToString())
-            spec.ClearField("blobs")
-            pieces = [spec.SerializePartialToString()]
-            for values, diff in itertools.zip_longest(layer.blobs, layer.diffs):
-                pieces += _nested(_NAME_TYPE_BLOBS[_LAYER][2], blobs.encode_blob(values, diff))
-            file.writelines(_nested(_LAYER, pieces))
+        file.writelines(content)
 
 
 def _add_group(parent: Any, name: str, arrays: dict[int, NDArray[Any]]) -> None:
@@ -144,9 +176,12 @@ def _add_group(parent: Any, name: str, arrays: dict[int, NDArray[Any]]) -> None:
         group.create_dataset(str(index), data=values, dtype="<f4")
 
 
-def _write_hdf5(path: FilePath, layers: Iterable[SavedLayer]) -> None:
+def _write_hdf5(path: FilePath, layers: Sequence[SavedLayer]) -> None:
     with hdf5.writing(path) as file:
         file.create_group("data")
+        if any(layer.spec.class_name for layer in layers):
+            sources = [layer.spec for layer in layers if layer.spec.type == "Data"]
+            file.attrs["classes"] = json.dumps([(spec.name, list(spec.class_name)) for spec in sources])
         seen = set()
         for layer in (layer for layer in layers if layer.blobs):
             name = layer.spec.name
@@ -162,6 +197,6 @@ def _write_hdf5(path: FilePath, layers: Iterable[SavedLayer]) -> None:
 def write_weights(path: FilePath, name: str, layers: Iterable[SavedLayer], *, as_hdf5: bool = False) -> None:
     """Write the net `name`, atomically and durably."""
     if as_hdf5:
-        _write_hdf5(path, layers)
+        _write_hdf5(path, list(layers))
     else:
         _write_caffemodel(path, name, layers)

@@ -41,6 +41,7 @@ class BatchNorm(Layer):
     """Gives each channel mean 0 and variance 1, by the batch's statistics or by the stored ones.
 
     Its blobs are running sums of the means and of the variances, and the weight to divide them by.
+    With NVIDIA's `scale_bias` a scale and a shift follow, and the sums are kept at a weight of 1.
     """
 
     def setup(self, bottom: Shape) -> None:
@@ -51,38 +52,84 @@ class BatchNorm(Layer):
         for size in (self.channels, self.channels, 1):
             self.add_parameter((size,))
         self.statistics = {0, 1, 2}
+        self.scales = options.scale_bias or any(map(options.HasField, ("scale_filler", "bias_filler")))
+        if self.scales:
+            self._add_scale_and_shift()
 
-    def _sums(self, trace: Trace, x: Tensor) -> list[Tensor]:
+    def _add_scale_and_shift(self) -> None:
+        """NVIDIA's fork overrules these settings, and its files count on that."""
+        options = self.options
+        self.uses_stored |= self.phase == TEST
+        options.eps = max(options.eps, 1e-5)
+        self.add_parameter((self.channels,), options.scale_filler if options.HasField("scale_filler") else 1)
+        self.add_parameter((self.channels,), options.bias_filler)
+        self.spec.param.extend(schema.ParamSpec() for _ in range(5 - len(self.spec.param)))
+        for index, spec in enumerate(self.spec.param):
+            spec.lr_mult = spec.decay_mult = float(index not in self.statistics)
+
+    def _per_channel(self, trace: Trace, x: Tensor, *indices: int) -> list[Tensor]:
         if (*x.shape, 1, 1)[1] != self.channels:
             raise ModelError(f"it has statistics for {self.channels} channels, not for {describe(x.shape)}")
         shape = [size if axis == 1 else 1 for axis, size in enumerate(x.shape)]
-        return [trace.parameter(index).reshape(*shape) for index in (0, 1)]
+        return [trace.parameter(index).reshape(*shape) for index in indices]
 
     def _stored(self, trace: Trace, x: Tensor) -> tuple[Tensor, Tensor]:
         """The scale and the shift that the stored statistics ask for."""
-        means, variances = self._sums(trace, x)
+        means, variances = self._per_channel(trace, x, 0, 1)
         weight = trace.parameter(2).reshape().broadcast(*means.shape)
         share = ops.where(weight, 1 / weight, 0)
         scale = 1 / ops.sqrt(variances * share + self.options.eps)
         return scale, -(means * share) * scale
 
+    def _update(self, trace: Trace, x: Tensor, mean: Tensor, variance: Tensor) -> None:
+        means, variances = self._per_channel(trace, x, 0, 1)
+        count, kept = _count(x, ops.other_axes(x, 1)), self.options.moving_average_fraction
+        variance, weight = variance * (count / max(count - 1, 1)), trace.parameter(2)
+        if self.scales:  # NVIDIA's fork reads the statistics without their weight
+            rate = ops.where(weight.reshape().broadcast(*means.shape), 1 - kept, 1)
+            updated = means + (mean - means) * rate, variances + (variance - variances) * rate, weight * 0 + 1
+        else:
+            updated = means * kept + mean, variances * kept + variance, weight * kept + 1
+        for blob, values in zip(self.blobs, updated):
+            trace.write(blob, values)
+
     def forward(self, trace: Trace, x: Tensor) -> Tensor:
         if self.uses_stored:
-            return scale_and_shift(self, x, *self._stored(trace, x))
-        means, variances = self._sums(trace, x)
-        count, kept = _count(x, ops.other_axes(x, 1)), self.options.moving_average_fraction
+            scale, shift = self._stored(trace, x)
+            if self.scales:
+                factor, offset = self._per_channel(trace, x, 3, 4)
+                scale, shift = scale * factor, shift * factor + offset
+            return scale_and_shift(self, x, scale, shift)
         mean, variance = ops.channel_moments(x)
-        trace.write(self.blobs[0], means * kept + mean)
-        trace.write(self.blobs[1], variances * kept + variance * (count / max(count - 1, 1)))
-        trace.write(self.blobs[2], trace.parameter(2) * kept + 1)
+        self._update(trace, x, mean, variance)
         scale = 1 / ops.sqrt(variance + self.options.eps)
         trace.save("scale", scale)
-        return (x - mean) * scale
+        if not self.scales:
+            return (x - mean) * scale
+        trace.save("mean", mean)
+        factor, offset = self._per_channel(trace, x, 3, 4)
+        return (x - mean) * (scale * factor) + offset
+
+    def _before_scaling(self, trace: Trace, y: Tensor, diff: Tensor) -> Tensor:
+        """The gradient of the standardized values y. The scale and the shift get theirs on the way."""
+        of_shift, of_scale = ops.sum_and_dot(diff, y, ops.other_axes(diff, 1))
+        trace.add_gradient(3, of_scale)
+        trace.add_gradient(4, of_shift)
+        return diff * self._per_channel(trace, diff, 3)[0]
 
     def backward(self, trace: Trace, diff: Tensor) -> Tensor:
         if self.uses_stored:
-            return diff * self._stored(trace, diff)[0]
-        return _standardized_gradient(trace.top(), trace.saved("scale"), diff, ops.other_axes(diff, 1))
+            scale, shift = self._stored(trace, diff)
+            if self.scales:
+                diff = self._before_scaling(trace, trace.bottom() * scale + shift, diff)
+            return diff * scale
+        scale = trace.saved("scale")
+        if self.scales:
+            y = (trace.bottom() - trace.saved("mean")) * scale
+            diff = self._before_scaling(trace, y, diff)
+        else:
+            y = trace.top()
+        return _standardized_gradient(y, scale, diff, ops.other_axes(diff, 1))
 
 
 @register("MVN")
