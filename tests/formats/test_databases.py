@@ -1,5 +1,8 @@
+import os
 import random
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import lmdb
@@ -48,9 +51,10 @@ def test_log_records_that_span_blocks(tmp_path):
     assert [next(journal.records(tmp_path / "log", offset))[1] for offset, _ in found] == records
 
 
-def test_an_lmdb_that_the_library_edited_and_still_has_open(tmp_path):
+@pytest.mark.parametrize("version", [0, 1])
+def test_an_lmdb_that_the_library_edited_and_still_has_open(tmp_path, version):
     chance, expected = random.Random(1), {}
-    with lmdb.open(str(tmp_path), map_size=1 << 28, sync=False) as environment:
+    with lmdb.open(str(tmp_path), map_size=1 << 28, sync=False, lib_version=version) as environment:
         for _ in range(5):
             with environment.begin(write=True) as transaction:
                 for key in list(expected)[::7]:
@@ -102,6 +106,43 @@ def test_a_copy_that_was_cut_short(tmp_path, backend):
 def test_leveldb_checksums_are_compared(tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "snappy_leveldb", tmp_path / "db")
     (log,) = folder.glob("*.log")
-    log.write_bytes(log.read_bytes().replace(b"last", b"lost"))
+    log.write_bytes(log.read_bytes().replace(b"last", b"lost") + log.read_bytes())
     with pytest.raises(FileError, match=rf"{log.name}: it is damaged"):
         Database(folder, "leveldb")
+
+
+@pytest.mark.parametrize("kept", [3, 7, 500, 32768, 40_000])
+@pytest.mark.parametrize("reserved", [0, 70_000])
+def test_a_torn_last_write_is_left_out(tmp_path, kept, reserved, warned):
+    folder = shutil.copytree(Path(__file__).parent / "snappy_leveldb", tmp_path / "db")
+    expected = list(Database(folder, "leveldb"))
+    (log,) = folder.glob("*.log")
+    size = log.stat().st_size
+    with open(log, "ab") as file:
+        journal.write(file, [b"x" * 50_000])
+    log.write_bytes(log.read_bytes()[: size + kept] + bytes(reserved))
+    assert list(Database(folder, "leveldb")) == expected
+    assert log.name in warned[0]
+
+
+def test_a_torn_manifest_is_read_only_if_nothing_is_lost(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "snappy_leveldb", tmp_path / "db")
+    expected = list(Database(folder, "leveldb"))
+    (manifest,) = folder.glob("MANIFEST-*")
+    manifest.write_bytes(manifest.read_bytes() + b"torn")
+    assert list(Database(folder, "leveldb")) == expected
+    manifest.write_bytes(manifest.read_bytes()[:-10])
+    with pytest.raises(FileError, match="cut short"):
+        Database(folder, "leveldb")
+
+
+def test_an_lmdb_has_caffes_format_whatever_the_librarys_default():
+    script = (
+        "from demitasse.data import database\nwith database.create('db', 'lmdb') as new: new.put('a', b'b')"
+    )
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"LMDB_DEFAULT_LIB_VERSION": "1"}, check=True
+    )
+    with lmdb.open("db", readonly=True, lock=False, lib_version=0) as environment:
+        assert environment.stat()["entries"] == 1
+    assert list(Database("db", "lmdb")) == [(b"a", b"b")]

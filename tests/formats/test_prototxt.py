@@ -2,6 +2,7 @@ import pytest
 
 from demitasse.errors import FileError, ModelError
 from demitasse.formats import prototxt, schema, upgrade, weights
+from demitasse.formats.solver_state import read_state
 
 NET = 'name: "n"\n# a comment\nlayer {\n  name: "é"\n  type: "Power"\n  power_param { scale: -5 }\n}\n'
 
@@ -92,6 +93,28 @@ def test_mistakes_are_placed_and_explained(tmp_path, mistake, message):
 def test_files_in_the_wrong_role(tmp_path, content, reader, message):
     with pytest.raises(FileError, match=f"nét.prototxt: .*{message}"):
         read(tmp_path, content, reader)
+
+
+FOREIGN = {
+    "an ONNX model": b"\x08\x08\x12\x07pytorch\x1a\x032.1\x3a\x03\x12\x01g\x42\x02\x10\x11",
+    "a safetensors file": (56).to_bytes(8, "little")
+    + b'{"w":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}   x',
+    "a PyTorch file": b"PK\x03\x04" + bytes(26) + b"archive/data.pkl",
+}
+
+
+@pytest.mark.parametrize(
+    "reader", [prototxt.read_net, prototxt.read_solver, weights.read_weights, read_state]
+)
+@pytest.mark.parametrize("role", FOREIGN)
+def test_other_frameworks_files_are_named(tmp_path, role, reader):
+    with pytest.raises(FileError, match=f"this is {role}"):
+        read(tmp_path, FOREIGN[role], reader)
+
+
+def test_an_input_with_no_shape(tmp_path):
+    with pytest.raises(ModelError, match="the input 'x' has no shape"):
+        read(tmp_path, 'input: "x" layer { bottom: "x" top: "x" }', prototxt.read_net)
 
 
 def test_a_missing_file_gets_a_suggestion(tmp_path):

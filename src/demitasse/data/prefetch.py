@@ -1,12 +1,12 @@
 """Reading batches ahead, in a thread, while the device works."""
 
-import os
 import threading
 import weakref
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from demitasse import system
 from demitasse.data.source import Array, Source
 
 MAX_DEPTH = 32
@@ -73,4 +73,4 @@ def _pause_all() -> None:
 
 
 # A child process inherits no threads, so it would wait forever for a batch that one had begun.
-os.register_at_fork(before=_pause_all)
+system.at_fork(before=_pause_all)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from demitasse import system
 from demitasse.errors import ModelError
 
 Array = NDArray[Any]
@@ -56,7 +57,7 @@ def random_for(*numbers: int) -> np.random.Generator:
 
 def map_images(function: Callable[[Item], Any], items: Sequence[Item], values: int) -> list[Any]:
     """Decode images of about `values` values each, on all cores if that pays."""
-    threads = min(len(items), os.cpu_count() or 1, _MAX_THREADS)
+    threads = min(len(items), system.core_count(), _MAX_THREADS)
     if values < _PARALLEL_VALUES or threads < 2:
         return list(map(function, items))
     with ThreadPoolExecutor(threads, "demitasse-decode") as pool:

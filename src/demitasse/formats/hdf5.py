@@ -16,7 +16,7 @@ from demitasse.formats.files import FilePath
 
 def is_hdf5(path: FilePath) -> bool:
     with files.accessing(path), open(path, "rb") as file:
-        return file.seekable() and file.read(len(roles.HDF5_SIGNATURE)) == roles.HDF5_SIGNATURE
+        return file.seekable() and roles.has_hdf5_signature(file)
 
 
 @contextmanager
@@ -37,6 +37,8 @@ def open_file(path: FilePath) -> Any:
     with files.accessing(path):
         open(path, "rb").close()  # the system's reasons are clearer than HDF5's
     with blamed(path):
+        if not is_hdf5(path) and (role := roles.role_of(path)):
+            raise FileError(f"this is {role}, but an HDF5 file is needed here")
         return h5py.File(path, "r", locking=False)
 
 

@@ -10,28 +10,43 @@ import os
 import struct
 import weakref
 from collections.abc import Iterator
+from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from demitasse import system
 from demitasse.errors import FileError
 from demitasse.formats.records import Chunk
 
 DATA_FILE = "data.mdb"
 
-_MAGIC, _VERSION = 0xBEEFC0DE, 1
-_META = struct.Struct("<16x II 16x I 44x 4x 2x H 24x QQ 8x Q")
-_PAGE = np.dtype([("number", "<u8"), ("_", "<u2"), ("kind", "<u2"), ("lower", "<u2"), ("upper", "<u2")])
-_HEADER, _NODE = _PAGE.itemsize, 8  # bytes ahead of a page's list of nodes, and ahead of a node's key
+_MAGIC = (0xBEEFC0DE).to_bytes(4, "little")
+_META = struct.Struct("<4s I 16x I 44x 4x 2x H 24x QQ 8x Q")
+_NODE = 8  # bytes ahead of a node's key
 _BRANCH, _LEAF = 1, 2
 _OVERFLOWS = 1  # a node's flag: its value is on pages of its own
 _MAX_DEPTH = 32
 _CHUNK_BYTES = 1 << 18
 
 
+class _Format(NamedTuple):
+    version: int
+    header: int  # bytes ahead of a page's contents
+    origin: int  # where the offsets within a page count from
+    key_step: int  # a key is padded to a multiple of this
+
+    @property
+    def page(self) -> np.dtype:
+        return np.dtype([("number", "<u8"), ("_", f"V{self.header - 14}"), ("kind", "<u2"), ("lower", "<u2")])
+
+
+_FORMATS = _Format(1, 16, 0, 1), _Format(3, 24, 24, 2)  # of LMDB 0.9, which Caffe uses, and of LMDB 1.0
+
+
 class _Meta(NamedTuple):
-    magic: int
+    magic: bytes
     version: int
     page_size: int
     depth: int
@@ -48,9 +63,10 @@ class LmdbReader:
     count: int | None
 
     def __init__(self, folder: Path) -> None:
-        self._descriptor = os.open(folder / DATA_FILE, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
-        self._size = os.fstat(self._descriptor).st_size
+        self._file = FileIO(folder / DATA_FILE)
+        weakref.finalize(self, self._file.close)
+        self._size = os.fstat(self._file.fileno()).st_size
+        self._format = next((one for one in _FORMATS if self._read(one.header, 4) == _MAGIC), _FORMATS[0])
         first = self._meta(0)
         self._page_size = first.page_size
         # Commits alternate between the first two pages.
@@ -64,24 +80,22 @@ class LmdbReader:
         self._root, self._depth, self.count = meta.root, meta.depth, meta.records
 
     def _read(self, offset: int, size: int) -> bytes:
-        content = os.pread(self._descriptor, size, offset) if offset + size <= self._size else b""
+        content = system.read_at(self._file, size, offset) if offset + size <= self._size else b""
         if len(content) != size:
             raise _damaged(f"it needs {offset + size:,} bytes, but has {self._size:,}")
         return content
 
     def _meta(self, offset: int) -> _Meta:
-        meta = _Meta(*_META.unpack(self._read(offset, _META.size)))
-        if (meta.magic, meta.version) != (_MAGIC, _VERSION):
-            raise FileError(
-                f"{DATA_FILE} is damaged, or not in the 64-bit format of LMDB 0.9 that Caffe uses"
-            )
+        meta = _Meta(*_META.unpack(self._read(offset + self._format.header, _META.size)))
+        if (meta.magic, meta.version) != (_MAGIC, self._format.version):
+            raise FileError(f"{DATA_FILE} is damaged, or not in the 64-bit format of LMDB 0.9 or 1.0")
         if meta.page_size.bit_count() != 1 or not 256 <= meta.page_size <= 65536:
             raise _damaged(f"it declares pages of {meta.page_size} bytes")
         return meta
 
     def _nodes(self, pages: list[int], kind: int) -> tuple[bytes, np.ndarray, np.ndarray]:
         """Some pages' bytes, the offset in them of each node, and each node's four 16-bit header words."""
-        size = self._page_size
+        size, header, origin = self._page_size, self._format.header, self._format.origin
         breaks = [0, *(np.flatnonzero(np.diff(pages) != 1) + 1).tolist(), len(pages)]
         content = b"".join(
             [
@@ -89,22 +103,19 @@ class LmdbReader:
                 for start, stop in itertools.pairwise(breaks)
             ]
         )
-        headers = np.ndarray(len(pages), _PAGE, content, strides=size)
-        lower = headers["lower"].astype(np.int64)
+        headers = np.ndarray(len(pages), self._format.page, content, strides=size)
+        lower = headers["lower"].astype(np.int64) + origin
         valid = (
-            (headers["number"] == pages)
-            & (headers["kind"] & 15 == kind)
-            & (lower > _HEADER)
-            & (lower <= size)
+            (headers["number"] == pages) & (headers["kind"] & 15 == kind) & (lower > header) & (lower <= size)
         )
         if not valid.all():
             raise _damaged(f"page {pages[valid.argmin()]} is not what it should be")
         words = np.frombuffer(content, "<u2")
-        counts = (lower - _HEADER) // 2
+        counts = (lower - header) // 2
         bases = np.repeat(np.arange(len(pages)) * size, counts)
         places = np.arange(len(bases)) - np.repeat(counts.cumsum() - counts, counts)
-        within = words[(bases + _HEADER) // 2 + places].astype(np.int64)
-        if within.max() > size - _NODE or within.min() < _HEADER or (within & 1).any():
+        within = words[(bases + header) // 2 + places].astype(np.int64) + origin
+        if within.max() > size - _NODE or within.min() < header or (within & 1).any():
             raise _damaged(f"a record near page {pages[0]} lies outside its page")
         offsets = bases + within
         return content, offsets, words[offsets // 2 + np.arange(4)[:, None]].astype(np.int64)
@@ -128,19 +139,20 @@ class LmdbReader:
                 "the LMDB is damaged, or holds named databases or duplicate keys, as Caffe's do not"
             )
         sizes = low | high << 16
-        middles = offsets + _NODE + key_sizes
+        key_ends = offsets + _NODE + key_sizes
+        middles = key_ends + key_sizes % self._format.key_step
         ends = middles + np.where(flags, 8, sizes)
         if ((ends - 1) // self._page_size != offsets // self._page_size).any():
             raise _damaged(f"a record near page {pages[0]} runs past its page")
-        key_ends = middles.tolist()
+        starts = middles.tolist()
         chunk = Chunk(
-            [content[start:stop] for start, stop in zip((offsets + _NODE).tolist(), key_ends)],
-            [content[start:stop] for start, stop in zip(key_ends, ends.tolist())],
+            [content[start:stop] for start, stop in zip((offsets + _NODE).tolist(), key_ends.tolist())],
+            [content[start:stop] for start, stop in zip(starts, ends.tolist())],
         )
         for index in np.flatnonzero(flags).tolist():
-            page = int.from_bytes(content[key_ends[index] : key_ends[index] + 8], "little")
+            page = int.from_bytes(content[starts[index] : starts[index] + 8], "little")
             chunk.values[index] = functools.partial(
-                self._read, page * self._page_size + _HEADER, int(sizes[index])
+                self._read, page * self._page_size + self._format.header, int(sizes[index])
             )
         return chunk
 
@@ -162,24 +174,30 @@ class LmdbWriter:
         import lmdb
 
         self._error = lmdb.Error
-        self._written = 0
+        self._folder = folder
         try:
-            self._environment = lmdb.open(str(folder), sync=False, lock=False, mode=0o664)
+            # Caffe reads only the format of LMDB 0.9, which need not be the library's default.
+            self._environment = lmdb.open(str(folder), sync=False, lock=False, mode=0o664, lib_version=0)
         except lmdb.Error as error:
             raise OSError(str(error)) from None
 
+    def _used_bytes(self) -> int:
+        return (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]
+
     def write(self, records: list[tuple[bytes, bytes]]) -> None:
-        # At worst, pages are half empty. The map only reserves addresses, so room to spare costs nothing.
-        self._written += sum(len(key) + len(value) + 16 for key, value in records)
+        room = 4 * sum(len(key) + len(value) + 16 for key, value in records)  # at worst, pages are half empty
         try:
-            self._environment.set_mapsize((4 * self._written >> 20) + 16 << 20)
+            self._environment.set_mapsize((self._used_bytes() + room >> 20) + 16 << 20)
             with self._environment.begin(write=True) as transaction:
                 transaction.cursor().putmulti(records, append=True)
         except self._error as error:
             raise OSError(f"{error}. Is the disk full?") from None
 
     def finish(self) -> None:
-        """Each write was committed."""
+        """On Windows the file is as large as the map, so cut off what is unused."""
+        used = self._used_bytes()
+        self.close()
+        os.truncate(self._folder / DATA_FILE, used)
 
     def close(self) -> None:
         self._environment.close()

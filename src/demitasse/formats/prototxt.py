@@ -4,7 +4,7 @@ import re
 
 from google.protobuf import text_format
 
-from demitasse.errors import FileError, concerning, suggestion
+from demitasse.errors import FileError, ModelError, concerning, suggestion
 from demitasse.formats import files, roles, schema
 from demitasse.formats.files import FilePath
 from demitasse.formats.schema import Message
@@ -151,10 +151,25 @@ def _read(path: FilePath, message: Message, role: str) -> Message:
         return parse(text, message, str(path))
 
 
+def _check_inputs(net: Message) -> None:
+    """OpenCV takes an input's shape from the data, so some files give none."""
+    if net.input_shape or net.input_dim:
+        return
+    unmade = set(net.input)
+    for layer in [*net.layer, *net.layers]:
+        for name in sorted(unmade.intersection(layer.bottom)):
+            raise ModelError(
+                f"the input {name!r} has no shape. Add one after it, such as "
+                "input_shape { dim: 1 dim: 3 dim: 224 dim: 224 }"
+            )
+        unmade.difference_update(layer.top)
+
+
 def read_net(path: FilePath) -> Message:
     """A NetParameter in today's form."""
     net = _read(path, schema.NetParameter(), roles.NET)
     with concerning(str(path)):
+        _check_inputs(net)
         return upgrade_net(net)
 
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 from demitasse.errors import FileError
 from demitasse.formats import files, schema, wire
@@ -15,25 +16,43 @@ SOLVER = "a solver definition (.prototxt)"
 WEIGHTS = "a weights file (.caffemodel)"
 STATE = "a solver state (.solverstate)"
 BLOB = "a single blob, such as a mean image (.binaryproto)"
+ONNX = "an ONNX model (.onnx)"
 HDF5 = "an HDF5 file of data"
-HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SIGNATURES = {
     rb"\Z": "an empty file",
     rb"version https://git-lfs": "a Git LFS pointer (`git lfs pull` fetches the file itself)",
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page (download the raw file)",
     rb"\xff\xfe|\xfe\xff|[ -~]\0[ -~]\0[ -~]\0": "UTF-16 text (save it as UTF-8)",
     rb"\x1f\x8b": "a gzip archive",
+    rb"(?s)PK\x03\x04.{26}[^/]*/data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF": "a PyTorch file (.pt or .pth)",
+    rb'(?s).{4}\0{4}\{\s*["}]': "a safetensors file",
+    rb"(?s).{4}TFL3": "a TensorFlow Lite model",
+    rb"GGUF": "a GGUF model",
+    rb"\x80[\x02-\x05][\x95}\]c(]": "a Python pickle",
+    rb"MATLAB 5\.0 MAT": "a MATLAB file that is not HDF5 (save it with -v7.3)",
     rb"PK\x03\x04": "a zip archive",
     rb"\x93NUMPY": "a NumPy array (.npy)",
     rb"\x89PNG|\xff\xd8\xff": "an image",
 }
 
 
+def has_hdf5_signature(file: BinaryIO) -> bool:
+    """It may follow a block of 512, 1024 or more bytes, as in MATLAB's files."""
+    for offset in (0, *(1 << power for power in range(9, 21))):
+        file.seek(offset)
+        if file.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE:
+            return True
+    return False
+
+
 def _hdf5_role(path: FilePath) -> str:
     import h5py
 
     with h5py.File(path, "r") as file:
+        if "model_weights" in file or "layer_names" in file.attrs:
+            return "a Keras model"
         return STATE if "iter" in file else WEIGHTS if isinstance(file.get("data"), h5py.Group) else HDF5
 
 
@@ -50,6 +69,8 @@ def _binary_role(content: memoryview) -> str | None:
     with suppress(FileError):
         for number, kind, _ in itertools.islice(wire.fields(content), 64):
             found.add((number, kind))
+    if {(1, wire.VARINT), (7, wire.BYTES)} <= found and (2, wire.VARINT) not in found:
+        return ONNX
     if {(1, wire.VARINT), (2, wire.BYTES)} <= found:
         return STATE
     if found & {(100, wire.BYTES), (2, wire.BYTES)}:
@@ -62,10 +83,11 @@ def role_of(path: FilePath) -> str | None:
     if not os.path.isfile(path):
         return None
     with suppress(OSError, KeyError, RuntimeError):
+        with open(path, "rb") as file:
+            if has_hdf5_signature(file):
+                return _hdf5_role(path)
         content = files.read_bytes(path)
         start = bytes(content[:65536])
-        if start.startswith(HDF5_SIGNATURE):
-            return _hdf5_role(path)
         for signature, role in _SIGNATURES.items():
             if re.match(signature, start):
                 return role

@@ -12,6 +12,10 @@ _BLOCK, _HEADER = 32768, 7
 _WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
 
 
+class TornError(FileError):
+    """The last record is incomplete, as when its writer was stopped. Those before it are sound."""
+
+
 def records(path: Path, offset: int = 0) -> Iterator[tuple[int, bytes]]:
     """Each record from an offset on, with the offset from which it can be read again."""
     with open(path, "rb") as file:
@@ -26,11 +30,12 @@ def records(path: Path, offset: int = 0) -> Iterator[tuple[int, bytes]]:
                 return
             size = int.from_bytes(header[4:6], "little")
             piece = file.read(size)
-            if len(header) < _HEADER or len(piece) < size:
-                raise FileError("it is cut short: its writer was stopped, or it was not copied whole")
+            is_whole = len(header) == _HEADER and len(piece) == size
             expected = (_MIDDLE, _LAST) if pieces else (_WHOLE, _FIRST)
-            if header[6] not in expected or header[:4] != checksum(header[6:] + piece):
-                raise FileError(f"it is damaged at byte {offset:,}")
+            if not is_whole or header[6] not in expected or header[:4] != checksum(header[6:] + piece):
+                if any(file.read()):
+                    raise FileError(f"it is damaged at byte {offset:,}")
+                raise TornError(f"it is cut short at byte {start:,}: its writer was stopped, or a copy was")
             offset += _HEADER + size
             pieces.append(piece)
             if header[6] in (_WHOLE, _LAST):

@@ -12,6 +12,7 @@ from demitasse.formats.leveldb import journal, table
 from demitasse.formats.leveldb.coding import Entry, read_sized, sized
 from demitasse.formats.records import Chunk
 from demitasse.formats.wire import read_varint, varint
+from demitasse.log import log
 
 CURRENT = "CURRENT"  # the file that names the manifest
 
@@ -63,6 +64,16 @@ def _edits(manifest: Path) -> Iterator[tuple[int, list]]:
             yield tag, values
 
 
+def _logged_pieces(path: Path) -> Iterator[_Piece]:
+    try:
+        with concerning(path.name):
+            for offset, record in journal.records(path):
+                if entries := journal.entries(record):
+                    yield _Piece(entries[0][0], entries[-1][0], path, offset)
+    except journal.TornError as error:
+        log.warning(f"{path.parent}: {error}. As in LevelDB, the last write is left out.")
+
+
 def _pieces(folder: Path) -> Iterator[_Piece]:
     name = (folder / CURRENT).read_text("ascii", "replace").strip()
     if not re.fullmatch(r"MANIFEST-\d+", name):
@@ -70,13 +81,18 @@ def _pieces(folder: Path) -> Iterator[_Piece]:
     tables = {}
     settings: dict[int, Any] = {_COMPARATOR: _BYTEWISE}
     with concerning(name):
-        for tag, values in _edits(folder / name):
-            if tag == _ADDED:
-                tables[tuple(values[:2])] = values[3:]
-            elif tag == _DELETED:
-                tables.pop(tuple(values), None)
-            else:
-                settings[tag] = values[0]
+        try:
+            for tag, values in _edits(folder / name):
+                if tag == _ADDED:
+                    tables[tuple(values[:2])] = values[3:]
+                elif tag == _DELETED:
+                    tables.pop(tuple(values), None)
+                else:
+                    settings[tag] = values[0]
+        except journal.TornError:
+            # A writer deletes a log only after the edit that replaces it, so with the log nothing is lost.
+            if not (folder / f"{settings.get(_LOG, 0):06d}.log").exists():
+                raise
         if settings[_COMPARATOR] != _BYTEWISE or _LOG not in settings:
             raise FileError("it is damaged, or its keys are sorted by a rule of their own")
     for (_, number), (first, last) in tables.items():
@@ -87,10 +103,7 @@ def _pieces(folder: Path) -> Iterator[_Piece]:
     for path in folder.glob("*.log"):
         number = int(path.stem) if path.stem.isdecimal() else -1
         if number >= settings[_LOG] or number == settings.get(_PREVIOUS_LOG):
-            with concerning(path.name):
-                for offset, record in journal.records(path):
-                    if entries := journal.entries(record):
-                        yield _Piece(entries[0][0], entries[-1][0], path, offset)
+            yield from _logged_pieces(path)
 
 
 class LevelDbReader:
@@ -144,7 +157,7 @@ class LevelDbWriter:
         settings = varint(_COMPARATOR) + sized(_BYTEWISE) + b"".join(map(varint, numbers))
         with open(self._folder / "MANIFEST-000001", "wb") as file:
             journal.write(file, [settings, *self._tables])
-        (self._folder / CURRENT).write_text("MANIFEST-000001\n")
+        (self._folder / CURRENT).write_bytes(b"MANIFEST-000001\n")
 
     def close(self) -> None:
         """No file stays open."""
