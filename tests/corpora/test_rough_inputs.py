@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -43,13 +44,14 @@ def is_accepted(accept, status, text):
 
 
 def test_no_case_is_lost():
-    assert len(CASES) == 24
+    assert len(CASES) == 48
 
 
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
 def test_case(folder, tmp_path, device):
     case = json.loads((folder / "case.json").read_text())
     environment = {key: value for key, value in os.environ.items() if not key.startswith("GLOG_")}
+    environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])  # for `caffe`
     if device.name != "cpu":
         environment["DEMITASSE_DEVICES"] = device.name
     result = subprocess.run(

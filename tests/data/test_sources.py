@@ -105,6 +105,9 @@ def test_fields_that_caffe_ignores_get_a_warning(warned):
         ("my phöto 1.png -0.25\nb.png 1e3", 1, [-0.25, 1000]),
         ("my phöto 1.png 1 2.5\t3\nb.png 4 5 6\n", 3, [[1, 2.5, 3], [4, 5, 6]]),
         ("my phöto 1.png\nb.png\n", 1, [0, 0]),
+        ('"my phöto 1.png"\t"1"\n"b.png"\t"2"', 1, [1, 2]),
+        ("Photos,,\nfile,x,y\nmy phöto 1.png,1,2\n,,\nb.png, 3, 4,\n", 2, [[1, 2], [3, 4]]),
+        ("# 2\n.\\my pho\u0308to 1.png;1\n# c.png 5\nb.png; 2", 1, [1, 2]),
     ],
 )
 def test_image_lists_as_people_write_them(text, count, labels):
@@ -120,7 +123,8 @@ def test_image_lists_as_people_write_them(text, count, labels):
         ("0.png 1\n1.png cat\n", r"list.txt:2: expected .* found '1.png cat'"),
         ("0.png 1\n1.png 0,5\n", "list.txt:2: expected"),
         ("0.png 1\n1.png nan\n", "list.txt:2: expected"),
-        ("0.png,1\n", "list.txt:1: expected"),
+        ("0.png;0,5\n", "list.txt:1: expected"),
+        ("0.png one\n1.png 1\n", "list.txt:1: expected"),
         ("0.png 1 2\n", "list.txt:1: .*label_count"),
         ("0.png 1\n\n1.pgn 1\n", r"list.txt:3: 1.pgn: .*Did you mean '1.png'"),
         ("\n", "lists no images"),

@@ -11,7 +11,6 @@ from demitasse.cli.main import main
 from demitasse.data import datums, images
 from demitasse.data.database import BACKENDS, Database
 from demitasse.formats import blobs, prototxt, schema, weights
-from demitasse.formats.labels import read_labels
 
 
 def contents(path, backend="lmdb"):
@@ -41,6 +40,18 @@ def test_mnist_and_its_mean(backend, capsys):
     assert "exists already" in fails("convert_mnist_data images.gz labels db", capsys)
 
 
+def test_siamese_pairs():
+    digits = np.arange(50, dtype=np.uint8).repeat(6)
+    Path("images").write_bytes(struct.pack(">4I", 2051, 50, 2, 3) + digits.tobytes())
+    Path("labels").write_bytes(struct.pack(">2I", 2049, 50) + bytes(number % 3 for number in range(50)))
+    assert main(["convert_mnist_siamese_data", "images", "labels", "db"]) == 0
+    keys, pairs, alike = contents("db", "leveldb")
+    assert (keys[-1], pairs.shape) == ("00000049", (50, 2, 2, 3))
+    left, right = pairs[:, :, 1, 2].T
+    assert alike == (left % 3 == right % 3).tolist() and set(alike) == {0, 1}
+    assert (left != right).mean() > 0.8 and len(set(left)) > 25
+
+
 def test_cifar(capsys):
     photos = pictures(6, (3, 32, 32))
     for number, name in enumerate([*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]):
@@ -60,21 +71,6 @@ def test_imageset(flags):
     assert keys == [f"{number:08d}_{label}.png" for number, label in enumerate(labels)]
     assert sorted(labels) == list(range(60)) and (labels != sorted(labels)) == ("shuffle" in flags)
     np.testing.assert_array_equal(pixels, pictures(60)[labels])
-
-
-@pytest.mark.parametrize("root", ["my photos", "./my photos/"])
-def test_imageset_from_a_folder_for_each_class(root, capsys):
-    names = ["7 up/a.png", "7 up/more/b 2.PNG", "café/c.png", "café/.hidden/d.png", ".git/e.png", "loose.png"]
-    for name, picture in zip(names, pictures(6)):
-        Path("my photos", name).parent.mkdir(parents=True, exist_ok=True)
-        Path("my photos", name).write_bytes(images.encode(picture, "PNG"))
-    Path("my photos/bare").mkdir()
-    Path("my photos/café/notes.txt").touch()
-    assert main(["convert_imageset", root, "-check_size", "db"]) == 0
-    _, pixels, labels = contents("db")
-    assert labels == [0, 0, 2] and read_labels("db/labels.txt") == {0: "7 up", 1: "bare", 2: "café"}
-    np.testing.assert_array_equal(pixels, pictures(6)[:3])
-    assert "db has no subfolders with images" in fails("convert_imageset db other", capsys)
 
 
 def test_imageset_resized_and_grey():

@@ -30,6 +30,7 @@ COMMANDS = {
     "Prepare data and files": {
         "convert_imageset": "make a database from images",
         "convert_mnist_data": "make a database from MNIST's files",
+        "convert_mnist_siamese_data": "make a database of pairs from MNIST's files",
         "convert_cifar_data": "make databases from CIFAR-10's files",
         "compute_image_mean": "compute the mean image of a database",
         "upgrade_net_proto_text": "rewrite an old net definition in today's form",
@@ -54,7 +55,7 @@ _NAMES = [name for group in COMMANDS.values() for name in group]
 def _overview() -> str:
     lines = ["usage: demitasse COMMAND [FLAGS]    (`caffe` is the same program)"]
     for title, group in COMMANDS.items():
-        lines += ["", title, *(f"  {name:27}{purpose}" for name, purpose in group.items())]
+        lines += ["", title, *(f"  {name:28}{purpose}" for name, purpose in group.items())]
     lines += ["", "`demitasse COMMAND --help` gives a command's flags and an example."]
     return "\n".join([*lines, "Any command takes `-profile FILE`, which writes a trace for Perfetto."])
 

@@ -103,7 +103,7 @@ class NewDatabase:
 
     def put(self, key: str | bytes, value: bytes) -> None:
         """Add a record. Keys must ascend."""
-        key = os.fsencode(key)[:_MAX_KEY_BYTES]
+        key = (key if isinstance(key, bytes) else key.encode(errors="surrogateescape"))[:_MAX_KEY_BYTES]
         if key <= self._last_key:
             raise ModelError(f"the key {key!r} must sort after {self._last_key!r}")
         self._waiting.append((key, value))

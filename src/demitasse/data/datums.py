@@ -23,6 +23,15 @@ def decode(value: bytes, color: bool | None = None) -> tuple[Array, int]:
     return image, datum.label
 
 
+def labels_among(database: Database, labels: set[int]) -> list[int]:
+    """Those of these labels that some record has."""
+    unseen, records = set(labels), iter(database)
+    while unseen and (record := next(records, None)):
+        with concerning(database.describe(record[0])):
+            unseen.discard(blobs.parse(schema.Datum, record[1]).label)
+    return sorted(labels - unseen)
+
+
 @functools.lru_cache(1024)  # enough for the classes of ImageNet
 def _label_in(tail: bytes) -> int:
     """The label in what follows a Datum's pixels. Anything else there is a FileError."""

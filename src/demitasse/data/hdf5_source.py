@@ -9,9 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from demitasse.data.paths import located
 from demitasse.data.source import QUICK_BYTES, Array, Layout, Source, cache_bytes, random_for
 from demitasse.errors import DataError, FileError, concerning
-from demitasse.formats import blobs, files, hdf5
+from demitasse.formats import blobs, files, hdf5, tables
 from demitasse.formats.files import FilePath
 
 
@@ -43,8 +44,8 @@ class Hdf5Source(Source):
         self._shapes: list[tuple[int, ...]] = []
         for number, line in files.read_lines(list_path):
             # Caffe splits at every blank, so a line may name several files.
-            several = not os.path.exists(line) and all(map(os.path.exists, line.split()))
-            for path in line.split() if several else [line]:
+            whole, parts = located(tables.unquoted(line)), list(map(located, line.split()))
+            for path in parts if not os.path.exists(whole) and all(map(os.path.exists, parts)) else [whole]:
                 with concerning(f"{list_path}:{number}"), hdf5.reading(path) as file:
                     self._rows.append(self._count_rows([hdf5.dataset(file, name).shape for name in names]))
                 self._paths.append(os.path.abspath(path))

@@ -3,16 +3,18 @@
 import functools
 import math
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from demitasse.data import images
+from demitasse.data import class_names, folders, images
 from demitasse.data.image_source import Framing, ImageSource, Records
+from demitasse.data.paths import located
 from demitasse.data.source import Array, map_images, random_for
 from demitasse.errors import FileError, concerning
-from demitasse.formats import files
+from demitasse.formats import files, tables
 from demitasse.formats.files import FilePath
 from demitasse.log import log
 
@@ -29,16 +31,20 @@ class ImageList(NamedTuple):
     def describe(self, index: int) -> str:
         return f"{self.path}:{self.lines[index]}" if self.lines else str(self.path)
 
-    def read(self, index: int, color: bool, size: tuple[int, int] | None = None) -> Array:
+    def file(self, index: int) -> str:
         name = self.names[index]
+        return located(name, self.root) if self.lines else self.root + name
+
+    def read(self, index: int, color: bool, size: tuple[int, int] | None = None) -> Array:
+        name, path = self.names[index], self.file(index)
         with concerning(self.describe(index)):
             *start, last = name.rsplit(None, 1)
-            if start and math.isfinite(_number(last)) and not os.path.exists(self.root + name):
+            if start and math.isfinite(_number(last)) and not os.path.exists(path):
                 raise FileError(
                     f"there is no image {name!r}. If {last} is one of several labels, "
                     "set label_count in an ImageData layer."
                 )
-            image = images.read_image(self.root + name, color)
+            image = images.read_image(path, color)
         return images.resize(image, *size) if size else image
 
 
@@ -51,28 +57,67 @@ def _number(word: str) -> float:
 
 def root_prefix(root: str, name: str) -> str:
     """Caffe glues the root to each name. A folder typed without its last slash gets one."""
-    needs_slash = root and not os.path.exists(root + name) and os.path.isdir(root)
+    needs_slash = root and not os.path.exists(located(name, root)) and os.path.isdir(root)
     return os.path.join(root, "") if needs_slash else root
+
+
+def _are_labels(values: list[float], count: int) -> bool:
+    return len(values) == count and all(abs(value) <= _MAX_LABEL for value in values)
+
+
+def _cells(line: str, label_count: int) -> tuple[str, list[float]] | None:
+    """A line's path and labels. A spreadsheet may have put commas, semicolons or quotes around them."""
+    name, *words = line.rsplit(None, label_count)
+    values = list(map(_number, words))
+    if not _are_labels(values, label_count) or name[-1] in ",;":
+        # Every other piece is a separator.
+        pieces = re.split(r"([\s,;]+)", line.rstrip(",; \t"))
+        cut = max(len(pieces) - 2 * label_count, 1)
+        name, values = (
+            "".join(pieces[:cut]),
+            [_number(tables.unquoted(cell)) for cell in pieces[cut + 1 :: 2]],
+        )
+        is_decimal_comma = cut > 1 and math.isfinite(_number(pieces[cut - 1].lstrip('"')))
+        if not _are_labels(values, label_count) or is_decimal_comma or not name:
+            return None
+    return tables.unquoted(name), values
+
+
+def _is_remark(line: str, root: str, *, at_top: bool) -> bool:
+    """Whether a line is a comment, a heading or a row of empty cells, and surely names no image."""
+    if not line.strip(',;"\t '):
+        return True
+    words = re.split(r"""[\s,;"']+""", line)
+    if not (
+        line[0] == "#" or (at_top and all(Path(word).suffix.lower() not in images.SUFFIXES for word in words))
+    ):
+        return False
+    names = {line, line.rsplit(None, 1)[0], *words}
+    return not any(os.path.isfile(located(name, root_prefix(root, name))) for name in names)
 
 
 def read_list(path: FilePath, root: str = "", label_count: int = 1) -> ImageList:
     """Each line is a path, which may hold spaces, and `label_count` numbers. A list may have no labels."""
-    names, labels, lines, unlabelled = [], [], [], []
+    names, labels, lines, unlabelled, remarks = list[str](), [], [], [], []
     for number, line in files.read_lines(path):
-        name, *words = line.rsplit(None, label_count)
-        values = list(map(_number, words))
-        if len(values) != label_count or not all(abs(value) <= _MAX_LABEL for value in values):
-            name, values = line, [0.0] * min(label_count, 1)
+        cells = _cells(line, label_count)
+        if (not cells or line[0] == "#") and _is_remark(line, root, at_top=not names):
+            remarks.append(number)
+            continue
+        if not cells:
             unlabelled.append((number, line))
+        name, values = cells or (tables.unquoted(line), [0.0] * min(label_count, 1))
         names.append(name)
         labels += values
         lines.append(number)
     if not names:
-        raise FileError(f"{path}: it lists no images")
+        raise FileError(f"{path}: it lists no images, as lines of a path and a label")
+    if remarks:
+        log.warning("%s:%d: this line names no image. %d such are left out.", path, remarks[0], len(remarks))
     root = root_prefix(root, names[0])
     if unlabelled:
         number, line = unlabelled[0]
-        if len(unlabelled) < len(names) or label_count > 1 or not os.path.exists(root + line):
+        if len(unlabelled) < len(names) or label_count > 1 or not os.path.exists(located(names[0], root)):
             raise FileError(
                 f"{path}:{number}: expected the path of an image and then {label_count} label(s), "
                 f"as numbers after blanks, but found {line[:200]!r}"
@@ -81,16 +126,35 @@ def read_list(path: FilePath, root: str = "", label_count: int = 1) -> ImageList
     return ImageList(path, root, names, np.reshape(labels, (len(names), label_count)), lines)
 
 
+def _name_unreadable(paths: list[Path]) -> None:
+    for path in paths:
+        try:
+            images.read_image(path)
+            log.warning("Skipped: %s", path)
+        except FileError as error:
+            log.warning("Skipped: %s", error)
+
+
 def list_folders(root: str) -> tuple[ImageList, list[str]]:
     """The images of a folder that has a subfolder for each class, and the classes' names in their order."""
-    with files.accessing(root):
-        folders = sorted(path for path in Path(root).iterdir() if path.is_dir() and path.name[0] != ".")
-    found = [(path, label) for label, folder in enumerate(folders) for path in images.files_in(folder)]
-    if not found:
+    by_folder: dict[str, list[Path]] = {}
+    for path in folders.pictures_in(Path(root)):
+        by_folder.setdefault(path.relative_to(root).parts[0], []).append(path)
+    by_class: dict[str, list[Path]] = {}
+    for folder, paths in by_folder.items():
+        if not os.path.isdir(Path(root, folder)):
+            log.warning("Skipped: %s is in no class's folder.", paths[0])
+        elif any(map(images.is_image, paths)):
+            by_class.setdefault(class_names.of_folder(folder), []).extend(paths)
+        else:
+            _name_unreadable(paths)
+    if not by_class:
         raise FileError(f"{root} has no subfolders with images. Make one for each class, or give a list.")
-    names = [str(path.relative_to(root)) for path, _ in found]
+    classes = sorted(by_class)
+    found = [(path, label) for label, name in enumerate(classes) for path in by_class[name]]
+    names = [path.relative_to(root).as_posix() for path, _ in found]
     labels = np.array([[label] for _, label in found], float)
-    return ImageList(root, os.path.join(root, ""), names, labels, []), [folder.name for folder in folders]
+    return ImageList(root, os.path.join(root, ""), names, labels, []), classes
 
 
 class ListSource(ImageSource):

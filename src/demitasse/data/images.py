@@ -2,39 +2,68 @@
 
 import functools
 import io
+import os
 import struct
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from demitasse.errors import Error, FileError, ModelError, concerning
+from demitasse.data import image_repairs
+from demitasse.errors import Error, FileError, MissingExtraError, ModelError, concerning, import_extra
 from demitasse.formats import files
 from demitasse.formats.files import FilePath
+from demitasse.log import log
 
 Pixels = NDArray[Any]
 
 MAX_PIXELS = 80_000_000
 
-# Pillow knows more, some of which start other programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP", "JPEG2000", "SUN")
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".gif", ".tif", ".tiff", ".webp", ".jp2")
-_GREY_MODES = ("1", "L", "I", "F", "I;16", "I;16B", "I;16L")
+SUFFIXES = {
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".ppm",
+    ".pgm",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".jp2",
+}
+SUFFIXES |= {".avif", ".heic", ".heif"}
+
+_ENCODINGS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP", "JPEG2000")
+# Pillow knows more, some of which start other programs. TGA has no signature, so it comes last.
+_FORMATS = (*_ENCODINGS, "AVIF", "SUN", "DIB", "ICO", "PCX", "PSD", "QOI", "SGI", "DDS", "TGA")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_PILLOW_ERRORS = (
+    OSError,
+    ValueError,
+    TypeError,
+    SyntaxError,
+    EOFError,
+    OverflowError,
+    RuntimeError,
+    IndexError,
+    struct.error,
+)
+_GREY_MODES = ("1", "L")
+_ORIENTATION, _BITS_PER_SAMPLE, _EXTRA_SAMPLES = 0x112, 0x102, 0x152  # tags of TIFF and EXIF
 _SAVE_OPTIONS: dict[str, Any] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
+# Blue, green, red and the rounding, in 15 bits. OpenCV has one rule for some formats, and libpng another.
+_GREY_WEIGHTS = dict.fromkeys(("BMP", "PPM", "TIFF", "SUN"), (3736, 19234, 9798, 1 << 14))
+_GREY_WEIGHTS["PNG"] = 3737, 19234, 9797, 0
 _ONE = 2048  # OpenCV's interpolation weights have 11 bits
 
 
-def files_in(folder: Path) -> list[Path]:
-    """The images at any depth, by their endings. Hidden files and folders are left out."""
-    with files.accessing(folder):
-        return [
-            path
-            for path in sorted(folder.rglob("*"))
-            if path.suffix.lower() in _SUFFIXES
-            and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-            and path.is_file()
-        ]
+def files_in(folder: Any) -> list[Any]:
+    from demitasse.data.folders import pictures_in
+
+    return pictures_in(folder)
 
 
 def check_size(height: int, width: int) -> None:
@@ -42,23 +71,119 @@ def check_size(height: int, width: int) -> None:
         raise FileError(f"an image of {height} x {width} is outside the limit of 1 to {MAX_PIXELS:,} pixels")
 
 
-def _pixels(image: Any, color: bool | None) -> Pixels:
-    from PIL import Image, ImageOps
+def _open(file: BinaryIO) -> Any:
+    from PIL import Image
 
-    check_size(image.height, image.width)
-    if color is None:
-        has_alpha = image.has_transparency_data
-        mode = "L" if image.mode in _GREY_MODES else "RGBA" if has_alpha else "RGB"
-    else:
-        mode = "RGB" if color else "L"
-        image.draft(mode, None)  # a JPEG's own grey channel differs from one computed from its colours
-        ImageOps.exif_transpose(image, in_place=True)
+    start = file.read(32)
+    file.seek(0)
+    if start[4:8] == b"ftyp" and start[8:12] in _HEIC_BRANDS and b"avif" not in start:
+        try:
+            return import_extra("pillow_heif", "heic").HeifImageFile(file)
+        except MissingExtraError as error:
+            raise FileError(f"it is in the format HEIC, and {error}") from None
+    return Image.open(file, formats=_FORMATS)
+
+
+def is_image(path: FilePath) -> bool:
+    """Whether a file starts as an image that can be read, whatever its name."""
+    from PIL import Image
+
+    with suppress(*_PILLOW_ERRORS, Image.DecompressionBombError, Image.DecompressionBombWarning):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                is_common = file.read(3) in (b"\x89PN", b"\xff\xd8\xff")  # whose metadata may stop Pillow
+                file.seek(0)
+                return is_common or bool(_open(file))
+    return False
+
+
+def _bits(image: Any, content: bytes) -> int:
+    """In each value. Pillow does not tell, for images in colour."""
+    if image.format == "PNG":
+        return content[24]
+    if image.format == "TIFF":
+        return max(image.tag_v2.get(_BITS_PER_SAMPLE, [1]))
+    return 16 if image.mode.startswith("I") else 8
+
+
+def _upright(pixels: Pixels, exif: bytes) -> Pixels:
+    """Only EXIF counts, where Pillow would go by XMP too. EXIF that is damaged turns nothing."""
+    from PIL import Image
+
+    tags, orientation = Image.Exif(), 1
+    with suppress(*_PILLOW_ERRORS):
+        tags.load(exif)
+        orientation = tags.get(_ORIENTATION, 1)
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(1, 2)
+    down, across = (-1 if orientation in flipped else 1 for flipped in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return np.ascontiguousarray(pixels[:, ::down, ::across])
+
+
+def _high_bytes(image: Any) -> Any:
+    from PIL import Image
+
+    values = np.asarray(image)
+    if 0 < values.max() < 256:
+        log.warning(
+            "An image of 16 bits has no value above 255. Caffe keeps the upper 8 bits, so it is black."
+        )
+    return Image.fromarray((values >> 8).astype(np.uint8))
+
+
+def _check_depth(image: Any, bits: int, color: bool | None) -> None:
+    advice = "or give the values to an HDF5Data layer"
+    if image.mode == "F" or bits > 16 or (image.format == "TIFF" and image.mode == "I"):
+        raise FileError(f"its pixels are floats, signed or of 32 bits. Save it with 8 bits, {advice}")
+    if color is None and bits > 8:
+        raise FileError(
+            f"its pixels have {bits} bits. Set force_gray or force_color to keep the upper 8, {advice}"
+        )
+
+
+def _channels(image: Any) -> Pixels:
+    """Grey, or blue, green, red and perhaps alpha."""
+    is_premultiplied = image.format == "TIFF" and image.mode == "RGBA" and _EXTRA_SAMPLES in image.tag_v2
     if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-    if image.mode == "P":
-        image = image.convert("RGBA")  # Pillow warns of going straight from a palette with transparency
-    bands = (image if image.mode == mode else image.convert(mode)).split()
+        image = _high_bytes(image)
+    mode = "L" if image.mode in _GREY_MODES else "RGBA" if image.has_transparency_data else "RGB"
+    image = image if image.mode == mode else image.convert(mode)
+    bands = (image.convert("RGBa") if is_premultiplied else image).split()  # as libtiff gives them to OpenCV
     return np.stack([*bands[2::-1], *bands[3:]])
+
+
+def _grey(pixels: Pixels, image_format: str) -> Pixels:
+    *weights, rounding = _GREY_WEIGHTS.get(image_format, (3735, 19235, 9798, 1 << 14))
+    total = sum((plane * np.int32(weight) for plane, weight in zip(pixels, weights)), np.int32(rounding))
+    return np.asarray(total >> 15, np.uint8)[None]
+
+
+def _pixels(content: bytes, color: bool | None) -> Pixels:
+    with _open(io.BytesIO(content)) as image:
+        check_size(image.height, image.width)
+        _check_depth(image, _bits(image, content), color)
+        if color is False:
+            image.draft("L", None)  # a JPEG's own grey channel differs from one computed from its colours
+        image.info.pop("xmp", None)  # Pillow would turn a TIFF by it
+        pixels = _channels(image)
+    if color is None:
+        return pixels
+    if color:
+        pixels = pixels.repeat(3, 0) if len(pixels) == 1 else pixels[:3]
+    elif len(pixels) > 1:
+        pixels = _grey(pixels, image.format)
+    return _upright(pixels, image.info["exif"]) if image.info.get("exif") else pixels
+
+
+def _unended_jpeg(content: bytes, color: bool | None) -> Pixels | None:
+    """The pixels of a JPEG that lacks nothing but its closing bytes."""
+    if content.startswith(image_repairs.JPEG_START):
+        with suppress(*_PILLOW_ERRORS):
+            pixels, other = (
+                _pixels(ended, color) for ended in image_repairs.endings(image_repairs.plain(content))
+            )
+            return pixels if np.array_equal(pixels, other) else None
+    return None
 
 
 def decode(content: bytes, color: bool | None = True) -> Pixels:
@@ -66,17 +191,18 @@ def decode(content: bytes, color: bool | None = True) -> Pixels:
     from PIL import Image
 
     try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-            return _pixels(image, color)
+        return _pixels(image_repairs.plain(content), color)
     except Error:
         raise
     except Image.UnidentifiedImageError:
         raise FileError(
-            f"it is damaged, or not an image in one of the formats {', '.join(_FORMATS)}"
+            f"it is damaged, or not an image in one of the formats {', '.join(_FORMATS)}, HEIC"
         ) from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise FileError(f"the image is past the limit of {MAX_PIXELS:,} pixels") from None
-    except (OSError, ValueError, TypeError, SyntaxError, EOFError, OverflowError, struct.error) as error:
+    except _PILLOW_ERRORS as error:
+        if (pixels := _unended_jpeg(content, color)) is not None:
+            return pixels
         raise FileError(f"the image is damaged or cut short ({error})") from None
 
 
@@ -96,17 +222,16 @@ def format_of(suffix: str) -> str:
     from PIL import Image
 
     name = Image.registered_extensions().get("." + suffix.lower().lstrip("."))
-    if name not in _FORMATS or name not in Image.SAVE:
+    if name not in _ENCODINGS:
         raise ModelError(f"images cannot be encoded as {suffix!r}: try png or jpg")
     return name
 
 
 def format_in(content: bytes) -> str | None:
-    """The format of a file that `decode` has accepted."""
-    from PIL import Image
-
-    with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-        return image.format
+    """The format of a file that `decode` has accepted, if it is one to encode in."""
+    with _open(io.BytesIO(image_repairs.plain(content))) as image:
+        name = "JPEG" if image.format == "MPO" else image.format
+    return name if name in _ENCODINGS else None
 
 
 def encode(pixels: Pixels, image_format: str) -> bytes:

@@ -45,6 +45,21 @@ def load(part: Literal["train", "test"], directory: FilePath | None = None) -> D
     return Digits(images, labels)
 
 
+def read_files(image_path: FilePath, label_path: FilePath) -> Digits:
+    """Labelled images of any size, from two IDX files."""
+    images, labels = read_idx(image_path), read_idx(label_path)
+    if images.ndim not in (3, 4) or not images.size:
+        advice = " The images come first, then the labels." if labels.ndim == 3 else ""
+        raise FileError(f"{image_path}: an array of the shape {images.shape} is not a set of images.{advice}")
+    if labels.ndim != 1 or labels.dtype.kind == "f":
+        raise FileError(f"{label_path}: {labels.dtype} of the shape {labels.shape} is not a list of labels")
+    if len(images) != len(labels):
+        raise FileError(
+            f"{image_path} has {len(images):,} images, but {label_path} has {len(labels):,} labels"
+        )
+    return Digits(images, labels)
+
+
 def write_database(
     images: NDArray[Any], labels: NDArray[Any], path: FilePath, backend: str = "lmdb", *, digits: int = 8
 ) -> None:

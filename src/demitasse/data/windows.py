@@ -8,6 +8,7 @@ import numpy as np
 
 from demitasse.data import images
 from demitasse.data.image_list import root_prefix
+from demitasse.data.paths import located
 from demitasse.data.source import Array, Layout, Source, map_images, random_for
 from demitasse.errors import DataError, FileError, ModelError, concerning
 from demitasse.formats import files
@@ -96,8 +97,8 @@ class WindowSource(Source):
         images.check_size(crop, crop)
         self._options, self._crop, self._mirror = options, crop, mirror
         self._mean = np.broadcast_to(mean, (3, crop, crop))
-        self._names, windows = read_windows(options.source)
-        self._root = root_prefix(options.root_folder, self._names[0])
+        self._names, windows = read_windows(located(options.source))
+        self._root = root_prefix(located(options.root_folder), self._names[0])
         is_foreground = windows["overlap"] >= np.float32(options.fg_threshold)
         foreground = windows[is_foreground]
         background = windows[~is_foreground & (windows["overlap"] < np.float32(options.bg_threshold))]
@@ -154,7 +155,7 @@ class WindowSource(Source):
         crops = np.zeros((len(windows), *self._mean.shape), np.float32)
 
         def cut_from(number: int) -> None:
-            image = images.read_image(self._root + self._names[number])
+            image = images.read_image(located(self._names[number], self._root))
             for place in np.flatnonzero(windows["image"] == number):
                 with concerning(f"{self._options.source}:{windows['line'][place]}"):
                     self._warp(image, windows["box"][place].tolist(), bool(flips[place]), crops[place])

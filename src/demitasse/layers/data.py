@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from demitasse.blob import Blob
-from demitasse.data import images
+from demitasse.data import class_names, datums, images
 from demitasse.data.database import Database
-from demitasse.data.datums import DatumSource
 from demitasse.data.hdf5_source import Hdf5Source
 from demitasse.data.image_list import ListSource, read_list
 from demitasse.data.image_source import ImageSource
+from demitasse.data.paths import located
 from demitasse.data.prefetch import Prefetcher
 from demitasse.data.source import Array, Source
 from demitasse.data.windows import WindowSource
-from demitasse.errors import FileError, ModelError
+from demitasse.errors import DataError, FileError, ModelError
 from demitasse.formats import schema
 from demitasse.formats.schema import Message
 from demitasse.formats.upgrade import TRANSFORM_FIELDS
@@ -78,9 +78,11 @@ class _Reading(Counted):
         layouts = source.layouts()[: len(self.spec.top)]
         self._fed = [Blob((batch_size, *shape), dtype) for shape, dtype in layouts]
 
+    def _next_batch(self) -> Sequence[Array]:
+        return self._prefetcher.take(self.upcoming(self._batch_size), self.seed)
+
     def feed(self) -> None:
-        arrays = self._prefetcher.take(self.upcoming(self._batch_size), self.seed)
-        for blob, array in zip(self._fed, arrays):
+        for blob, array in zip(self._fed, self._next_batch()):
             put(blob, array)
         self.advance(self._batch_size)
 
@@ -132,9 +134,35 @@ class Data(_Transforming):
         self.warn_of_unused(options, TRANSFORM_FIELDS, "Move it to transform_param.")
         self.warn_of_unused(options, ["force_encoded_color"], "Use force_color in transform_param.")
         self.warn_of_unused(options, ["rand_skip"])
-        database = Database(options.source, schema.enum_name(options, "backend").lower())
-        source = DatumSource(database, self.transformer.framing, self.transformer.color)
+        path = located(options.source)
+        self._database = Database(path, schema.enum_name(options, "backend").lower())
+        source = datums.DatumSource(self._database, self.transformer.framing, self.transformer.color)
         self.start(source, options.batch_size, options.prefetch)
+        self.classes = class_names.read(path)  # by the database's own numbers, if it names them
+        self.numbered_by = ""  # what has given the classes their numbers, if not the database
+        self.number_classes(self.classes)
+
+    def classes_outside(self, names: Sequence[str]) -> list[str]:
+        """The database's classes that are not among these, and have records."""
+        known = set(names)
+        outside = {label for label, name in enumerate(self.classes) if name not in known}
+        return [self.classes[label] for label in datums.labels_among(self._database, outside)]
+
+    def number_classes(self, names: Sequence[str]) -> None:
+        """From now on a label is the place of its class in `names`, which are saved with the weights."""
+        names = list(names)
+        places = {name: place for place, name in enumerate(names)}
+        numbers = [places.get(name, -1) for name in self.classes]
+        self._numbers = None if names == self.classes else np.array(numbers, np.float32)
+        self.spec.class_name[:] = names
+
+    def _next_batch(self) -> Sequence[Array]:
+        pixels, labels = super()._next_batch()
+        if self._numbers is None:
+            return pixels, labels
+        if labels.min() < 0 or labels.max() >= len(self._numbers):
+            raise DataError(f"{self._database.path} has labels that its {class_names.FILE} does not name")
+        return pixels, self._numbers[labels.astype(np.intp)]
 
 
 @register("ImageData")
@@ -152,7 +180,7 @@ class ImageData(_Transforming):
         if not options.label_count and len(self.spec.top) > 1:
             raise ModelError("with label_count: 0 there is no label, so give one top")
         source = ListSource(
-            read_list(options.source, options.root_folder, options.label_count),
+            read_list(located(options.source), located(options.root_folder), options.label_count),
             self.transformer.framing,
             color=options.is_color,
             size=size if any(size) else None,
@@ -172,7 +200,7 @@ class Hdf5Data(_Reading):
         options = _checked(self.spec.hdf5_data_param)
         if self.spec.HasField("transform_param"):
             raise ModelError("it does not transform data: remove transform_param")
-        self.start(Hdf5Source(options.source, self.spec.top, options.shuffle), options.batch_size)
+        self.start(Hdf5Source(located(options.source), self.spec.top, options.shuffle), options.batch_size)
 
 
 @register("WindowData")

@@ -4,6 +4,7 @@ import numpy as np
 
 from demitasse import ops
 from demitasse.data.image_source import Framing
+from demitasse.data.paths import located
 from demitasse.data.source import Array
 from demitasse.errors import ModelError
 from demitasse.formats import blobs, schema
@@ -17,7 +18,7 @@ def read_mean(options: Message) -> Array:
         return np.array(list(options.mean_value) or [0], np.float32).reshape(-1, 1, 1)
     if options.mean_value:
         raise ModelError("give mean_file or mean_value, not both")
-    mean = blobs.read_blob(options.mean_file)
+    mean = blobs.read_blob(located(options.mean_file))
     if mean.shape[:-3] not in ((), (1,)) or mean.ndim < 3:
         raise ModelError(f"{options.mean_file}: a mean is one image, not {describe(mean.shape)}")
     return mean.reshape(mean.shape[-3:])

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from demitasse.data.paths import located
 from demitasse.devices.base import Device
 from demitasse.devices.precision import Precision
 from demitasse.errors import ModelError, concerning
@@ -80,7 +81,7 @@ def _test_sources(settings: Message) -> list[Source]:
 
 def _load(source: Source, phase: int, asked: Message, **arguments: Any) -> Net:
     """The solver's state is merged over the net's own, and that over the phase."""
-    definition = prototxt.read_net(source) if isinstance(source, str) else source
+    definition = prototxt.read_net(located(source)) if isinstance(source, str) else source
     state = schema.NetState(phase=phase)
     state.MergeFrom(definition.state)
     state.MergeFrom(asked)
@@ -92,7 +93,7 @@ def build_nets(settings: Message, device: Device | str | None, precision: Precis
     """The training net and the test nets, which share its weights."""
     # Kernels that timing chose would round differently from run to run.
     options = Options("never" if settings.random_seed >= 0 else "recurring", precision=precision)
-    files = [path.strip() for paths in settings.weights for path in paths.split(",") if path.strip()]
+    files = [located(path.strip()) for paths in settings.weights for path in paths.split(",") if path.strip()]
     source = next(getattr(settings, name) for name in _TRAIN_NET_FIELDS if settings.HasField(name))
     net = _load(source, schema.TRAIN, settings.train_state, device=device, options=options, weights=files)
     test_nets = []

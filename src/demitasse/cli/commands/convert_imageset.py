@@ -3,11 +3,12 @@
 import argparse
 import functools
 import os
+from contextlib import suppress
 
 import numpy as np
 
 from demitasse.cli.flags import Parser
-from demitasse.data import database, images
+from demitasse.data import class_names, database, images
 from demitasse.data.image_list import ImageList, list_folders, read_list
 from demitasse.data.source import map_images
 from demitasse.errors import DataError, Error, FileError, ModelError, concerning
@@ -32,7 +33,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.flag("resize_height", "resize each image to this height", type=int, default=0, metavar="N")
     parser.flag("resize_width", "and to this width", type=int, default=0, metavar="N")
     parser.switch("gray", "store one channel")
-    parser.switch("shuffle", "store the images in a random order")
+    parser.switch("shuffle", "store the images in a random order (the default without a list)")
+    parser.set_defaults(shuffle=None)
     parser.switch("check_size", "refuse images whose shape differs from the first one's")
     parser.switch("encoded", "store compressed images, each in the format that its name says")
     parser.flag("encode_type", "store compressed images in this format: png, jpg, ...", metavar="TYPE")
@@ -49,14 +51,23 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def _encoded(path: str, pixels: images.Pixels, flags: argparse.Namespace) -> bytes:
-    suffix = os.path.splitext(path)[1]
-    wanted = flags.format or images.format_of(suffix)
-    if not flags.size:
-        content = images.read_file(path)
-        # Encoding again would lose quality.
-        if images.format_in(content) == wanted and np.array_equal(images.decode(content, None), pixels):
-            return content
+    content = images.read_file(path)
+    stored, wanted = images.format_in(content), flags.format
+    with suppress(ModelError):
+        wanted = wanted or images.format_of(os.path.splitext(path)[1])
+    wanted = wanted or stored or "PNG"
+    if not flags.size and stored == wanted:
+        with suppress(FileError):  # as for 16 bits, which a Data layer does not take
+            if np.array_equal(images.decode(content, None), pixels):
+                return content  # encoding again would lose quality
     return images.encode(pixels, wanted)
+
+
+def _order(count: int, flags: argparse.Namespace) -> list[int]:
+    """A net learns badly from one class after another. The same folders always give the same database."""
+    if flags.list_file is None and flags.shuffle is not False:
+        return np.random.RandomState(0).permutation(count).tolist()  # NumPy keeps this generator unchanged
+    return (np.random.permutation if flags.shuffle else np.arange)(count).tolist()
 
 
 def _record(listed: ImageList, flags: argparse.Namespace, index: int) -> tuple[Shape, bytes] | Error:
@@ -70,7 +81,7 @@ def _record(listed: ImageList, flags: argparse.Namespace, index: int) -> tuple[S
         datum.encoded = False  # Caffe writes the default too
     else:
         with concerning(listed.describe(index)):
-            content = _encoded(listed.root + listed.names[index], pixels, flags)
+            content = _encoded(listed.file(index), pixels, flags)
         datum = schema.Datum(data=content, label=label, encoded=True)
     return pixels.shape, datum.SerializeToString()
 
@@ -87,7 +98,7 @@ def main(arguments: list[str]) -> int:
             f"{listed.describe(index)}: a database holds whole 32-bit labels, not {labels[index]:g}. "
             "An ImageData layer reads such a list as it is."
         )
-    order = (np.random.permutation if flags.shuffle else np.arange)(len(labels)).tolist()
+    order = _order(len(labels), flags)
     log.info("A total of %d images.", len(order))
     first_shape: Shape = ()
     with database.create(flags.database, flags.backend) as new:
@@ -113,8 +124,7 @@ def main(arguments: list[str]) -> int:
         if not new.count:
             raise FileError(f"{listed.path}: none of its images could be read")
         if classes:
-            lines = [f"{label} {' '.join(name.split())}\n" for label, name in enumerate(classes)]
-            (new.folder / "labels.txt").write_text("".join(lines), encoding="utf-8", errors="replace")
+            class_names.write(new.folder, classes)
     if new.count % 1000:
         log.info("Processed %d files.", new.count)
     if new.count < len(order):
