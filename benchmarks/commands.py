@@ -16,6 +16,7 @@ from demitasse.data import database
 from demitasse.formats.blobs import array_to_datum
 
 _DEMITASSE = [sys.executable, "-m", "demitasse"]
+_BACKPROP_INPUTS = 555_365
 _DATA = """layer { name: "data" type: "Data" top: "data" top: "label" transform_param { scale: 0.004 }
 data_param { source: "images" backend: LMDB batch_size: %d } }\n"""
 
@@ -25,20 +26,40 @@ def _run(command: list[object], folder: Path, **variables: str) -> subprocess.Co
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=True)
 
 
+def _backprop_commands(inputs: int, gap: int, folder: Path) -> dict[str, list[object]]:
+    source = Path(__file__).with_name("plain_backprop.c").resolve()
+    flags = ["-O3", "-march=native", "-fopenmp", f"-DINPUTS={inputs}", f"-DGAP={gap}"]
+    _run(["cc", *flags, source, "-o", "plain", "-lm"], folder)
+    return {
+        "plain C": [folder / "plain"],
+        "demitasse": [*_DEMITASSE, "backprop", f"--inputs={inputs}", f"--gap={gap}"],
+    }
+
+
+def _check_backprop(inputs: int, gap: int, folder: Path) -> None:
+    plain, ours = _backprop_commands(inputs, gap, folder).values()
+    expected, trained, untrained = (
+        np.array(_run(command, folder).stdout.split(), float)
+        for command in (plain, ours, [*ours, "--iterations=0"])
+    )
+    if not np.abs(trained - expected).max() <= 2e-6 < np.abs(untrained - expected).max() / 10:
+        sys.exit(
+            f"with {inputs} inputs, backprop's weights are not those of plain C, or do not show training"
+        )
+
+
 def backprop(folder: Path) -> dict[str, list[float]]:
     """The seconds of the kernel and of the whole process."""
-    _run(["cc", "-O2", Path(__file__).with_name("plain_backprop.c").resolve(), "-o", "plain", "-lm"], folder)
-    commands = {"plain C": [folder / "plain"], "demitasse": [*_DEMITASSE, "backprop"]}
-    times, dumps = {name: [] for name in commands}, set()
+    _check_backprop(_BACKPROP_INPUTS, 33, folder)  # the default gap misses every weight that changes
+    _check_backprop(4, 1, folder)  # with so few inputs the first layer learns too
+    commands = _backprop_commands(_BACKPROP_INPUTS, 100, folder)
+    times = {name: [] for name in commands}
     for _ in range(15):
         for name, command in commands.items():
             start = time.perf_counter()
             done = _run(command, folder)
             whole = time.perf_counter() - start
             times[name].append((float(re.search(r"kernel time: (\S+)", done.stderr)[1]), whole))
-            dumps.add(done.stdout)
-    if len(dumps) > 1:
-        sys.exit("backprop's dumps differ")
     return {name: np.median(seconds, axis=0).tolist() for name, seconds in times.items()}
 
 

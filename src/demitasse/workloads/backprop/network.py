@@ -57,8 +57,8 @@ class Network:
 
     def __init__(self, inputs: int, hidden: int, outputs: int, seed: int, device: Device) -> None:
         padding = -(inputs + 1) % 4  # inputs of zero, so that each long row starts at a multiple of 16 bytes
-        self._layers = first, second = _Layer(inputs, hidden, padding), _Layer(hidden, outputs)
-        sample = Variable(first.shape[1])
+        self.layers = first, second = _Layer(inputs, hidden, padding), _Layer(hidden, outputs)
+        self.sample = sample = Variable(first.shape[1])
         drawn = draws(1, inputs, seed, first.size + second.size + 1)
         start = first.start(seed, 0) | second.start(seed, first.size)
         start[sample] = ops.concatenate([ops.table([[1]]), ops.pad(drawn, 1, 0, padding)], 1)
@@ -78,11 +78,11 @@ class Network:
     @property
     def bytes_per_step(self) -> int:
         """A step reads the weights twice and the changes once, and writes both."""
-        return sum(5 * 4 * layer.size for layer in self._layers)
+        return sum(5 * 4 * layer.size for layer in self.layers)
 
     def dump(self, gap: int) -> Iterator[Values]:
         """Every `gap`th weight of each layer, in the C program's order, a piece at a time."""
-        for layer in self._layers:
+        for layer in self.layers:
             weights = layer.weights.read().reshape(layer.shape)
             stride = min(gap, layer.size)
             for start in range(0, layer.size, stride * _DUMP_PIECE):
