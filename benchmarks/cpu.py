@@ -4,7 +4,7 @@ It prints the tables of docs/performance.md, and draws that page's chart.
 """
 
 import argparse
-import math
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,13 +14,14 @@ import commands
 import footprint
 import matplotlib.pyplot as plt
 from engines import CEILING_OPERATIONS
+from nets import DL_MNIST
 from prepare import Work, prepare
 from rounds import TOLERANCE, TRAINING_TOLERANCE, Entrant, header, race, row
 
+from demitasse import system
 from demitasse.devices.cpu import host
 
-TEN_NETS = ["nw_1.1", "nw_1.2", "nw_1.3", "nw_2", "alexnet", "googlenet", "resnet50", "vgg16"]
-TEN_NETS += ["squeezenet", "mobilenet_v2"]
+PUBLISHED = ["alexnet", "googlenet", "resnet50", "vgg16", "squeezenet", "mobilenet_v2"]
 PEERS = ["PyTorch", "ONNX Runtime", "OpenVINO", "ncnn"]
 TRAINING_PEERS = ["PyTorch", "PyTorch, channels last", "PyTorch, compiled"]
 PARTS = ["inference", "batch", "training", "threads", "ranks", "backprop", "start", "memory"]
@@ -72,16 +73,18 @@ def draw(ratios: dict[str, float], path: Path) -> None:
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel(f"the fastest peer's time over demitasse's (float32, {THREADS} cores)")
-    figure.suptitle("Against the fastest of PyTorch, ONNX Runtime, OpenVINO and ncnn", fontsize=11)
+    title = "Against the fastest of PyTorch, ONNX Runtime, OpenVINO and ncnn (in training, PyTorch)"
+    figure.suptitle(title, fontsize=11)
     figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
 def run(options: argparse.Namespace, folder: Path) -> None:
-    print(f"{host.processor_name()}, {THREADS} threads, {host.instruction_set().name}")
+    print(f"{system.processor_name()}, {THREADS} threads, {host.instruction_set().name}")
     ratios = {}
     if "inference" in options.parts:
         ratios |= compare([Work(name, threads=THREADS) for name in options.nets], PEERS, folder)
-        print(f"\nGeometric mean: {math.prod(ratios.values()) ** (1 / len(ratios)):.2f}")
+        if published := [ratio for name, ratio in ratios.items() if name in PUBLISHED]:
+            print(f"\nGeometric mean of the published nets: {statistics.geometric_mean(published):.2f}")
     if "batch" in options.parts:
         ratios |= compare([Work("resnet50", 32, threads=THREADS)], PEERS, folder)
     if "training" in options.parts:
@@ -107,13 +110,13 @@ def run(options: argparse.Namespace, folder: Path) -> None:
             for name, value in values.items():
                 row(name, f"{float(f'{value / scale:.3g}'):g}", f"{value / values['Caffe']:.2f}")
     if options.chart:
-        draw(ratios, options.chart)
+        draw({name: ratio for name, ratio in ratios.items() if name not in DL_MNIST}, options.chart)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--nets", nargs="+", default=TEN_NETS, help="for the part `inference`")
+    parser.add_argument("--nets", nargs="+", default=[*PUBLISHED, *DL_MNIST], help="for the part `inference`")
     parser.add_argument(
         "--caffe", help="the Python of a real Caffe, without which `start` and `memory` are left out"
     )

@@ -1,7 +1,8 @@
-"""Time demitasse against PyTorch with cuDNN on an NVIDIA card, and print the table of docs/performance.md.
+"""Time demitasse against PyTorch on an NVIDIA card, and print the table of docs/performance.md.
 
 pip install ".[cudnn,opencl]" torch
-python benchmarks/gpu.py [PATTERN]
+python benchmarks/gpu.py
+python benchmarks/gpu.py resnet50,64,bf16,training nw_2,opencl --peers compiled
 """
 
 import argparse
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from gpu_engines import Baseline, Ours, Problem, Work
+from gpu_engines import PEERS, Baseline, Ours, Problem, Work
 from nets import DL_MNIST
 from rounds import header, row
 
@@ -25,14 +26,16 @@ from demitasse.plan.tuning import operations
 WORKS = [
     *(Work(name, device=device) for name in DL_MNIST for device in ("cuda:0", "opencl:0")),
     Work("lenet", 64, training=True),
-    *(Work("resnet50", 1, precision) for precision in ("fp32", "tf32")),
+    *(Work("resnet50", 1, precision) for precision in ("fp32", "tf32", "bf16")),
     *(Work(name, 64, precision) for name in ("resnet50", "googlenet") for precision in ("tf32", "bf16")),
+    Work("mobilenet_v2", 64, "bf16"),
     *(Work("resnet50", 64, precision, training=True) for precision in ("tf32", "bf16")),
+    Work("mobilenet_v2", 64, "bf16", training=True),
 ]
 ROUNDS, ROUND_SECONDS = 7, 0.03
 # Our error may be twice PyTorch's, or this where PyTorch's happens to be tiny.
 LEAST_TOLERANCES = {"fp32": 2e-5, "tf32": 1e-3, "bf16": 8e-3}
-MOST_TOLERANCE = 0.5
+MOST_TOLERANCE = 0.1
 
 
 def race(runs: Sequence[Callable[[int], None]]) -> list[float]:
@@ -79,52 +82,77 @@ def winners(ours: Ours) -> str:
     return ", ".join(f"{kind} {count}" for kind, count in kinds.most_common())
 
 
-def compare(work: Work, rates: dict[str, float], folder: Path) -> tuple[float, float]:
-    """Check both, print a row, and return the baseline's seconds and ours."""
+def compare(work: Work, peers: Sequence[str], rates: dict[str, float], folder: Path) -> bool:
+    """Check all results, and print a row of times if ours is right."""
+    torch.compiler.reset()
     problem = Problem(work)
-    expected = Baseline(work._replace(precision="fp64"), problem).result()
-    baselines = [Baseline(work, problem, channels_last=last) for last in (False, True)]
-    theirs = np.max([errors(baseline, expected) for baseline in baselines], axis=0)
-    for baseline in baselines:
-        baseline.capture()
+    expected = Baseline(work._replace(precision="fp64"), problem, channels_last=False).result()
+    eager = [Baseline(work, problem, channels_last=last) for last in (False, True)]
+    theirs = np.max([errors(baseline, expected) for baseline in eager], axis=0)
+    tolerance = np.clip(2 * theirs, LEAST_TOLERANCES[work.precision], MOST_TOLERANCE)
     ours = Ours(work, problem, folder)
     own = errors(ours, expected)
-    if not (own <= np.clip(2 * theirs, LEAST_TOLERANCES[work.precision], MOST_TOLERANCE)).all():
-        sys.exit(f"{work}: demitasse is off by {own}, and PyTorch by {theirs}")
-    seconds, *times = race([ours.run, *(baseline.run for baseline in baselines)])
+    if not (own <= tolerance).all():
+        print(f"{work}: demitasse is off by {own}, and PyTorch by {theirs}", file=sys.stderr)
+        return False
+    entrants = [("eager", baseline) for baseline in eager if "eager" in peers]
+    entrants += [(peer, Baseline(work, problem, peer)) for peer in peers if peer != "eager"]
+    for peer, baseline in entrants:
+        if not ((error := errors(baseline, expected)) <= tolerance).all():
+            print(
+                f"{work}: the {peer} peer is off by {error}, and eager PyTorch by {theirs}", file=sys.stderr
+            )
+        baseline.capture()
+    seconds, *times = race([ours.run, *(baseline.run for _, baseline in entrants)])
+    best = [min(taken for (name, _), taken in zip(entrants, times) if name == peer) for peer in peers]
     steps = [choice.step for choice in ours.plan.choices]
     arithmetic = sum(operations(step) for step in steps if step.op) / rates[work.precision]
     regions = [r for step in steps for r in step.inputs + step.tail_regions]
     traffic = sum(min(r.size, r.slot.size) * r.slot.dtype.itemsize for r in regions) / rates["copy"]
-    shares = [f"{least / seconds:.0%}" for least in (arithmetic, traffic)]
-    figures = [f"{1e6 * value:,.{int(value < 1e-4)}f}" for value in (min(times), seconds)]
     row(
         work,
-        *figures,
-        f"**{min(times) / seconds:.2f}**",
-        *shares,
+        *(f"{1e6 * value:,.{int(value < 1e-4)}f}" for value in (*best, seconds)),
+        f"**{min(best) / seconds:.2f}**" if best else "",
+        *(f"{least / seconds:.0%}" for least in (arithmetic, traffic)),
         winners(ours),
         f"{own[-1]:.0e}, {theirs[-1]:.0e}",
     )
-    return min(times), seconds
+    return True
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("pattern", nargs="?", default="", help="a regular expression that selects rows")
-    pattern, rates = parser.parse_args().pattern, ceilings()
+    parser.add_argument(
+        "rows", nargs="*", type=Work.parse, help="NET[,BATCH][,PRECISION][,training][,opencl]"
+    )
+    parser.add_argument(
+        "--peers",
+        nargs="*",
+        choices=PEERS,
+        default=PEERS[:2],
+        help="eager and compiled by default, and with no names none; autotuned takes minutes a row",
+    )
+    options, rates = parser.parse_args(), ceilings()
     print(
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
     )
     print(
         "Ceilings, in 10^12 a second:", ", ".join(f"{name} {rate / 1e12:.3g}" for name, rate in rates.items())
     )
-    header("Work", "PyTorch", "demitasse", "Ratio", "Arithmetic", "Memory", "Kernels that won", "Errors")
+    peers = [f"PyTorch, {peer}" for peer in options.peers]
+    header(
+        "Work",
+        *peers,
+        "demitasse",
+        "Fastest peer / ours",
+        "Arithmetic",
+        "Memory",
+        "Kernels that won",
+        "Errors",
+    )
     with tempfile.TemporaryDirectory() as folder:
-        times = {work: compare(work, rates, Path(folder)) for work in WORKS if re.search(pattern, str(work))}
-    if opencl := [pair for work, pair in times.items() if work.device.startswith("opencl")]:
-        theirs, ours = np.sum(opencl, axis=0)
-        print(f"\nThrough OpenCL in total: {1e6 * theirs:.0f} / {1e6 * ours:.0f} = {theirs / ours:.2f}")
+        right = [compare(work, options.peers, rates, Path(folder)) for work in options.rows or WORKS]
+    sys.exit(not all(right))
 
 
 if __name__ == "__main__":

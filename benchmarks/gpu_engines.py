@@ -1,4 +1,4 @@
-"""One piece of work on a GPU: in demitasse, and in PyTorch with cuDNN, replayed as a CUDA graph.
+"""One piece of work on a GPU: in demitasse, and in PyTorch with cuDNN, compiled or not.
 
 Both have `run(count)`, which waits for the card, and `result()`: the output, or for training the loss and
 the gradient of every weight, as they are computed by the kernels that are timed.
@@ -13,6 +13,7 @@ import torch
 from engines import LEARNING_RATE, MOMENTUM, WEIGHT_DECAY
 from nets import NETS
 from torch import nn
+from torch._inductor import config as inductor
 from torch_nets import Module
 
 from demitasse.formats.schema import TEST
@@ -20,6 +21,8 @@ from demitasse.net.loading import load_net
 from demitasse.plan.tuning import RUNS_BEFORE_TUNING, Options
 from demitasse.solvers.solver import Solver
 
+# torch.compile with its defaults, and with max-autotune and, for inference, frozen weights.
+PEERS = ("eager", "compiled", "autotuned")
 _TYPES = {"fp64": torch.float64, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -29,6 +32,24 @@ class Work(NamedTuple):
     precision: str = "fp32"
     training: bool = False
     device: str = "cuda:0"
+
+    @classmethod
+    def parse(cls, text: str) -> "Work":
+        """From words in any order after the net's name, such as resnet50,64,bf16,training."""
+        net, *words = text.split(",")
+        if net not in NETS:
+            raise ValueError(net)
+        work = cls(net)
+        for word in words:
+            if word in ("fp32", "tf32", "bf16"):
+                work = work._replace(precision=word)
+            elif word == "training":
+                work = work._replace(training=True)
+            elif word == "opencl":
+                work = work._replace(device="opencl:0")
+            else:
+                work = work._replace(batch=int(word))
+        return work
 
     def __str__(self) -> str:
         words = [
@@ -55,6 +76,10 @@ class Problem:
                     f for layer, f in self.module.steps if (layer.type, layer.top) == ("BatchNorm", branch)
                 )
                 norm.weight.data *= 0.05
+            # Likewise with half of the values cut off by each ReLU after a BatchNorm and its Scale.
+            for (layer, norm), (after, _) in zip(self.module.steps, self.module.steps[2:]):
+                if (layer.type, after.type) == ("BatchNorm", "ReLU"):
+                    norm.bias.data += 1
         self.x = random.standard_normal((work.batch, *self.net.image), np.float32)
         self.labels = random.integers(10, size=work.batch)
 
@@ -115,16 +140,21 @@ def _fold_batch_norm(module: Module) -> None:
         if isinstance(function, nn.BatchNorm2d):
             before, convolution = module.steps[number - 1]
             module.parts[before.name] = nn.utils.fuse_conv_bn_eval(convolution, function)
-            module.steps[number - 1], module.steps[number] = (
-                (before, module.parts[before.name]),
-                (layer, nn.Identity()),
-            )
+            module.parts[layer.name] = nn.Identity()
+            module.steps[number - 1] = before, module.parts[before.name]
+            module.steps[number] = layer, module.parts[layer.name]
+
+
+def _loss(scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    return nn.functional.cross_entropy(scores.flatten(1), labels)
 
 
 class Baseline:
     """In 16 bits its weights have 16 bits too, which spares it the float32 master copies that we keep."""
 
-    def __init__(self, work: Work, problem: Problem, *, channels_last: bool = False) -> None:
+    def __init__(
+        self, work: Work, problem: Problem, peer: str = "eager", *, channels_last: bool = True
+    ) -> None:
         torch.backends.cudnn.benchmark = work.precision != "fp64"
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = work.precision != "fp32"
         layout = torch.channels_last if channels_last else torch.contiguous_format
@@ -136,43 +166,56 @@ class Baseline:
         module = copy.deepcopy(problem.module).train(work.training)
         if not work.training:
             _fold_batch_norm(module)
-        self._module, self._x = module.to(**place), torch.from_numpy(problem.x).to(**place)
+        self._x, self._parameters = (
+            torch.from_numpy(problem.x).to(**place),
+            list(module.to(**place).parameters()),
+        )
         self._labels = torch.from_numpy(problem.labels).cuda() if work.training else None
-        self._result = [values.detach().double().cpu().numpy().ravel() for values in self._compute()]
+        self._optimizer = torch.optim.SGD(
+            self._parameters, LEARNING_RATE, MOMENTUM, 0, WEIGHT_DECAY, fused=True
+        )
+        traced = torch.fx.symbolic_trace(module)  # straight-line code, as a module written by hand is
+        self._forward = (
+            (lambda x, labels: _loss(traced(x), labels)) if work.training else lambda x, _: traced(x)
+        )
+        if peer != "eager":
+            self._forward = torch.compile(self._forward, fullgraph=True, dynamic=False)
+        tunes = peer == "autotuned"
+        with inductor.patch(
+            max_autotune=tunes, coordinate_descent_tuning=tunes, freezing=tunes and not work.training
+        ):
+            self._result = [values.detach().double().cpu().numpy().ravel() for values in self._compute()]
         self._graph = None
 
     def _compute(self) -> list[torch.Tensor]:
+        with torch.set_grad_enabled(self._labels is not None):
+            result = self._forward(self._x, self._labels)
         if self._labels is None:
-            with torch.no_grad():
-                return [self._module(self._x)]
-        loss = nn.functional.cross_entropy(self._module(self._x).flatten(1), self._labels)
-        gradients = torch.autograd.grad(loss, list(self._module.parameters()))
-        return [loss, torch.cat([gradient.flatten() for gradient in gradients])]
+            return [result]
+        gradients = torch.autograd.grad(result, self._parameters)
+        return [result, torch.cat([gradient.flatten() for gradient in gradients])]
+
+    def _step(self) -> None:
+        with torch.set_grad_enabled(self._labels is not None):
+            result = self._forward(self._x, self._labels)
+        if self._labels is not None:
+            self._optimizer.zero_grad()
+            result.backward()
+            self._optimizer.step()
 
     def capture(self) -> None:
-        optimizer = torch.optim.SGD(
-            self._module.parameters(), LEARNING_RATE, MOMENTUM, 0, WEIGHT_DECAY, fused=True
-        )
-
-        def step() -> None:
-            with torch.set_grad_enabled(self._labels is not None):
-                scores = self._module(self._x)
-            if self._labels is not None:
-                optimizer.zero_grad()
-                nn.functional.cross_entropy(scores.flatten(1), self._labels).backward()
-                optimizer.step()
-
+        """From now on replay a graph."""
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
-            for _ in range(3):
-                step()
-        self._graph, self._optimizer = torch.cuda.CUDAGraph(), optimizer  # the graph uses its memory
+            self.run(3)
+        self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self._graph):
-            step()
+            self._step()
 
     def run(self, count: int) -> None:
+        step = self._graph.replay if self._graph else self._step
         for _ in range(count):
-            self._graph.replay()
+            step()
         torch.cuda.synchronize()
 
     def result(self) -> list[np.ndarray]:
