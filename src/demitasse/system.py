@@ -27,15 +27,27 @@ CUDA_DRIVER = "nvcuda.dll" if WINDOWS else "libcuda.so.1"
 KEEPS_LOADED_FILES = WINDOWS  # whether a library cannot be deleted until its process ends
 
 
+# What system.h and dialect.h declare, and what a compiler may turn that into.
+_WINDOWS_IMPORTS = {
+    "ucrtbase": "malloc free memcpy memmove memset "
+    "expf exp2f logf log1pf powf tanhf sqrtf floorf ceilf fmodf ldexp",
+    "kernel32": "CreateThread SwitchToThread "
+    "InitializeSRWLock AcquireSRWLockExclusive ReleaseSRWLockExclusive "
+    "InitializeConditionVariable SleepConditionVariableSRW WakeAllConditionVariable",
+    "ntdll": "__chkstk",
+}
+
+
 class Toolchain(NamedTuple):
     compilers: tuple[str, ...]  # the system's own, the most wanted first
     zig_target: str  # named, so that zig relies on nothing that is installed
     libraries: tuple[str, ...] = ()  # Linux finds the C library's functions at load time
+    imports: tuple[tuple[str, str], ...] = ()  # DLLs and their functions, to make import libraries of
 
 
 def toolchain(target: str = sys.platform) -> Toolchain:
     if target == "win32":  # gcc misaligns vectors on the stack there, and Microsoft's C has none
-        return Toolchain((), "windows-gnu", ("-lucrtbase", "-lkernel32"))
+        return Toolchain((), "windows-gnu", imports=tuple(_WINDOWS_IMPORTS.items()))
     if target == "darwin":
         return Toolchain(("cc", "clang"), "macos.11.0", ("-lSystem",))
     return Toolchain(("cc", "gcc", "clang"), "linux-gnu")

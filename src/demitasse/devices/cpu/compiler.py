@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from demitasse import system
@@ -67,9 +67,25 @@ def _run(command: Sequence[str], folder: Path) -> str:
     return output
 
 
-def _compile(command: Sequence[str], source: str, folder: Path) -> bytes:
-    (folder / "kernel.c").write_bytes(source.encode())
-    _run([*command, "kernel.c", "-o", "kernel.so"], folder)
+@cache
+def _import_library(zig: str, name: str, functions: str) -> bytes:
+    """What a linker for Windows needs to know of a DLL."""
+
+    def make(folder: Path) -> bytes:
+        (folder / "dll.def").write_bytes(f"LIBRARY {name}.dll\nEXPORTS\n{functions}\n".encode())
+        machine = {"x86_64": "i386:x86-64", "aarch64": "arm64"}[host.MACHINE]
+        _run([zig, "dlltool", "-m", machine, "-d", "dll.def", "-l", "dll.lib"], folder)
+        return (folder / "dll.lib").read_bytes()
+
+    return in_temporary_folder(make)
+
+
+def _compile(command: Sequence[str], source: str, toolchain: system.Toolchain, folder: Path) -> bytes:
+    inputs = {f"{name}.lib": _import_library(command[0], name, names) for name, names in toolchain.imports}
+    inputs["kernel.c"] = source.encode()
+    for name, contents in inputs.items():
+        (folder / name).write_bytes(contents)
+    _run([*command, *inputs, "-o", "kernel.so"], folder)
     if not (folder / "kernel.so").exists():
         raise CompileError(f"{command[0]} wrote no library")
     return (folder / "kernel.so").read_bytes()
@@ -81,7 +97,8 @@ class Compiler:
     def __init__(
         self, flags: Sequence[str], command: Sequence[str] | None = None, target: str = sys.platform
     ) -> None:
-        options = [*_FLAGS, *_MORE_FLAGS, *flags, *system.toolchain(target).libraries]
+        self._toolchain = system.toolchain(target)
+        options = [*_FLAGS, *_MORE_FLAGS, *flags, *self._toolchain.libraries]
         self._commands = [[*start, *options] for start in ([command] if command else _installed())]
         program = os.stat(self.command[0])
         self.identity = f"{platform.machine()} {self.command} {program.st_size} {program.st_mtime}"
@@ -95,7 +112,7 @@ class Compiler:
         commands, failures = self._commands, []
         for index, command in enumerate(commands):
             try:
-                binary = in_temporary_folder(partial(_compile, command, source))
+                binary = in_temporary_folder(partial(_compile, command, source, self._toolchain))
                 if command is not commands[-1]:
                     try_loading(binary)  # it may be for another machine, or need a library that is missing
             except CompileError as error:
