@@ -28,6 +28,8 @@ def read(text, classes=3, background=None):
         "wren 0\ngrey heron 1\nswift 2",
         "swift,3\nwren,1\ngrey heron,2",
         'id;name\n"0";"wren"\n"1";"grey heron"\n"2";"swift"',
+        "sep=,\nBirds,\nid,name\n0,wren\n,\n1,grey heron\n2,swift",
+        '```json\n["wren", "grey heron", "swift"]\n```',
         "0: 'wren',\n1: 'grey heron',\n2: 'swift'",
         '["wren", "grey heron", "swift"]',
         "CLASSES = ('wren',\n 'grey heron', 'swift')",
@@ -52,6 +54,8 @@ def test_forms(text, warned):
         ["Boeing 737", "Airbus 320", "Formula 1"],
         ["none", "stage 1", "stage 2"],
         ["2", "0", "1"],
+        [",", ";", "a"],
+        ["none", "4:3", "16:9"],
         ["[noise]", "(none)", "{x}"],
         ["tench, Tinca tinca", "4:3", "o'clock"],
     ],
@@ -60,7 +64,9 @@ def test_names_stay_whole(names):
     assert read("\n".join(names)) == dict(enumerate(names))
 
 
-@pytest.mark.parametrize("text", ["wren\nswift", "1 wren\n2 swift", '["wren", "swift"]', LABEL_MAP])
+@pytest.mark.parametrize(
+    "text", ["wren\nswift", "1 wren\n2 swift", "id,name\n1,wren\n2,swift", '["wren", "swift"]', LABEL_MAP]
+)
 def test_a_detectors_background_needs_no_name(text, warned):
     assert read(text, background=0) == {1: "wren", 2: "swift"}
     assert not warned
@@ -81,7 +87,8 @@ def test_classes_that_surely_have_no_name(warned):
         ("Apollo 2\nGemini 1\nMercury 3", None, "or part of a name"),
         ("0,wren\n1,heron\n1,swift", None, "class 1 is both"),
         ("0,wren\n1,heron\n7,swift", None, "from 0 to 7"),
-        ("id,name\n0,wren\n1,heron", None, "has no number"),
+        ("id,name\n0,wren\n1,heron", None, "may be a heading"),
+        ("id,name,seen\n0,wren,y\n1,heron,n\n2,swift,n", None, "has the columns"),
         ('{"wren": "a"}', None, "not the number of a class"),
         ('[{"name": "wren"}]', None, "is not a name"),
         ("{0: 'wren'", None, "neither JSON nor"),

@@ -22,6 +22,7 @@ _NUMBERED = (
 _LITERAL = re.compile(r"""\s*(?:\w+\s*=\s*)?((?:\{\s*(?:["'}]|\d+\s*:)|[\[(]\s*["'\[({\]]).*)""", re.DOTALL)
 _WORDNET_ID = re.compile(r"^n\d{8}[\s,:]+")
 _BACKGROUND = re.compile(r"(?i)[\W_]*(background|bg|none(_of_the_above)?|unlabell?ed|)[\W_]*")
+_FILLER = re.compile(r"```\w*|,,+|;;+")  # a code fence, or a row of empty cells
 _ADVICE = "Give each class a line, with its number in front, counting from 0: `0 cat`"
 
 
@@ -101,6 +102,11 @@ def _from_literal(text: str, classes: int, background: int | None) -> Names:
     return _by_number([(int(key), _name_in(name)) for key, name in value.items()], classes, background)
 
 
+def _are_consecutive(numbers: Sequence[int]) -> bool:
+    """Whether they are all the numbers from 0 or 1 up, in any order."""
+    return min(numbers) <= 1 and sorted(numbers) == list(range(min(numbers), min(numbers) + len(numbers)))
+
+
 def _numbered(lines: Sequence[str], classes: int) -> list[tuple[int, str]] | None:
     """The lines' numbers and names, unless the numbers are part of the names, as in `grade 1`."""
     for pattern in _NUMBERED:
@@ -113,10 +119,7 @@ def _numbered(lines: Sequence[str], classes: int) -> list[tuple[int, str]] | Non
             counts = len(set(numbers)) == len(numbers) and min(numbers) <= 1
             if not counts or len(set(names)) < 0.9 * len(names):  # ImageNet has a few names twice
                 continue
-            if len(lines) == classes and sorted(numbers) not in (
-                list(range(classes)),
-                list(range(1, classes + 1)),
-            ):
+            if len(lines) == classes and not _are_consecutive(numbers):
                 continue
             if len(lines) == classes and min(numbers) and numbers != sorted(numbers):
                 raise FileError(f"the number in {lines[0]!r} may be a class, or part of a name. {_ADVICE}")
@@ -126,15 +129,27 @@ def _numbered(lines: Sequence[str], classes: int) -> list[tuple[int, str]] | Non
     return None
 
 
+def _under_heading(rows: Sequence[str], classes: int, background: int | None) -> Names | None:
+    """A table of numbers and names, below lines that are no part of it."""
+    start = max(len(rows) - classes, 1)
+    pairs = _numbered(rows[start:], classes) if len(rows) > start + 1 else None
+    if not pairs or not _are_consecutive([number for number, _ in pairs]):
+        return None
+    heading = rows[start - 1]
+    if _numbered([heading], classes) or (len(pairs) < classes and (background, min(pairs)[0]) != (0, 1)):
+        raise FileError(f"{heading!r} may be a heading, or a class. {_ADVICE}")
+    if len(re.split("[,;\t]", heading.strip(",;"))) > 2:
+        raise FileError(f"it has the columns {heading!r}. Keep only the number and the name")
+    return _by_number(pairs, classes, background)
+
+
 def _from_lines(lines: dict[int, str], classes: int, background: int | None) -> Names:
     rows = list(lines.values())
-    if pairs := _numbered(rows, classes):
+    filled = [row for row in rows if row not in (",", ";")]  # in a table these are empty, but elsewhere names
+    if pairs := _numbered(filled, classes):
         return _by_number(pairs, classes, background)
-    if len(rows) > 2 and (pairs := _numbered(rows[1:], classes)):  # under a heading, or under a background
-        if len(rows) != classes:
-            return _by_number(pairs, classes, background)
-        if min(pairs)[0] == 0:
-            raise FileError(f"{rows[0]!r} has no number, but the other lines have. {_ADVICE}")
+    if table := _under_heading(filled, classes, background):
+        return table
     names = list(map(tables.unquoted, rows))
     if len(rows) < classes == max(lines):  # a blank line stands for a class with no name
         placed = {number - 1: name for number, name in zip(lines, names)}
@@ -149,7 +164,7 @@ def read_labels(path: FilePath, classes: int | None = None, background: int | No
 
     The file has one on each line, numbered or not, or is SSD's label map, JSON or a Python literal.
     """
-    lines = dict(files.read_lines(path))
+    lines = {number: line for number, line in files.read_lines(path) if not _FILLER.fullmatch(line)}
     if not lines:
         raise FileError(f"{path}: it holds no labels")
     if undecoded := [number for number, line in lines.items() if re.search("[\ud800-\udfff]", line)]:
