@@ -1,8 +1,9 @@
-"""Exported graphs under ONNX Runtime, against the nets that they came from."""
+"""Exported graphs under ONNX Runtime and OpenCV, against the nets that they came from."""
 
 import dataclasses
 import itertools
 
+import cv2
 import numpy as np
 import onnx
 import pytest
@@ -12,6 +13,7 @@ from tools.test_ssd_layers import ONE_PRIOR, SETTINGS, detector, random_detector
 from demitasse.cli.main import main
 from demitasse.errors import ModelError
 from demitasse.export import comparison, model
+from demitasse.export.layers import ssd
 from demitasse.export.site import converters
 from demitasse.layers import registry
 from demitasse.net import weights
@@ -25,6 +27,23 @@ def exported_session(net, **options):
     exported = model.export(net, **options)
     onnx.checker.check_model(exported.model, full_check=True)
     return comparison.open_session(exported.model.SerializeToString())
+
+
+class OpenCVSession:
+    def __init__(self, net, **options):
+        exported = model.export(net, **options).model
+        self.outputs = [output.name for output in exported.graph.output]
+        self.net = cv2.dnn.readNetFromONNX(np.frombuffer(exported.SerializeToString(), np.uint8))
+
+    def run(self, _, inputs):
+        for name, values in inputs.items():
+            self.net.setInput(np.ascontiguousarray(values), name)
+        return self.net.forward(self.outputs)
+
+
+@pytest.fixture(params=[exported_session, OpenCVSession], ids=["onnxruntime", "opencv"])
+def runtime(request):
+    return request.param
 
 
 def inputs_of(net):
@@ -61,18 +80,24 @@ MORE_CASES = [
     Case("SPP", "spp_param { pyramid_height: 1 }"),
     Case("PriorBox", "prior_box_param { min_size: 3 img_h: 9 img_w: 4 step_h: 2 step_w: 3 }"),
 ]
+NEED_VARIANCES = ("BN", "BatchNorm")
 CASES = [
-    dataclasses.replace(case, phase="TEST", parameters=(0.5, 2) if case.type == "BN" else case.parameters)
+    dataclasses.replace(
+        case, phase="TEST", parameters=(0.5, 2) if case.type in NEED_VARIANCES else case.parameters
+    )
     for case in layers.cases() + MORE_CASES
     if case.type in converters and case.tops
 ]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_each_layer(case):
+def test_each_layer(case, runtime):
     net = case.net()
     inputs, expected = inputs_of(net), reference(net)
-    assert_same(exported_session(net).run(None, inputs), expected)
+    if runtime is OpenCVSession and case.type.endswith("onvolution") and expected[0].ndim > 5:
+        pytest.skip("OpenCV convolves at most three axes")
+    for fixed in (False, True):
+        assert_same(runtime(net, fixed=fixed).run(None, inputs), expected)
 
 
 def test_only_training_layers_and_code_have_no_onnx_form():
@@ -83,12 +108,12 @@ def test_only_training_layers_and_code_have_no_onnx_form():
 
 
 @pytest.mark.parametrize("method", ["MAX", "AVE"])
-def test_one_graph_pools_every_size_as_caffe_does(method):
+def test_one_graph_pools_every_size_as_caffe_does(method, runtime):
     for size, stride, pad in itertools.product((1, 2, 3, 4), (1, 2, 3), (0, 1, 2)):
         if pad < size:
             options = f"pooling_param {{ pool: {method} kernel_size: {size} stride: {stride} pad: {pad} }}"
             net = one_layer("Pooling", options, (1, 16, 8, 8))
-            session = exported_session(net)
+            session = runtime(net)
             for height in (4, 5, 6):
                 net.blobs["a"].reshape(2, 16, height, height + 1)
                 net.blobs["a"].data[...] = normal(2, 16, height, height + 1)
@@ -96,24 +121,49 @@ def test_one_graph_pools_every_size_as_caffe_does(method):
 
 
 @pytest.mark.parametrize("options", [options for options in SETTINGS if "eta" not in options])
-def test_detection_output(options):
+def test_detection_output(options, runtime):
     net, inputs, _ = random_detector(options)
-    assert_same(exported_session(net).run(None, dict(zip("abc", inputs))), [forward(net, *inputs)])
+    assert_same(runtime(net).run(None, dict(zip("abc", inputs))), [forward(net, *inputs)])
 
 
-def test_no_detections_and_some():
-    net, inputs = detector("confidence_threshold: 0.5 keep_top_k: 9", np.zeros((2, 4)), np.eye(2), ONE_PRIOR)
-    session = exported_session(net)
-    for scores in np.float32([[[1, 0], [1, 0]], [[1, 0], [0, 1]]]):
-        given = inputs[0], scores, inputs[2]
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize(("images", "priors"), [(1, 1), (1, 2), (2, 1), (2, 2)])
+@pytest.mark.parametrize("limits", ["", "keep_top_k: 9", "keep_top_k: 1 nms_param { top_k: 1 }"])
+def test_every_number_of_detections(limits, images, priors, fixed, runtime):
+    boxes = np.float32([[[0, 0, 0.3, 0.3], [0.5, 0.5, 0.9, 0.9]], np.ones((2, 4))])[:, :priors]
+    offsets, shape = np.zeros((images, priors, 4)), (images, priors, 2)
+    net, inputs = detector(f"confidence_threshold: 0.5 {limits}", offsets, np.zeros(shape), boxes)
+    session = runtime(net, fixed=fixed)
+    for scores in itertools.product((0, 0.9), repeat=images * priors):
+        given = inputs[0], np.repeat(np.float32(scores), 2).reshape(images, -1), inputs[2]
         assert_same(session.run(None, dict(zip("abc", given))), [forward(net, *given)])
 
 
-def test_filter_and_constant_data():
+def test_boxes_without_area_suppress_nothing(runtime):
+    boxes = [[0.5, 0.5, 0.5, 0.5], [0.5, 0.5, 0.5, 0.5], [0.9, 0.9, 0.1, 0.1], [0.1, 0.1, 0.9, 0.9]]
+    scores = [[[0, 0.9], [0, 0.8], [0, 0.7], [0, 0.6]]]
+    net, inputs = detector("", np.zeros((1, 4, 4)), scores, [boxes, np.ones((4, 4))])
+    assert (expected := forward(net, *inputs)).shape[2] == 4
+    assert_same(runtime(net).run(None, dict(zip("abc", inputs))), [expected])
+
+
+def test_filter_and_constant_data(runtime):
     dummy = "dummy_data_param { shape { dim: [1, 2] } data_filler { value: 3 } }"
-    net = build(layer("Filter", "", "ab") + layer("DummyData", dummy, "", "z", "dummy"), (3, 2), (3,))
-    inputs = {"a": normal(3, 2), "b": np.float32([0.5, 0, -1])}
-    assert_same(exported_session(net).run(None, inputs), [inputs["a"][[0, 2]], np.full((1, 2), 3)])
+    layers = layer("Filter", "", "ab") + layer("DummyData", dummy, "", "z", "dummy")
+    session = runtime(build(layers + layer("Silence", "", "c", "", "unused"), (3, 2), (3,), (1,)))
+    for selector in np.float32([[0.5, 0, -1], [0, 1, 0]]):
+        inputs = {"a": normal(3, 2), "b": selector, "c": normal(1)}
+        assert_same(session.run(None, inputs), [inputs["a"][selector != 0], np.full((1, 2), 3)])
+
+
+@pytest.mark.parametrize("count", [1, 200])
+def test_regions_of_every_kind(count, runtime):
+    random = np.random.default_rng(count)
+    regions = np.hstack([random.integers(0, 2, (count, 1)), random.integers(-20, 140, (count, 4))])
+    options = "roi_pooling_param { pooled_h: 3 pooled_w: 7 spatial_scale: 0.5 }"
+    net = one_layer("ROIPooling", options, (1, 2, 5, 7), (3, 5))
+    session, inputs = runtime(net), {"a": normal(2, 2, 41, 60), "b": np.float32(regions)}
+    assert_same(session.run(None, inputs), [forward(net, *inputs.values())])
 
 
 CONVOLUTION = "convolution_param { num_output: 4 kernel_size: 3 weight_filler { type: 'xavier' } }"
@@ -181,6 +231,36 @@ def test_the_comparison_can_fail(command, capsys, monkeypatch):
     monkeypatch.setitem(converters, "ReLU", lambda site, x: x)
     assert main(command) == 1
     assert "DIFFERS s" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("spoiled", [None, "decoding", "suppression", "scores"])
+def test_a_detector_that_sees_nothing_in_noise_is_compared_on_boxes(spoiled, monkeypatch):
+    settings = (
+        "num_classes: 2 confidence_threshold: 0.9 code_type: CENTER_SIZE nms_param { nms_threshold: 0.3 }"
+    )
+    net = build(
+        layer("PriorBox", "prior_box_param { min_size: 3 }", "aa", "p", "priors")
+        + layer("Flatten", "", "a", "o", "offsets")
+        + layer("Sigmoid", "", "b", "s", "scores")
+        + layer("DetectionOutput", f"detection_output_param {{ {settings} }}", "osp"),
+        (1, 4, 6, 6),
+        (1, 72),
+    )
+    decoded = ssd._decoded
+    if spoiled == "decoding":
+        monkeypatch.setattr(ssd, "_decoded", lambda *given: decoded(*given) + 0.01)
+    elif spoiled == "suppression":
+        monkeypatch.setattr(
+            ssd, "_survivors", lambda site, _, x: x.op("Greater", site.layer.least_score).cast(1)
+        )
+    elif spoiled == "scores":
+        monkeypatch.setitem(converters, "Sigmoid", lambda site, x: x * 0.5)
+    exported = model.export(net)
+    session = comparison.open_session(exported.model.SerializeToString())
+    for _, results in comparison.compare(exported, session):
+        assert results[0].verdict == "neither finds a box"
+        assert spoiled or int(results[-1].verdict.split()[2]) > 3
+        assert all(result.agrees for result in results) == (spoiled is None)
 
 
 def test_the_command_sets_a_shape(command, capsys):

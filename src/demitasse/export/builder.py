@@ -116,7 +116,11 @@ class Builder:
         return self.op("Concat", *(part if isinstance(part, Value) else [part] for part in parts), axis=0)
 
     def full(self, sizes: Value, value: float) -> Value:
-        return self.op("Expand", value, sizes)
+        return self.op("ConstantOfShape", sizes, value=onnx.numpy_helper.from_array(np.float32([value])))
+
+    def count_to(self, stop: Value) -> Value:
+        """0, 1, 2, ... as floats."""
+        return self.op("Range", 0, stop, 1).cast(FLOAT)
 
     def named(self, value: Value, name: str) -> Value:
         value = value if value.may_be_renamed else value.op("Identity")

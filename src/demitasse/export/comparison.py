@@ -7,8 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demitasse.errors import DataError, import_extra
+from demitasse.export.builder import onnx
 from demitasse.export.freedom import Freedom
-from demitasse.export.model import Exported
+from demitasse.export.model import Exported, export
+from demitasse.formats.schema import Message
+from demitasse.layers.forks.detection_output import DetectionOutput
 from demitasse.net.net import Net
 from demitasse.ops import Shape, describe
 from demitasse.ops.reference import relative_error
@@ -18,6 +21,7 @@ Values = NDArray[Any]
 TOLERANCE = 1e-3  # of an output's largest magnitude
 # Rounding can tip a near tie, so of the results that are choices, a few may differ outright.
 TIPPED_SHARE = 0.02
+_CANDIDATES = 500  # how many of a detector's boxes go into suppression
 
 
 class Comparison(NamedTuple):
@@ -44,7 +48,9 @@ def _judge(writer: str, theirs: Values, ours: Values) -> tuple[str, bool]:
     if writer == "DetectionOutput":
         theirs, ours = theirs.reshape(-1, 7), ours.reshape(-1, 7)
         lonely = max(_without_twin(ours, theirs), _without_twin(theirs, ours))
-        return f"{lonely} of {len(ours)} rows differ", lonely <= TIPPED_SHARE * len(ours)
+        if not lonely and (ours[:, 1] < 0).all():
+            return "neither finds a box", True
+        return f"{lonely} of {len(ours)} boxes differ", lonely <= TIPPED_SHARE * len(ours)
     if theirs.shape != ours.shape:
         return f"it is {describe(theirs.shape)}, not {describe(ours.shape)}", False
     if writer in ("ArgMax", "Threshold"):
@@ -84,22 +90,68 @@ def _sizes_to_try(freedom: Freedom) -> Iterator[Mapping[str, int]]:
             return
 
 
+def _run(session: Any, names: list[str], inputs: Mapping[str, Values]) -> list[Values]:
+    try:
+        return [np.asarray(result) for result in session.run(names, inputs)]
+    except Exception as error:
+        raise DataError(f"ONNX Runtime cannot run the model: {error}") from None
+
+
+def _values(net: Net, name: str) -> Values:
+    return net.blobs[name].values.read().reshape(net.blobs[name].shape).copy()
+
+
+def _threshold_for_some_boxes(net: Net, spec: Message) -> float:
+    options = spec.detection_output_param
+    scores = _values(net, spec.bottom[1]).reshape(-1, options.num_classes)
+    scores = scores[:, np.arange(options.num_classes) != options.background_label_id]
+    return float(np.nextafter(np.sort(scores, axis=None)[-_CANDIDATES:][0], np.float32(-np.inf)))
+
+
+def _compare_boxes(net: Net, index: int, inputs: Mapping[str, Values]) -> Iterator[Comparison]:
+    """Noise shows a detector nothing, so compare a copy whose threshold lets the best candidates pass.
+
+    Their scores are nearly tied. So the layer's bottoms are compared first, and then both sides use the same.
+    """
+    layer: Any = net.nodes[index].layer
+    bottoms, top, threshold = list(layer.spec.bottom[:3]), layer.spec.top[0], layer.least_score
+    made = [name for name in bottoms if name not in inputs]
+    layer.least_score = _threshold_for_some_boxes(net, layer.spec)
+    try:
+        copy, _, names = export(net, fixed=True)
+        del copy.graph.output[:]
+        wanted = [names[name] for name in (*made, top)]
+        copy.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, dict.fromkeys(wanted)))
+        *results, rows = _run(open_session(copy.SerializeToString()), wanted, inputs)
+        for name, theirs in zip(made, results):
+            yield Comparison(name, *_judge("", theirs, _values(net, name)))
+            if theirs.size == net.blobs[name].count:
+                net.blobs[name].values.write(theirs)
+        net.forward(index, index + 1)
+        yield Comparison(f"{top}, with a lower threshold", *_judge(layer.type, rows, _values(net, top)))
+    finally:
+        layer.least_score = threshold
+
+
 def compare(exported: Exported, session: Any) -> Iterator[tuple[list[Shape], list[Comparison]]]:
     """For one or two sets of random inputs: their shapes, and how each output compares."""
     net = exported.freedom.net
     writers = {top: node.layer.type for node in net.nodes for top in node.layer.spec.top}
+    detectors = [index for index, node in enumerate(net.nodes) if node.layer.type == "DetectionOutput"]
+    for node in net.nodes:
+        if isinstance(node.layer, DetectionOutput):
+            node.layer.files = None  # what it finds in noise must not replace a test set's results
     for sizes in _sizes_to_try(exported.freedom):
         exported.freedom.reshape(sizes)
         inputs = _random_inputs(net)
         for name, values in inputs.items():
             net.blobs[name].values.write(values)
         net.forward()
-        try:
-            results = session.run(list(exported.outputs.values()), inputs)
-        except Exception as error:
-            raise DataError(f"ONNX Runtime cannot run the model: {error}") from None
-        comparisons = []
-        for name, theirs in zip(exported.outputs, results):
-            ours = net.blobs[name].values.read().reshape(net.blobs[name].shape)
-            comparisons.append(Comparison(name, *_judge(writers[name], np.asarray(theirs), ours)))
+        results = _run(session, [exported.names[name] for name in net.outputs], inputs)
+        comparisons = [
+            Comparison(name, *_judge(writers[name], theirs, _values(net, name)))
+            for name, theirs in zip(net.outputs, results)
+        ]
+        for index in detectors:
+            comparisons += _compare_boxes(net, index, inputs)
         yield [values.shape for values in inputs.values()], comparisons

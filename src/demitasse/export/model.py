@@ -19,7 +19,7 @@ MAX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the nodes
 class Exported(NamedTuple):
     model: Any  # the ModelProto
     freedom: Freedom
-    outputs: dict[str, str]  # the model's name for each output blob
+    names: dict[str, str]  # the model's name for each blob
 
 
 def _refuse(problems: list[str]) -> None:
@@ -80,11 +80,11 @@ def export(net: Net, *, fixed: bool = False) -> Exported:
         raise ModelError(
             f"the weights take {graph.bytes / 2**30:.2f} GiB, and an ONNX file holds less than 2"
         )
-    outputs = {blob: values[blob].name for blob in net.outputs}
+    names = {blob: value.name for blob, value in values.items()}
     whole = graph.finish(
         net.name or "net",
         {blob: freedom.input_sizes(blob) for blob in net.inputs},
-        {outputs[blob]: sizes for blob, sizes in freedom.output_sizes().items()},
+        {names[blob]: sizes for blob, sizes in freedom.output_sizes().items()},
     )
     model = onnx.helper.make_model(
         whole,
@@ -93,4 +93,4 @@ def export(net: Net, *, fixed: bool = False) -> Exported:
         producer_name="demitasse",
         producer_version=__version__,
     )
-    return Exported(model, freedom, outputs)
+    return Exported(model, freedom, names)

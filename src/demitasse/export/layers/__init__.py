@@ -1,5 +1,14 @@
 """Each layer type in ONNX's operators. A function raises ModelError for an option that has no ONNX form."""
 
-from demitasse.export.layers import elementwise, normalization, products, recurrent, shapes, ssd, windows
+from demitasse.export.layers import (
+    elementwise,
+    normalization,
+    products,
+    recurrent,
+    regions,
+    shapes,
+    ssd,
+    windows,
+)
 
-__all__ = ["elementwise", "normalization", "products", "recurrent", "shapes", "ssd", "windows"]
+__all__ = ["elementwise", "normalization", "products", "recurrent", "regions", "shapes", "ssd", "windows"]

@@ -9,10 +9,6 @@ from demitasse.export.builder import BOOL, FLOAT, Builder, Value
 from demitasse.export.site import Site, converts
 
 
-def _count_to(stop: Value) -> Value:
-    return stop.graph.op("Range", 0, stop, 1).cast(FLOAT)
-
-
 @converts("PriorBox")
 def prior_box(site: Site, *bottom: Value) -> Value:
     graph, layer = site.graph, site.layer
@@ -22,8 +18,8 @@ def prior_box(site: Site, *bottom: Value) -> Value:
 
     image = graph.constant(np.array(layer.image * 2, float)) if layer.image else sides(bottom[1])
     step = layer.step * 2 if layer.step else image / sides(bottom[0])
-    across = _count_to(bottom[0].size(3)).reshape(-1, 1, 1) * [1.0, 0.0, 1.0, 0.0]
-    down = _count_to(bottom[0].size(2)).reshape(-1, 1, 1, 1) * [0.0, 1.0, 0.0, 1.0]
+    across = graph.count_to(bottom[0].size(3)).reshape(-1, 1, 1) * [1.0, 0.0, 1.0, 0.0]
+    down = graph.count_to(bottom[0].size(2)).reshape(-1, 1, 1, 1) * [0.0, 1.0, 0.0, 1.0]
     corners = ((across + down + layer.centres) * step + layer.reaches) / image
     if site.spec.prior_box_param.clip:
         corners = corners.op("Clip", 0.0, 1.0)
@@ -59,15 +55,18 @@ def _best(scores: Value, count: int) -> list[Value]:
 def _survivors(site: Site, boxes: Value, scores: Value) -> Value:
     """1 for each box that suppression leaves, else 0. Each class of each image is a problem of its own."""
     graph, options = site.graph, site.spec.detection_output_param
+    count = scores.size(2)
+    passes = scores.op("Greater", site.layer.least_score).cast(FLOAT).reshape(-1, 1, scores.sizes(2))
     boxes = boxes.reshape(-1, scores.sizes(2), 4)
-    # ONNX would turn a box that is inside out. Here it overlaps nothing, like one without area.
-    low = boxes.slice(2, 0, 2)
-    boxes = low.op("Concat", boxes.slice(2, 2).op("Max", low), axis=2)
-    lists = scores.reshape(-1, 1, scores.sizes(2))
-    limits = scores.sizes(2), [min(options.nms_param.nms_threshold, 1.0)], [site.layer.least_score]
-    chosen = boxes.op("NonMaxSuppression", lists, *limits)
-    marks = graph.full(lists.sizes(), 0.0).op("ScatterND", chosen, graph.full(chosen.sizes(0, 1), 1.0))
-    return marks.reshape(scores.sizes())
+    # A box without area, or inside out, overlaps nothing. Runtimes differ on those, so they go around.
+    sides = boxes.slice(2, 2) - boxes.slice(2, 0, 2)
+    has_area = sides.op("ReduceMin", axes=[2]).op("Greater", 0.0).cast(FLOAT).reshape(0, 1, -1)
+    # Ranks stand in for the scores: they have no ties, and OpenCV takes no threshold below zero.
+    ranks = (count.cast(FLOAT) - graph.count_to(count)) * passes * has_area
+    limits = scores.sizes(2), [min(options.nms_param.nms_threshold, 1.0)], [0.5]
+    chosen = boxes.op("NonMaxSuppression", ranks, *limits)
+    marks = graph.full(ranks.sizes(), 0.0).op("ScatterND", chosen, graph.full(chosen.sizes(0, 1), 1.0))
+    return (marks + passes - passes * has_area).reshape(scores.sizes())
 
 
 def _rows(graph: Builder, sizes: Value, *columns: Value) -> Value:
@@ -97,7 +96,7 @@ def detection_output(site: Site, offsets: Value, scores: Value, priors: Value, *
         ones = graph.full(winners.sizes(), 1.0)
         kept *= graph.full(kept.sizes(), 0.0).op("ScatterElements", winners, ones, axis=1)
 
-    images = _count_to(scores.size(0))
+    images = graph.count_to(scores.size(0))
     label_column = graph.constant(labels.reshape(-1, 1, 1).astype(float))
     rows = _rows(
         graph, scores.sizes(), images.reshape(-1, 1, 1, 1), label_column, scores.with_axes([3]), boxes

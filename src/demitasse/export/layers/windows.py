@@ -62,18 +62,13 @@ def spatial_pyramid(site: Site, x: Value) -> Value:
     return site.graph.op("Concat", *(y.op("Flatten") for y in levels), axis=1) if levels[1:] else levels[0]
 
 
-@converts("ROIPooling")
-def roi_pooling(site: Site, x: Value, regions: Value) -> Value:
-    scale = site.spec.roi_pooling_param.spatial_scale
-    return x.op("MaxRoiPool", regions.op("Flatten"), pooled_shape=site.layer.grid, spatial_scale=scale)
-
-
 @converts("Upsample")
 def upsample(site: Site, x: Value, mask: Value | None = None) -> Value:
     graph, layer = site.graph, site.layer
     if not isinstance(layer, Unpooling):
         scales = np.array([1, 1, layer.scale, layer.scale], float)
-        return x.op("Resize", None, scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+        rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        return x.op("Resize", None, scales, mode="nearest", **rule)  # OpenCV has no default mode
     assert mask
     sizes = x.sizes() * [1, 1, *layer.factors] + [0, 0, *layer.addends]
     planes, places, values = (
