@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from tools.small_nets import build, definition, forward, layer, normal, one_layer
-from tools.test_ssd_layers import ONE_PRIOR, SETTINGS, detector, random_detector
+from tools.test_ssd_layers import SETTINGS, detector, random_detector
 
 from demitasse.cli.main import main
 from demitasse.errors import ModelError
@@ -143,7 +143,8 @@ def test_boxes_without_area_suppress_nothing(runtime):
     boxes = [[0.5, 0.5, 0.5, 0.5], [0.5, 0.5, 0.5, 0.5], [0.9, 0.9, 0.1, 0.1], [0.1, 0.1, 0.9, 0.9]]
     scores = [[[0, 0.9], [0, 0.8], [0, 0.7], [0, 0.6]]]
     net, inputs = detector("", np.zeros((1, 4, 4)), scores, [boxes, np.ones((4, 4))])
-    assert (expected := forward(net, *inputs)).shape[2] == 4
+    expected = forward(net, *inputs)
+    assert expected.shape[2] == 4
     assert_same(runtime(net).run(None, dict(zip("abc", inputs))), [expected])
 
 
