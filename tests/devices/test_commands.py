@@ -16,6 +16,18 @@ def demitasse(*arguments, **settings):
     return result
 
 
+def assert_ends_with_a_report(output):
+    ending = output.partition("For a bug report:")[2]
+    for fact in (
+        r"demitasse: +\d",
+        r"Python: .* 3\.",
+        r"System: +\w",
+        r"C compiler: .*\d",
+        r"Packages: .*numpy \d",
+    ):
+        assert re.search(fact, ending), output
+
+
 @pytest.mark.parametrize("check", interface.CHECKS)
 def test_the_device_under_test_keeps_to_the_interface(device, check):
     check(device)
@@ -29,6 +41,8 @@ def test_cards_that_two_back_ends_reach_are_numbered_once():
         ("hip:0", ""),
         ("hip:1", ""),
     ]
+    assert_ends_with_a_report(table)
+    assert re.search(r"Driver for cuda: .*\d", table)
 
 
 def test_device_query_prints_caffes_lines():
@@ -72,7 +86,8 @@ def test_the_selftest_passes_and_describes_the_machine(only, capsys):
     status, passed, failed, output = selftest(only, capsys)
     assert (status, failed) == (0, 0)
     assert passed
-    assert all(label in output for label in ("demitasse:", "Python:", "System:", "Device:", "Compiler:"))
+    assert "Device:" in output
+    assert_ends_with_a_report(output)
 
 
 def test_the_selftest_sees_a_wrong_kernel_and_goes_on(monkeypatch, capsys):

@@ -51,6 +51,30 @@ def machine(monkeypatch):
         ({"opencl": [card(driver="vendor's"), card(driver="Mesa")]}, "opencl:0"),
         ({"hip": [card("A", "1"), card("A", "1")], "opencl": [card("B", "1")] * 2}, "hip:0 hip:1"),
         ({"cuda": [card("A", "1", problem="too old")], "opencl": [card("A", "1")]}, "opencl:0"),
+        (  # AMD's query has no domain
+            {"hip": [card("MI", f"000{n}:02:00") for n in (0, 1)], "opencl": [card("gfx", ":02:00")] * 2},
+            "hip:0 hip:1",
+        ),
+        ({"hip": [card("MI", "0000:02:00")], "opencl": [card("MI", ":12:00")]}, "hip:0 opencl:0"),
+        ({"hip": [card("MI", "1")], "opencl": [card("gfx", "1")], "sycl": [card("gfx")]}, "hip:0"),
+        (
+            {"hip": [card("Radeon RX 6800", "1")], "opencl": [card("Radeon RX 6800 (navi21, LLVM 15)")]},
+            "hip:0",
+        ),
+        ({"hip": [card("Radeon RX 6800", "1")], "opencl": [card("Radeon RX 6800 XT")]}, "hip:0 opencl:0"),
+        (
+            {
+                "opencl": [
+                    card("Intel(R) UHD 620 [0x5917]", "1"),
+                    card("Mesa Intel(R) UHD 620", driver="Mesa"),
+                ]
+            },
+            "opencl:0",
+        ),
+        (
+            {"cuda": [card(), card(address="2")], "opencl": [card(address="2"), card(address="1")]},
+            "cuda:0 cuda:1",
+        ),
         ({"cuda": [unreadable("lost"), card()], "opencl": [card("CPU", is_gpu=False)]}, "cuda:1"),
         ({"cuda": ZeroDivisionError(), "hip": DeviceError("none"), "sycl": [card()]}, "sycl:0"),
     ],
@@ -125,6 +149,7 @@ def test_the_table_gives_numbers_and_reasons(machine, capsys):
     }
     assert rows["cuda:0"] == "0 Tesla [bold] 3.0 GiB a driver"
     assert rows["opencl:0"].startswith("Tesla")
+    assert rows["Driver"] == "for opencl: a driver"
     assert (rows["cuda:1"], rows["hip"]) == ("Old: too old", 'pip install ".[hip]"')
 
 

@@ -2,19 +2,21 @@
 
 import hashlib
 import os
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from demitasse import system
 from demitasse.devices import cache
 from demitasse.devices.kernel import Buffer, Call, Kernel
 from demitasse.devices.precision import Precision
+from demitasse.devices.workers import Workers
 from demitasse.errors import CompileError, DeviceError, FileError
 
 Replay = Callable[[], None]
@@ -53,7 +55,10 @@ class _Binary(NamedTuple):
 
 
 class Device(ABC):
-    """Work runs in the order in which it is given. Only `download` and `synchronize` wait for it."""
+    """Work runs in the order in which it is given. Only `download` and `synchronize` wait for it.
+
+    Any thread may call any method at any time. Two threads' work may overlap if it shares no buffer.
+    """
 
     name: str  # such as "cpu" or "cuda:0"
     description: str  # the hardware's own name
@@ -67,7 +72,9 @@ class Device(ABC):
     stream: int | None = None
 
     def __init__(self) -> None:
-        self._programs: dict[Kernel, Any] = {}
+        self._programs: dict[Kernel, Any] = {}  # if threads race to load one, all use the first
+        self._building: dict[Kernel, threading.Lock] = {}
+        system.at_fork(after_in_child=self._building.clear)
 
     @abstractmethod
     def allocate(self, size: int) -> Buffer:
@@ -102,7 +109,8 @@ class Device(ABC):
         """A function that runs these calls in order, as often as wanted, and keeps their buffers alive."""
 
     @abstractmethod
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        """Wait for the work that this thread has given."""
 
     def properties(self) -> dict[str, str]:
         """Facts for `device_query` and for bug reports."""
@@ -135,27 +143,24 @@ class Device(ABC):
         needed = dict.fromkeys(item for kernel in kernels for item in (kernel.library, kernel) if item)
         new = [kernel for kernel in needed if kernel not in self._programs]
         failures = {}
-        threads = ThreadPoolExecutor(os.cpu_count())
-        try:
-            binaries = {kernel: threads.submit(self._binary, kernel) for kernel in new if not kernel.routine}
+        with Workers(self._binary, [kernel for kernel in new if not kernel.routine]) as binaries:
             for kernel in new:
                 try:
                     if kernel.routine:
-                        self._programs[kernel] = kernel.routine.prepare(self)
+                        self._programs.setdefault(kernel, kernel.routine.prepare(self))
                     else:
-                        self._install(kernel, binaries[kernel].result())
+                        self._install(kernel, binaries.result(kernel))
                 except CompileError as error:
                     failures[kernel] = type(error)(
                         f"{self.name} ({self.description}) could not build the kernel {kernel.name}: {error}"
                     )
-        finally:
-            threads.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the whole list
         return failures
 
     def program(self, kernel: Kernel) -> Any:
         if kernel not in self._programs:
-            for failure in self.compile([kernel]).values():
-                raise failure
+            failures = self.compile([kernel])
+            if failures:
+                raise failures.pop(next(iter(failures)))  # if kept, it forms a cycle with its traceback
         return self._programs[kernel]
 
     def _binary(self, kernel: Kernel, *, use_cache: bool = True) -> _Binary:
@@ -163,15 +168,17 @@ class Device(ABC):
         source = self.translate(kernel)
         self._dump(kernel, source, self.source_suffix, source.encode())
         key = self.identity, source
-        cached = cache.read(key) if use_cache else None
-        contents = cached or cache.rebuilt(kernel.name, key, lambda: self.build(kernel, source))
+        # Of threads that need the same kernel, one builds it and the others find it in the cache.
+        with self._building.setdefault(kernel, threading.Lock()):
+            cached = cache.read(key) if use_cache else None
+            contents = cached or cache.rebuilt(kernel.name, key, lambda: self.build(kernel, source))
         self._dump(kernel, source, self.binary_suffix, contents)
         return _Binary(contents, time.perf_counter() - start, bool(cached))
 
     def _install(self, kernel: Kernel, binary: _Binary) -> None:
         start = time.perf_counter()
         try:
-            self._programs[kernel] = self.load(kernel, binary.contents)
+            self._programs.setdefault(kernel, self.load(kernel, binary.contents))
         except CompileError:
             if not binary.cached:
                 raise

@@ -36,8 +36,9 @@ def unreadable(problem: str) -> Found:
     return Found("unknown", refuse, problem=problem)
 
 
-def pci_address(domain: int, bus: int, device: int) -> str:
-    return f"{domain:04x}:{bus:02x}:{device:02x}"
+def pci_address(domain: int | None, bus: int, device: int) -> str:
+    """Without a domain, it is the end of the whole address."""
+    return ("" if domain is None else f"{domain:04x}") + f":{bus:02x}:{device:02x}"
 
 
 def announce_intel_cpu_driver() -> None:

@@ -16,7 +16,8 @@ from demitasse.errors import DeviceError, Error, concerning, suggestion
 BACK_ENDS = ("cuda", "hip", "opencl", "sycl")  # for a card that several reach, the best first
 
 _thread = threading.local()
-_lock = threading.RLock()
+# Opening one back end's devices, which can take seconds, holds up no other's.
+_locks = {back_end: threading.RLock() for back_end in ("cpu", *BACK_ENDS)}
 _opened: dict[str, Device] = {}
 
 
@@ -30,7 +31,7 @@ class Survey(NamedTuple):
 @functools.cache
 def survey(back_end: str) -> Survey:
     try:
-        with _lock:
+        with _locks[back_end]:
             found = importlib.import_module(f"demitasse.devices.{back_end}").discover()
     except Exception as error:  # a broken driver can raise anything, and must not hide the other back ends
         return Survey({}, str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}")
@@ -69,34 +70,44 @@ def named(name: str) -> Device:
     """The one Device object for a name such as "cpu" or "cuda:0"."""
     name = _canonical(name)
     if name not in _opened:
-        with _lock:
+        with _locks[name.partition(":")[0]]:
             if name not in _opened:
                 _opened[name] = _open(name)
     return _opened[name]
 
 
-def _same_card(first: Found, second: Found) -> bool:
-    if first.address and second.address:
-        return first.address == second.address
-    return first.description.lower().split() == second.description.lower().split()
+def _model(entry: Found) -> list[str]:
+    """Drivers add their own remarks: "Mesa Intel(R) UHD Graphics 620 (KBL GT2)"."""
+    return re.sub(r"^mesa |\(.*?\)|\[.*?\]", " ", entry.description.lower()).split()
+
+
+def _twin(entry: Found, cards: list[list[Found]]) -> list[Found] | None:
+    """The card at this entry's address or, where one of the two has no address, the first of its model."""
+    for card in cards if entry.address else []:
+        addresses = [other.address for other in card if other.address]
+        if any(address.endswith(entry.address) or entry.address.endswith(address) for address in addresses):
+            return card
+    possible = [card for card in cards if not (entry.address and any(other.address for other in card))]
+    return next((card for card in possible if _model(entry) in map(_model, card)), None)
 
 
 def _cards() -> Iterator[str]:
     """Each usable GPU once, under its best back end. A back end is probed only when the walk reaches it.
 
     One driver's entries are distinct, even with one address: a card can be partitioned. Each of another
-    driver's entries is paired off with a known card, by its address or, failing that, by its model.
+    driver's entries is paired off with a known card.
     """
-    known: list[Found] = []
+    known: list[list[Found]] = []  # for each card, its entries so far
     for back_end in BACK_ENDS:
-        unpaired: dict[str, list[Found]] = {}
+        unpaired: dict[str, list[list[Found]]] = {}
         for name, entry in survey(back_end).devices.items():
             if entry.is_gpu and not entry.problem:
                 others = unpaired.setdefault(entry.driver, known.copy())
-                if twin := next((card for card in others if _same_card(card, entry)), None):
-                    others.remove(twin)
+                if twin := _twin(entry, others):
+                    others[:] = [card for card in others if card is not twin]
+                    twin.append(entry)
                 else:
-                    known.append(entry)
+                    known.append([entry])
                     yield name
 
 

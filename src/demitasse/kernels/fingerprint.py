@@ -4,14 +4,19 @@ import functools
 import hashlib
 from pathlib import Path
 
+from demitasse.devices import libraries
+
 _PACKAGE = Path(__file__).parents[1]
 
 
 @functools.cache
 def fingerprint() -> str:
-    """Templates, headers and the Python that fills them in. Reading these takes a few milliseconds in all,
-    where generating the source of every candidate would take that for each step."""
-    digest = hashlib.sha256()
+    """Templates, headers, the Python that fills them in, and the libraries' versions.
+
+    Reading these takes a few milliseconds in all. Generating every candidate would take that for each step.
+    """
+    versions = map(libraries.version, libraries.installed("cudnn", "cublasLt", "onednn"))
+    digest = hashlib.sha256(" ".join(versions).encode())
     for folder in ("kernels", "devices"):
         for path in sorted(_PACKAGE.joinpath(folder).rglob("*")):
             if path.suffix in (".py", ".c", ".h"):

@@ -5,6 +5,8 @@ from rich.table import Table
 
 from demitasse.cli.flags import Parser
 from demitasse.devices import selection
+from demitasse.devices.report import report
+from demitasse.errors import Error
 
 
 def _table(*headings: str) -> Table:
@@ -24,11 +26,13 @@ def main(arguments: list[str]) -> int:
         return ",".join(str(number) for number, listed in enumerate(numbered) if listed == name)
 
     usable, absent = _table("-device", "-gpu", "Hardware", "Memory", "Driver"), _table("Absent", "Why")
-    cpu = selection.named("cpu").properties()
-    threads = f"{cpu['Threads']} thread{'' if cpu['Threads'] == '1' else 's'}"
-    usable.add_row(
-        "cpu", numbers("cpu"), f"{cpu['Name']}, {cpu['Instruction set']}, {threads}", "", cpu["Compiler"]
-    )
+    try:
+        cpu = selection.named("cpu").properties()
+    except Error as error:
+        absent.add_row("cpu", str(error))
+    else:
+        threads = f"{cpu['Threads']} thread{'' if cpu['Threads'] == '1' else 's'}"
+        usable.add_row("cpu", numbers("cpu"), f"{cpu['Name']}, {cpu['Instruction set']}, {threads}")
     for back_end in selection.BACK_ENDS:
         devices, absence = selection.survey(back_end)
         if absence:
@@ -46,4 +50,5 @@ def main(arguments: list[str]) -> int:
     if absent.rows:
         console.print()
         console.print(absent)
+    print("\n" + report(selection.BACK_ENDS))
     return 0

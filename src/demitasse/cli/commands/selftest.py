@@ -1,30 +1,19 @@
 """`demitasse selftest`: check every op and layer on a device, and print what a bug report needs."""
 
-import os
-import platform
 import textwrap
 import traceback
 from collections.abc import Iterator
 
-import numpy as np
-
 from demitasse.cli.flags import Parser, chosen_device
 from demitasse.devices import selection
 from demitasse.devices.base import Device
+from demitasse.devices.report import report
 from demitasse.errors import Error, ModelError
 from demitasse.selftest import suite
-from demitasse.version import __version__
 
 
-def _print_setting(device: Device) -> None:
-    facts = {
-        "demitasse": __version__,
-        "Python": f"{platform.python_version()}, NumPy {np.__version__}",
-        "System": platform.platform(),
-        "Device": device.name,
-        **device.properties(),
-        **{name: value for name, value in sorted(os.environ.items()) if name.startswith("DEMITASSE_")},
-    }
+def _describe(device: Device) -> None:
+    facts = {"Device": device.name, **device.properties()}
     for label, value in facts.items():
         print(f"{label + ':':30} {value}")
     print(flush=True)
@@ -65,7 +54,7 @@ def main(arguments: list[str]) -> int:
             f"no group of checks has {flags.only!r} in its name. Try 'op:', 'layer:' or 'pooling'."
         )
     device = chosen_device(flags) or selection.best()
-    _print_setting(device)
+    _describe(device)
     passed = failed = 0
     for name, group in groups.items():
         print(f"{name:50}", end="", flush=True)  # if a driver crashes, this tells where
@@ -75,7 +64,8 @@ def main(arguments: list[str]) -> int:
         for failure in failures:
             print(textwrap.indent(failure, "    "))
         passed, failed = passed + len(outcomes) - len(failures), failed + len(failures)
+    print("\n" + report(back_end for back_end in selection.BACK_ENDS if device.name.startswith(back_end)))
     if failed:
-        print("\nA bug report needs all of this output. DEMITASSE_JIT_DUMP=DIR saves the kernels' sources.")
+        print("\nSend all of this output. DEMITASSE_JIT_DUMP=DIR saves the kernels' sources.")
     print(f"\n{passed} passed, {failed} failed")
     return 1 if failed else 0

@@ -1,13 +1,16 @@
 """The OpenCL back end: finding the devices of every platform."""
 
+import struct
 from collections import Counter
 from functools import partial
 from typing import Any
 
 from demitasse.devices.base import Device
 from demitasse.devices.discovery import Found, announce_intel_cpu_driver, pci_address
+from demitasse.devices.opencl import library
 from demitasse.errors import DeviceError, import_extra
 
+_PCI_BUS_INFO, _PCI_DOMAIN_BUS_SLOT_NV, _TOPOLOGY_AMD = 0x410F, (0x400A, 0x4008, 0x4009), 0x4037
 _ADVICE = (
     "Install the OpenCL driver of your card's vendor, or PoCL to use the CPU "
     "(on Debian and Ubuntu: apt install pocl-opencl-icd)."
@@ -20,15 +23,24 @@ def _open(handle: Any, name: str) -> Device:
     return OpenClDevice(name, handle)
 
 
-def _address(cl: Any, handle: Any) -> str:
+def _address(handle: Any) -> str:
+    """Of the vendors' older queries, AMD's has no domain, and NVIDIA's has one only in later drivers."""
+
+    def ask(code: int, layout: str) -> tuple[int, ...]:
+        answer = library.device_info(handle, code, struct.calcsize(layout))
+        return struct.unpack(layout, answer) if answer else ()
+
     extensions = handle.extensions.split()
-    try:
-        if "cl_nv_device_attribute_query" in extensions:
-            return pci_address(handle.pci_domain_id_nv, handle.pci_bus_id_nv, handle.pci_slot_id_nv)
-        if "cl_amd_device_attribute_query" in extensions:
-            return pci_address(0, handle.topology_amd.bus & 0xFF, handle.topology_amd.device & 0xFF)
-    except cl.Error:  # older drivers have the extension but not these queries
-        pass
+    if "cl_khr_pci_bus_info" in extensions and (place := ask(_PCI_BUS_INFO, "=4I")):
+        return pci_address(*place[:3])
+    if "cl_nv_device_attribute_query" in extensions:
+        domain, bus, slot = (next(iter(ask(code, "=I")), None) for code in _PCI_DOMAIN_BUS_SLOT_NV)
+        if bus is not None and slot is not None:
+            return pci_address(domain, bus, slot)
+    if "cl_amd_device_attribute_query" in extensions:
+        match ask(_TOPOLOGY_AMD, "=I17x3B"):
+            case (1, bus, slot, _):  # the first says that it is on PCIe
+                return pci_address(None, bus, slot)
     return ""
 
 
@@ -48,7 +60,7 @@ def _describe(cl: Any, driver: str, handle: Any) -> Found:
             is_gpu=bool(handle.type & cl.device_type.GPU),
             memory=handle.global_mem_size,
             driver=f"{driver} {handle.driver_version.strip()}",
-            address=_address(cl, handle),
+            address=_address(handle),
             problem=_problem(handle),
         )
     except cl.Error as error:

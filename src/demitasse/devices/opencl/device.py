@@ -2,9 +2,9 @@
 
 import threading
 import warnings
-from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,16 @@ from numpy.typing import NDArray
 
 from demitasse.devices.base import Device, GpuTraits, Replay
 from demitasse.devices.kernel import Buffer, Call, Kernel
-from demitasse.devices.opencl.source import OPTIONS, translate
+from demitasse.devices.opencl.library import binary_of
+from demitasse.devices.opencl.source import OPTIONS, translate, with_scalars_in_an_array
+from demitasse.devices.queues import Queues, Uses
 from demitasse.errors import CompileError, DeviceError
 
 _SCALAR_TYPES: dict[str, type] = {"int": np.int32, "float": np.float32}
-_UPLOADS_IN_FLIGHT = 8
 _LARGEST_STAGED = 1 << 24  # bytes; a larger upload waits for the device, and saves a copy on the host
+_ARGUMENT_BYTES = 8  # the standard counts this much for each, whatever its type
+# The standard lets threads build at once, but the compilers of these platforms have shared state.
+_ONE_BUILD_AT_A_TIME = ("Oclgrind", "Clover")
 
 # Some drivers chatter about every build that succeeds.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
@@ -33,7 +37,8 @@ class OpenClDevice(Device):
         self.name, self.description, self._handle = name, handle.name.strip(), handle
         with self._reporting("open the device"):
             self._context = cl.Context([handle])
-            self._queue = cl.CommandQueue(self._context)
+            self._queues = Queues(partial(cl.CommandQueue, self._context), cl.CommandQueue.finish)
+            self._queues.own()
         self.traits = GpuTraits(
             min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
             handle.local_mem_size,
@@ -44,9 +49,10 @@ class OpenClDevice(Device):
             self._options += " -cl-fp32-correctly-rounded-divide-sqrt"
         versions = handle.platform.version, handle.version, handle.driver_version
         self.identity = " ".join(["opencl", self.description, *versions, self._options])
-        # Each event keeps its host array alive, and waits for the transfer when it is dropped.
-        self._uploads: deque[Any] = deque(maxlen=_UPLOADS_IN_FLIGHT)
-        self._compiler = threading.Lock()  # not every driver's compiler survives being called in parallel
+        self._most_arguments = handle.max_parameter_size // _ARGUMENT_BYTES
+        self._compiler = threading.Lock() if handle.platform.name in _ONE_BUILD_AT_A_TIME else nullcontext()
+        # Programs built from source need no loading. Apple's driver for the CPU refuses its own binaries.
+        self._built: dict[Kernel, Any] = {}
 
     @contextmanager
     def _reporting(self, action: str) -> Iterator[None]:
@@ -62,7 +68,7 @@ class OpenClDevice(Device):
     def properties(self) -> dict[str, str]:
         handle = self._handle
         return super().properties() | {
-            "Platform": handle.platform.name,
+            "Platform": f"{handle.platform.name} ({' '.join(handle.platform.version.split())})",
             "Driver version": handle.driver_version,
             "Language": handle.opencl_c_version,
             "Total global memory": str(handle.global_mem_size),
@@ -79,38 +85,52 @@ class OpenClDevice(Device):
                 f"and it allows {self._handle.max_mem_alloc_size:,} in one allocation"
             )
         with self._reporting(f"allocate {size:,} bytes"):
-            return Buffer(size, cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(size, 1)))
+            return Buffer(size, cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(size, 1)), Uses())
 
     def upload(self, buffer: Buffer, array: NDArray[Any]) -> None:
         if not array.nbytes:
             return
+        waits = array.nbytes > _LARGEST_STAGED
+        source = array if waits else array.copy(order="K")
+
+        def enqueue(queue: Any) -> Any:
+            event = cl.enqueue_copy(queue, buffer.handle, source, is_blocking=waits)  # it keeps the source
+            queue.flush()  # another thread may wait for the event
+            return event
+
         with self._reporting(f"take {array.nbytes:,} bytes"):
-            if array.nbytes > _LARGEST_STAGED:
-                cl.enqueue_copy(self._queue, buffer.handle, array)
-            else:
-                staged = array.copy(order="K")
-                self._uploads.append(cl.enqueue_copy(self._queue, buffer.handle, staged, is_blocking=False))
+            queue = self._queues.submit(enqueue, [buffer.owner])
+            if waits:
+                queue.wait()
 
     def download(self, buffer: Buffer, array: NDArray[Any]) -> None:
         if array.nbytes:
             with self._reporting(f"return {array.nbytes:,} bytes"):
-                cl.enqueue_copy(self._queue, array, buffer.handle)
+                enqueue = partial(cl.enqueue_copy, dest=array, src=buffer.handle)
+                self._queues.submit(enqueue, [buffer.owner]).wait()
+
+    def _takes_scalars(self, kernel: Kernel) -> bool:
+        return bool(len(kernel.arrays) + len(kernel.scalars) <= self._most_arguments)
 
     def translate(self, kernel: Kernel) -> str:
-        return translate(kernel)
+        return translate(kernel if self._takes_scalars(kernel) else with_scalars_in_an_array(kernel))
 
     def build(self, kernel: Kernel, source: str) -> bytes:
         try:
             with self._compiler:
                 program = cl.Program(self._context, source).build(self._options, cache_dir=False)  # type: ignore[arg-type]
-                return bytes(program.binaries[0])
+                binary = binary_of(program)
         except cl.Error as error:
             raise CompileError(str(error)) from None
+        self._built[kernel] = program
+        return binary
 
     def load(self, kernel: Kernel, binary: bytes) -> Any:
         try:
             with self._compiler:
-                program = cl.Program(self._context, [self._handle], [binary]).build(self._options)
+                program = self._built.get(kernel)
+                if program is None:
+                    program = cl.Program(self._context, [self._handle], [binary]).build(self._options)
             limit = cl.Kernel(program, kernel.name).get_work_group_info(
                 cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle
             )
@@ -121,31 +141,40 @@ class OpenClDevice(Device):
     def may_turn_down(self, kernel: Kernel) -> bool:
         return (kernel.fewest_threads or kernel.threads) > 1
 
-    def _launch(self, call: Call) -> tuple[Any, tuple[int], tuple[int], Call]:
-        """A kernel object of the call's own, so that its arguments are set once and for all."""
+    def _launch(self, call: Call) -> tuple[Any, tuple[int], tuple[int], list[Any]]:
+        """With a kernel object of the call's own, so that its arguments are set once and for all."""
         program, threads = self.program(call.kernel)
-        bound = cl.Kernel(program, call.kernel.name)
         with np.errstate(over="ignore"):  # a constant past float32's range is infinite
             scalars = [_SCALAR_TYPES[s.type](value) for s, value in zip(call.kernel.scalars, call.scalars)]
-        for index, value in enumerate([*(buffer.handle for buffer in call.buffers), *scalars]):
+        if not self._takes_scalars(call.kernel):
+            bits = np.array([scalar.view(np.int32) for scalar in scalars])
+            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+            scalars = [cl.Buffer(self._context, flags, hostbuf=bits)]
+        bound = cl.Kernel(program, call.kernel.name)
+        arguments = [buffer.handle for buffer in call.buffers] + scalars
+        for index, value in enumerate(arguments):
             bound.set_arg(index, value)
-        # A kernel object does not keep its buffers alive, but the call does.
-        return bound, (call.tasks * call.kernel.threads,), (threads,), call
+        # A kernel object does not keep its buffers alive.
+        return bound, (call.tasks * call.kernel.threads,), (threads,), arguments
 
     def record(self, calls: Sequence[Call]) -> Replay:
         with self._reporting("prepare a launch"):
             launches = [self._launch(call) for call in calls]
-        queue, enqueue = self._queue, cl.enqueue_nd_range_kernel
+        buffers = [buffer.owner for buffer in {buffer for call in calls for buffer in call.buffers}]
+
+        def enqueue(queue: Any) -> Any:
+            for bound, size, block, _ in launches:
+                event = cl.enqueue_nd_range_kernel(queue, bound, size, block)
+            queue.flush()
+            return event
 
         def replay() -> None:
-            with self._reporting("launch a kernel"):
-                for bound, size, block, _ in launches:
-                    enqueue(queue, bound, size, block)
-                queue.flush()
+            if launches:
+                with self._reporting("launch a kernel"):
+                    self._queues.submit(enqueue, buffers)
 
         return replay
 
     def synchronize(self) -> None:
         with self._reporting("finish its work"):
-            self._queue.finish()
-        self._uploads.clear()
+            self._queues.own().wait()

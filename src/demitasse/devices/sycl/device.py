@@ -1,33 +1,43 @@
-"""A SYCL device, through dpctl: an in-order queue, device allocations of USM, and kernels in OpenCL C."""
+"""A SYCL device, through dpctl: in-order queues, device allocations of USM, and kernels in OpenCL C."""
 
 import atexit
 import contextlib
 import ctypes
-import threading
-from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import dpctl
 import numpy as np
 from dpctl.memory import MemoryUSMDevice, USMAllocationError
-from dpctl.program import SyclProgramCompilationError, create_program_from_source
 from numpy.typing import NDArray
 
 from demitasse.devices import opencl
 from demitasse.devices.base import Device, GpuTraits, Replay
 from demitasse.devices.kernel import Buffer, Call, Kernel
 from demitasse.devices.opencl.source import OPTIONS, translate
+from demitasse.devices.queues import Queues, Uses
+from demitasse.devices.sycl.program import compiled
 from demitasse.errors import CompileError, DeviceError, Error
 
 _SCALAR_TYPES: dict[str, type] = {"int": ctypes.c_int, "float": ctypes.c_float}
 _ALIGNMENT = 64
-_IN_FLIGHT = 16  # uploads and replays that the host may be ahead by
 _LARGEST_STAGED = 1 << 24  # bytes; a larger upload waits for the device, and saves a copy on the host
 
 
 def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
+
+
+class _Uses(Uses):
+    """USM is freed at once, even under a running kernel, so queued work holds on to what it uses.
+
+    Waiting for that work when a buffer goes lets its memory go with it.
+    """
+
+    def __del__(self) -> None:
+        for queue, ticket in self.items():
+            queue.wait_for(ticket)
 
 
 class SyclDevice(Device):
@@ -44,21 +54,19 @@ class SyclDevice(Device):
         )
         self.identity = f"sycl {self.description} {handle.driver_version} {OPTIONS}"
         try:
-            self._queue = dpctl.SyclQueue(handle, property="in_order")
+            self._context = dpctl.SyclContext(handle)
+            create = partial(dpctl.SyclQueue, self._context, handle, property="in_order")
+            self._queues = Queues(create, dpctl.SyclQueue.wait)
+            self.allocate(1)  # some drivers claim USM and have none
         except (dpctl.SyclContextCreationError, dpctl.SyclQueueCreationError) as error:
             raise DeviceError(str(error)) from None
-        # USM is freed at once, even under a running kernel, so queued work holds on to what it uses.
-        self._in_flight: deque[tuple[Any, Any]] = deque()
-        self._lock = threading.Lock()
-        self.allocate(1)  # some drivers claim USM and have none
-        atexit.register(self.synchronize)
+        atexit.register(self._queues.wait_for_all)
 
     def properties(self) -> dict[str, str]:
         handle = self._handle
         return super().properties() | {
             "Platform": handle.sycl_platform.name,
             "Driver version": handle.driver_version,
-            "dpctl version": dpctl.__version__,
             "Total global memory": str(handle.global_mem_size),
             "Largest allocation": str(handle.max_mem_alloc_size),
             "Total shared memory per block": str(self.traits.shared_bytes),
@@ -68,30 +76,34 @@ class SyclDevice(Device):
 
     def allocate(self, size: int) -> Buffer:
         try:
-            return Buffer(size, MemoryUSMDevice(max(size, 1), alignment=_ALIGNMENT, queue=self._queue))
+            memory = MemoryUSMDevice(max(size, 1), alignment=_ALIGNMENT, queue=self._queues.own().handle)
         except USMAllocationError:
             raise DeviceError(
                 f"{self.name} ({self.description}) is out of memory: {size:,} bytes were asked for; it has "
                 f"{self._handle.global_mem_size:,}, and allows {self._handle.max_mem_alloc_size:,} at once"
             ) from None
+        return Buffer(size, memory, _Uses())
 
-    def _hold(self, event: Any, used: object) -> None:
-        with self._lock:
-            self._in_flight.append((event, used))
-            if len(self._in_flight) > _IN_FLIGHT:
-                self._in_flight[0][0].wait()
-                self._in_flight.popleft()
+    def _copy(self, target: Any, source: Any, size: int, buffer: Buffer, *, wait: bool) -> None:
+        def enqueue(queue: Any) -> Any:
+            event = queue.memcpy_async(target, source, size)
+            if wait:  # here, not even Ctrl-C leaves a copy running on the caller's array
+                event.wait()
+            return event
+
+        queue = self._queues.submit(enqueue, [buffer.owner], (target, source))
+        if wait:
+            queue.wait()
 
     def upload(self, buffer: Buffer, array: NDArray[Any]) -> None:
-        if array.nbytes > _LARGEST_STAGED:
-            self._queue.memcpy(buffer.handle, _bytes_of(array), array.nbytes)
-        elif array.nbytes:
-            staged = _bytes_of(array).copy()
-            self._hold(self._queue.memcpy_async(buffer.handle, staged, array.nbytes), (buffer, staged))
+        if array.nbytes:
+            wait = array.nbytes > _LARGEST_STAGED
+            source = _bytes_of(array) if wait else _bytes_of(array).copy()
+            self._copy(buffer.handle, source, array.nbytes, buffer, wait=wait)
 
     def download(self, buffer: Buffer, array: NDArray[Any]) -> None:
         if array.nbytes:
-            self._queue.memcpy(_bytes_of(array), buffer.handle, array.nbytes)
+            self._copy(_bytes_of(array), buffer.handle, array.nbytes, buffer, wait=True)
 
     def translate(self, kernel: Kernel) -> str:
         return translate(kernel)
@@ -101,10 +113,9 @@ class SyclDevice(Device):
         return source.encode()
 
     def load(self, kernel: Kernel, binary: bytes) -> Any:
-        try:
-            program = create_program_from_source(self._queue, binary.decode(), OPTIONS)
-        except SyclProgramCompilationError:
-            raise CompileError(self._log(kernel)) from None
+        program = compiled(self._context, self._handle, binary, OPTIONS)
+        if program is None:
+            raise CompileError(self._log(kernel))
         function = program.get_sycl_kernel(kernel.name)
         limit = function.work_group_size
         return (function, kernel.threads) if kernel.threads <= limit else self.program(kernel.within(limit))
@@ -131,19 +142,19 @@ class SyclDevice(Device):
 
     def record(self, calls: Sequence[Call]) -> Replay:
         launches = [self._launch(call) for call in calls]
+        buffers = [buffer.owner for buffer in {buffer for call in calls for buffer in call.buffers}]
+
+        def enqueue(queue: Any) -> Any:
+            return [queue.submit_async(*launch) for launch in launches][-1]
 
         def replay() -> None:
             try:
-                events = [self._queue.submit_async(*launch) for launch in launches]
+                if launches:
+                    self._queues.submit(enqueue, buffers, launches)
             except dpctl.SyclKernelSubmitError as error:
-                self.synchronize()
                 raise DeviceError(f"{self.name} ({self.description}) refused a kernel: {error}") from None
-            if events:
-                self._hold(events[-1], launches)
 
         return replay
 
     def synchronize(self) -> None:
-        with self._lock:
-            self._queue.wait()
-            self._in_flight.clear()
+        self._queues.own().wait()
