@@ -68,6 +68,8 @@ def assert_same(actual, expected):
 MORE_CASES = [
     Case("BatchNorm", "batch_norm_param { use_global_stats: false }"),
     Case("BatchNorm", bottoms=((5,),), parameters=(0.5, 2)),
+    Case("BatchNorm", "batch_norm_param { scale_bias: true }"),
+    Case("BatchNorm", "batch_norm_param { scale_bias: true }", ((5,),)),
     Case("ArgMax", "argmax_param { axis: -1 top_k: 2 }", (np.array([[1.0, 3, 3, 3], [0, 0, 0, 0]]),)),
     Case("ArgMax", "argmax_param { axis: 2 out_max_val: true }"),
     Case("Pooling", "pooling_param { global_pooling: true }", tops=2),
@@ -98,6 +100,13 @@ def test_each_layer(case, runtime):
         pytest.skip("OpenCV convolves at most three axes")
     for fixed in (False, True):
         assert_same(runtime(net, fixed=fixed).run(None, inputs), expected)
+
+
+def test_nvidias_batch_norm_on_the_batchs_statistics(runtime):
+    net = one_layer("BatchNorm", "phase: TRAIN batch_norm_param { scale_bias: true }", (2, 3, 4, 5))
+    for blob in (net.blobs["a"], *net.nodes[-1].layer.blobs[3:]):
+        blob.data[...] = normal(*blob.shape)
+    assert_same(runtime(net).run(None, inputs_of(net)), reference(net))
 
 
 def test_only_training_layers_and_code_have_no_onnx_form():

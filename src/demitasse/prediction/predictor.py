@@ -37,7 +37,10 @@ class Predictor:
                 f"the blob {self._output.name!r} is {describe(shape)}, which is neither a score for each "
                 "class nor a DetectionOutput. Read it with demitasse.load in Python"
             )
-        self.classes = writer.layer.spec.detection_output_param.num_classes or math.prod(shape[1:])
+        options = writer.layer.spec.detection_output_param
+        self.classes = options.num_classes or math.prod(shape[1:])
+        has_background = self.detects and 0 <= options.background_label_id < self.classes
+        self.background: int | None = options.background_label_id if has_background else None
 
     def takes(self, batch: int) -> bool:
         """Some nets have their batch size written into a Reshape layer."""

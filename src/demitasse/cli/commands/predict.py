@@ -10,12 +10,11 @@ from typing import Any
 
 from demitasse.cli.flags import Parser, chosen_device, positive
 from demitasse.cli.model_flags import add_model_flags, load_model, read_model
-from demitasse.data import images
+from demitasse.data import folders, images
 from demitasse.devices import selection
 from demitasse.errors import FileError, ModelError, concerning
 from demitasse.formats.files import accessing, atomic_write
 from demitasse.formats.labels import read_labels
-from demitasse.log import log
 from demitasse.net.wiring import layer_specs
 from demitasse.plan.tuning import Options
 from demitasse.prediction.predictor import Predictor
@@ -73,7 +72,7 @@ def _find(paths: list[str], output: str | None) -> dict[Path, Path]:
             continue
         inside = {
             item: item.relative_to(path)
-            for item in images.files_in(path)
+            for item in folders.pictures_in(path)
             if copies not in item.resolve().parents
         }
         if not inside:
@@ -106,9 +105,7 @@ def _load(flags: argparse.Namespace) -> Predictor:
 
 def _answers(flags: argparse.Namespace, predictor: Predictor, paths: list[Path]) -> Iterator[Answer]:
     """An image that cannot be read costs only its own answer."""
-    names = read_labels(flags.labels) if flags.labels else {}
-    if names and not 0 <= predictor.classes - len(names) <= predictor.detects:  # a background needs no name
-        log.warning(f"{flags.labels} names {len(names)} classes, but the net has {predictor.classes}")
+    names = read_labels(flags.labels, predictor.classes, predictor.background) if flags.labels else {}
     rgb, mean = flags.channels == "RGB", read_mean(flags.mean)
     prepare = Preparation(predictor.input.shape, mean, flags.scale, rgb=rgb, resize=flags.resize)
     batch = next((size for size in (min(flags.batch, len(paths)), 1) if predictor.takes(size)), None)

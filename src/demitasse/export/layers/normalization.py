@@ -25,17 +25,17 @@ def _by_batch(site: Site, x: Value, eps: float) -> tuple[Value, Value, Value]:
 
 @converts("BatchNorm")
 def batch_norm(site: Site, x: Value) -> Value:
-    options = site.spec.batch_norm_param
-    if not (
-        options.use_global_stats if options.HasField("use_global_stats") else site.layer.phase == schema.TEST
-    ):
-        return _by_batch(site, x, options.eps)[0]
+    layer, eps = site.layer, site.layer.options.eps
+    if not layer.uses_stored:
+        y = _by_batch(site, x, eps)[0]
+        return y * site.per_channel(3, "scale") + site.per_channel(4, "bias") if layer.scales else y
     count = site.values(2).item()
     mean, variance = (site.values(index) * (1 / count if count else 0) for index in (0, 1))
+    scale, bias = map(site.values, (3, 4)) if layer.scales else (np.ones_like(mean), np.zeros_like(mean))
     if site.rank == 1:
-        return (x - mean) / np.sqrt(variance + options.eps)
-    named = {"scale": np.ones_like(mean), "bias": np.zeros_like(mean), "mean": mean, "variance": variance}
-    return x.op("BatchNormalization", *map(site.graph.constant, named.values(), named), epsilon=options.eps)
+        return (x - mean) * (scale / np.sqrt(variance + eps)) + bias
+    named = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}
+    return x.op("BatchNormalization", *map(site.graph.constant, named.values(), named), epsilon=eps)
 
 
 @converts("BN")
