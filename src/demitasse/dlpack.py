@@ -20,15 +20,42 @@ HOST = (1, 0)  # DLPack's device type, and the device's number
 HOST_TYPES = (1, 3, 11)  # plain memory, and what CUDA and HIP have pinned
 
 _ALIGNMENT = 256  # of the devices' own allocations, which kernels may rely on
+_VERSION = (1, 0)
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
+class _Tensor(ctypes.Structure):
+    """The start of a DLManagedTensor."""
+
+    _fields_ = (("data", ctypes.c_void_p), ("device", ctypes.c_int32 * 2))
+
+
+class _VersionedTensor(ctypes.Structure):
+    """The start of a DLManagedTensorVersioned."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        *_Tensor._fields_,
+    )
+
+
 def _place(capsule: object) -> Any:
-    """The `device` member of a DLManagedTensor, which follows its data pointer."""
-    address = _capsule_pointer(capsule, b"dltensor") + ctypes.sizeof(ctypes.c_void_p)
-    return (ctypes.c_int32 * 2).from_address(address)
+    """The `device` member of either kind of capsule."""
+    name = _capsule_name(capsule)
+    address = _capsule_pointer(capsule, name)
+    if name == b"dltensor":
+        return _Tensor.from_address(address).device
+    if name == b"dltensor_versioned" and _VersionedTensor.from_address(address).version[0] == _VERSION[0]:
+        return _VersionedTensor.from_address(address).device
+    raise BufferError(
+        f"the capsule {name!r} has been used already, or is not of DLPack {_VERSION[0]} or older"
+    )
 
 
 @dataclass
@@ -44,7 +71,10 @@ class _Relabelled:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DeviceArray:
-    """Memory on a GPU, for `torch.from_dlpack` and its like. `np.asarray` copies it to the host."""
+    """Memory on a GPU, for `torch.from_dlpack` and its like. `np.asarray` copies it to the host.
+
+    It is marked read-only for consumers of DLPack 1: a write would go unnoticed by the model that owns it.
+    """
 
     _device: Device
     _ghost: NDArray[Any]  # has the address, shape, strides and type, and keeps the memory alive
@@ -59,7 +89,10 @@ class DeviceArray:
     @classmethod
     def taken_from(cls, source: Any, device: Device) -> "DeviceArray":
         """Another library's array on this device. The device's later work waits until it is ready."""
-        capsule = source.__dlpack__(stream=device.stream)
+        try:
+            capsule = source.__dlpack__(stream=device.stream, max_version=_VERSION)
+        except TypeError:  # the protocol's way to tell a producer from before 1.0
+            capsule = source.__dlpack__(stream=device.stream)
         place = _place(capsule)
         original, place[:] = place[:], HOST
         try:
@@ -111,9 +144,12 @@ class DeviceArray:
     ) -> object:
         """The values are ready for any stream: the call that made them has waited for the device."""
         if dl_device is not None and tuple(dl_device) == HOST and copy is not False:
-            return np.asarray(self).__dlpack__()
+            return np.asarray(self).__dlpack__(max_version=max_version)
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError(f"{self!r} can only be shared where it is, or copied to the host")
-        capsule = self._ghost.__dlpack__()
+        ghost = self._ghost.view()
+        if max_version is not None and tuple(max_version) >= _VERSION:  # older capsules have no flags
+            ghost.flags.writeable = False
+        capsule = ghost.__dlpack__(max_version=max_version)
         _place(capsule)[:] = self.__dlpack_device__()
         return capsule
