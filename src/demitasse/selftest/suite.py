@@ -8,7 +8,7 @@ from demitasse.devices.kernel import Kernel
 from demitasse.devices.precision import Precision
 from demitasse.errors import DeviceError
 from demitasse.kernels import catalog
-from demitasse.selftest import interface, layers, steps
+from demitasse.selftest import interface, layers, steps, training
 from demitasse.selftest.layer_case import Case
 
 Check = tuple[str, Callable[[], None]]  # a name, and a function that raises if something is wrong
@@ -25,6 +25,10 @@ def kernels(build: steps.Build, traits: Traits, precision: Precision = "fp32") -
 def _interface_checks(device: Device) -> Iterator[Check]:
     for check in interface.CHECKS:
         yield check.__name__.replace("_", " "), partial(check, device)
+
+
+def _training_checks(device: Device) -> Iterator[Check]:
+    yield "a branching net, past capture and tuning", partial(training.check, device)
 
 
 def _op_checks(build: steps.Build, device: Device) -> Iterator[Check]:
@@ -52,6 +56,7 @@ def groups() -> dict[str, Group]:
         by_type.setdefault(case.type, []).append(case)
     return {
         "back end": _interface_checks,
+        "training": _training_checks,
         **{f"op: {name}": partial(_op_checks, build) for name, build in steps.CASES.items()},
         **{f"layer: {name}": partial(_layer_checks, cases) for name, cases in by_type.items()},
     }
