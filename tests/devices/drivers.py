@@ -1,5 +1,6 @@
 """Drivers for the tests: the mock, and those that .ci/drivers installs."""
 
+import contextlib
 import ctypes
 import functools
 import importlib.metadata
@@ -56,6 +57,20 @@ def mock_library(name="libcuda.so.1"):
 def mock_variable(name):
     """A counter or a setting of the mock driver."""
     return ctypes.c_long.in_dll(mock_library(), f"mock_{name}")
+
+
+def count(name):
+    return mock_variable(name).value
+
+
+@contextlib.contextmanager
+def mock_set(name, value):
+    variable = mock_variable(name)
+    before, variable.value = variable.value, value
+    try:
+        yield
+    finally:
+        variable.value = before
 
 
 def mock_card(back_end, ordinal=0):

@@ -2,10 +2,19 @@
 
 import functools
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from devices.drivers import builder, installed, mock_settings, require_packages, run_python
+from devices.drivers import (
+    builder,
+    installed,
+    mock_card,
+    mock_set,
+    mock_settings,
+    require_packages,
+    run_python,
+)
 
 from demitasse.devices import cuda, hip
 from demitasse.devices.base import GpuTraits
@@ -14,8 +23,10 @@ from demitasse.devices.kernel import Kernel
 from demitasse.errors import CompileError, DeviceError
 from demitasse.selftest import steps, suite
 
+OLD_CARDS = "sm_60", "sm_61", "sm_70"
 TARGETS = {
     "sm_90": GpuTraits(1024, 48 << 10, 132, dynamic_shared_bytes=227 << 10),
+    **dict.fromkeys(OLD_CARDS, GpuTraits(1024, 48 << 10, 56)),
     "gfx90a": GpuTraits(1024, 64 << 10, 104),
     "gfx942": GpuTraits(1024, 64 << 10, 304),
     "gfx1100": GpuTraits(1024, 64 << 10, 48),
@@ -23,6 +34,9 @@ TARGETS = {
 
 
 def compiler_for(target, monkeypatch):
+    if target in OLD_CARDS:
+        monkeypatch.syspath_prepend(installed("nvrtc12"))
+        return cuda.compiler_for(cuda.load_nvrtc_12(), int(target.removeprefix("sm_")))
     if target.startswith("sm_"):
         require_packages("cuda-pathfinder", "nvidia-cuda-nvrtc")
         return cuda.compiler_for(cuda.load_nvrtc(), int(target.removeprefix("sm_")))
@@ -80,6 +94,36 @@ def test_nvrtc_builds_the_lower_precisions(target, monkeypatch):
 )
 def test_every_family_builds(target, monkeypatch):
     assert_all_build(compiler_for(target, monkeypatch), one_of_each_family(TARGETS[target]))
+
+
+@pytest.mark.parametrize(("setting", "value", "target"), [("version", 12000, 90), ("major", 6, 60)])
+def test_the_cuda12_extra_serves_old_drivers_and_cards_beside_nvrtc_13(setting, value, target, monkeypatch):
+    monkeypatch.syspath_prepend(installed("nvrtc12"))
+    with mock_set(setting, value):
+        found = mock_card("cuda")
+        assert not found.problem
+        device = found.open("cuda:0")
+    assert re.match(rf"NVRTC 12\.\d+ --gpu-architecture=sm_{target} ", device.properties()["Compiler"])
+    assert not device.card.starts_early
+    kernel = Kernel("empty", "ENTRY {}", (), ())
+    assert b".nv.info.empty" in device.build(kernel, device.translate(kernel))
+    assert "NVRTC 13" in mock_card("cuda").open("cuda:0").identity
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "extra"),
+    [("version", 12080, "cuda12"), ("major", 7, "cuda12"), ("major", 9, "cuda")],
+)
+def test_without_nvrtc_the_extra_that_suits_the_card_is_named(setting, value, extra):
+    script = f"""
+import ctypes, sys
+from demitasse.devices import selection
+ctypes.c_long.in_dll(ctypes.CDLL("libcuda.so.1"), "mock_{setting}").value = {value}
+sys.modules["cuda.pathfinder"] = None
+print(selection.survey("cuda").absence)
+"""
+    result = run_python("-c", script, **mock_settings())
+    assert f'pip install ".[{extra}]"' in result.stdout, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("target", ["sm_90", "gfx942"])

@@ -1,20 +1,21 @@
 """The host code of CUDA and HIP, on the mock driver."""
 
-import gc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from devices.drivers import mock_card, mock_device, mock_library, mock_settings, mock_variable, run_python
+from devices.drivers import count, mock_card, mock_device, mock_library, mock_set, mock_settings, run_python
 
+from demitasse.devices import cuda
+from demitasse.devices.cuda_like import capture
 from demitasse.devices.cuda_like.api import bind_driver
 from demitasse.devices.cuda_like.card import count_cards
 from demitasse.devices.kernel import Call, Kernel, Parameter
 from demitasse.errors import CompileError, DeviceError
-from demitasse.selftest import interface, steps
+from demitasse.selftest import interface, steps, training
 
 MEGABYTE = 1 << 20
+CUDA_12 = "Install demitasse with its 'cuda12' extra"
 TOTAL = (Parameter("total", "float", writable=True),)
 INCREMENT = Kernel("increment", "ENTRY { total[0] += 1.0f; }", TOTAL, ())
 
@@ -22,20 +23,6 @@ INCREMENT = Kernel("increment", "ENTRY { total[0] += 1.0f; }", TOTAL, ())
 @pytest.fixture(params=["cuda", "hip"])
 def card(request):
     return mock_device(request.param)
-
-
-def count(name):
-    return mock_variable(name).value
-
-
-@contextmanager
-def mock_set(name, value):
-    variable = mock_variable(name)
-    before, variable.value = variable.value, value
-    try:
-        yield
-    finally:
-        variable.value = before
 
 
 @pytest.mark.parametrize("check", interface.CHECKS)
@@ -81,26 +68,38 @@ def test_a_recording_becomes_one_graph_and_frees_it(card):
     assert count("graphs") == graphs
 
 
+def test_a_branching_net_trains_past_capture_and_tuning(card):
+    graph_launches = count("graph_launches")
+    training.check(card)
+    assert count("graph_launches") > graph_launches + training.STEPS // 2
+
+
+def test_the_training_check_notices_one_lost_step(card, monkeypatch):
+    solver = training.solver_on(card)
+    step, calls = solver.step, iter(range(training.STEPS))
+    monkeypatch.setattr(solver, "step", lambda steps: next(calls) == training.STEPS - 1 or step(steps))
+    assert training.error_of(solver) > 10 * training.TOLERANCE
+
+
+def test_rocm_would_not_survive_the_lanes_that_cuda_gets(monkeypatch, capfd):
+    monkeypatch.setitem(capture.LANES, "hip", capture.LANES["cuda"])
+    with pytest.raises(DeviceError, match="hipStreamEndCapture failed"):
+        training.check(mock_device("hip"))
+    assert "side streams of a capture have waited for each other" in capfd.readouterr().err
+
+
 def test_a_training_loop_neither_waits_nor_allocates(card):
-    batch = np.zeros(MEGABYTE, np.uint8)
-    card.allocate(MEGABYTE)
-    replay = card.record([Call(INCREMENT, (card.allocate(4),), (), 1)] * 2)
+    batch, values = card.allocate(MEGABYTE), np.zeros(MEGABYTE, np.uint8)
+    replay = card.record([Call(INCREMENT, (batch,), (), 1)] * 2)
     waits, allocations = count("waits"), count("allocations")
     for _ in range(50):
-        card.upload(card.allocate(MEGABYTE), batch)
+        card.upload(batch, values)
         replay()
     assert (count("waits"), count("allocations")) == (waits, allocations)
     card.synchronize()
 
 
-def test_idle_memory_stays_bounded_over_many_sizes():
-    card, before = mock_device("cuda"), count("bytes")
-    for size in range(1, 2001):
-        card.allocate(size * 50_000)
-        assert count("bytes") - before < 400 * MEGABYTE
-
-
-def test_idle_memory_is_given_up_before_running_out():
+def test_running_out_of_memory_says_how_much_there_is():
     card = mock_device("cuda", 1)
     held = card.allocate(2048 * MEGABYTE)
     card.allocate(1024 * MEGABYTE)
@@ -110,9 +109,7 @@ def test_idle_memory_is_given_up_before_running_out():
     ):
         card.allocate(10**9)
     del held, larger
-    gc.collect()
     card.allocate(3072 * MEGABYTE)
-    card.allocate(1)  # frees the rest, for later tests
 
 
 @pytest.mark.parametrize("back_end", ["cuda", "hip"])
@@ -139,13 +136,17 @@ def test_properties_are_caffes_and_agree_between_the_back_ends():
 @pytest.mark.parametrize(
     ("setting", "value", "problem"),
     [
-        ("version", 12040, "the driver is too old for NVRTC 13"),
-        ("major", 7, "cannot compile for sm_70: replace"),
-        ("major", 15, "cannot compile for sm_150: upgrade"),
+        ("version", 12040, "the driver (CUDA 12.4) is too old for NVRTC 13.2. " + CUDA_12),
+        ("version", 11080, "the driver (CUDA 11.8) is too old: update it"),
+        ("major", 7, "the card (sm_70) is too old for NVRTC 13.2. " + CUDA_12),
+        ("major", 6, "the card (sm_60) is too old for NVRTC 13.2. " + CUDA_12),
+        ("major", 3, "the card (sm_30) is too old for CUDA 12"),
+        ("major", 15, "cannot compile for sm_150: pip install --upgrade nvidia-cuda-nvrtc"),
         ("broken_card", 0, "cuDeviceGetName failed with error 999"),
     ],
 )
-def test_a_card_that_cannot_be_used_says_why(setting, value, problem):
+def test_a_card_that_cannot_be_used_says_why(setting, value, problem, monkeypatch):
+    monkeypatch.setattr(cuda, "load_nvrtc_12", lambda: None)
     with mock_set(setting, value):
         assert problem in mock_card("cuda").problem
     assert not mock_card("cuda").problem

@@ -46,6 +46,7 @@ ATTRIBUTES = {
 CONSTANTS = {
     "OUT_OF_MEMORY": ("CUDA_ERROR_OUT_OF_MEMORY", "hipError_t.hipErrorOutOfMemory"),
     "NO_DEVICE": ("CUDA_ERROR_NO_DEVICE", "hipError_t.hipErrorNoDevice"),
+    "NOT_READY": ("CUDA_ERROR_NOT_READY", "hipError_t.hipErrorNotReady"),
     "STREAM_NON_BLOCKING": ("CU_STREAM_NON_BLOCKING", "hipStreamNonBlocking"),
     "EVENT_DISABLE_TIMING": ("CU_EVENT_DISABLE_TIMING", "hipEventDisableTiming"),
     "CAPTURE_RELAXED": ("CU_STREAM_CAPTURE_MODE_RELAXED", "hipStreamCaptureMode.hipStreamCaptureModeRelaxed"),
@@ -93,6 +94,15 @@ def cuda_headers():
 
 def test_cuda_calls(cuda_headers):
     _check_calls("cuda", cuda_headers, {"cuEventElapsedTime": "cuEventElapsedTime_v2"})
+
+
+def test_no_call_needs_more_than_a_cuda_12_driver():
+    """NVIDIA declares a type for each version of a call, named after the driver that brought it."""
+    declared = builder().header("cudaTypedefs.h").read_text()
+    for symbol in filter(None, (call.cuda for call in api.DRIVER.values())):
+        name, _, revision = symbol.partition("_v")
+        drivers = sorted({int(version) for version in re.findall(rf"\*PFN_{name}_v(\d+)\)", declared)})
+        assert drivers[-1 if revision else 0] <= 12000, symbol
 
 
 def test_cuda_constants(cuda_headers):

@@ -8,12 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from demitasse import system
 from demitasse.devices import cache
 from demitasse.devices.base import Device
 from demitasse.devices.cuda_like.api import CallError, bind_compiler, bind_driver
 from demitasse.devices.cuda_like.card import Card, count_cards
 from demitasse.devices.cuda_like.compiler import Compiler
 from demitasse.devices.cuda_like.device import CudaLikeDevice
+from demitasse.devices.cuda_like.stream import Context
 from demitasse.devices.discovery import Found, unreadable
 from demitasse.errors import DeviceError
 
@@ -62,13 +64,14 @@ def check_target(target: str, version: str) -> None:
     """hiprtc crashes on a target that it does not know, so a child process tries it first."""
     key = "hiprtc knows", target, version
     if cache.read(key) is None:
-        probe = subprocess.run(
-            [sys.executable, "-P", "-c", _PROBE, target],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
+        with system.sheltering_children():
+            probe = subprocess.run(
+                [sys.executable, "-P", "-c", _PROBE, target],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
         if probe.returncode:
             last_words = probe.stderr.strip().rpartition("\n")[2] or f"status {probe.returncode}"
             raise DeviceError(f"hiprtc cannot compile for {target} ({last_words}): a newer ROCm may know it")
@@ -87,7 +90,8 @@ def _open(card: Card, name: str) -> Device:
     target = properties.gcnArchName.decode().partition(":")[0]
     compiler = compiler_for(load_hiprtc(), target)
     check_target(target, version)
-    return CudaLikeDevice(name, card, compiler, partial(card.driver.use_card, card.ordinal), version)
+    context = Context(card.driver.current_card, card.driver.use_card, card.ordinal)
+    return CudaLikeDevice(name, card, compiler, context, version)
 
 
 def describe(driver: Any, ordinal: int) -> Found:

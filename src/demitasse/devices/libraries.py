@@ -3,16 +3,28 @@
 import importlib.metadata
 import os
 
-_PACKAGES = {"cudnn": "nvidia-cudnn-cu13", "cublasLt": "nvidia-cublas", "onednn": "onednn-cpu-gomp"}
+_PACKAGES = {
+    "cudnn": ("nvidia-cudnn-cu13", "nvidia-cudnn-cu12"),
+    "cublasLt": ("nvidia-cublas", "nvidia-cublas-cu12"),
+    "onednn": ("onednn-cpu-gomp",),
+}
+
+
+def _versions(name: str) -> list[str]:
+    return [
+        found.version
+        for package in _PACKAGES[name]
+        for found in importlib.metadata.distributions(name=package)
+    ]
 
 
 def installed(*names: str) -> tuple[str, ...]:
     """Those of the named ones that may be used."""
     if os.environ.get("DEMITASSE_VENDOR_LIBRARIES") == "0":
         return ()
-    return tuple(name for name in names if any(importlib.metadata.distributions(name=_PACKAGES[name])))
+    return tuple(name for name in names if _versions(name))
 
 
 def version(name: str) -> str:
     """Of one that is installed."""
-    return importlib.metadata.version(_PACKAGES[name])
+    return _versions(name)[0]

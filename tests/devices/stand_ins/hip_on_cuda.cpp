@@ -1,12 +1,15 @@
 /* The HIP runtime and hiprtc, as far as the back end uses them, forwarded to the CUDA driver and NVRTC.
 
    With it the HIP back end's own host code and source run on an NVIDIA card, or on the mock driver.
-   HIP's statuses have CUDA's numbers wherever the back end looks at them. */
+   HIP's statuses have CUDA's numbers wherever the back end looks at them. Where ROCm is stricter
+   than CUDA, so is this: see rocm_rules.h. */
 
 #include <cuda.h>
 #include <nvrtc.h>
 #include <stdio.h>
 #include <string.h>
+
+#include "rocm_rules.h"
 
 #undef cuEventElapsedTime /* the first version is in every driver */
 extern "C" CUresult cuEventElapsedTime(float *, CUevent, CUevent);
@@ -43,8 +46,11 @@ hipError_t hipGetDevicePropertiesR0600(char *properties, int) {
     return CUDA_SUCCESS;
 }
 
+hipError_t hipGetDevice(int *card) { return *card = rocm::current_card, CUDA_SUCCESS; }
+
 hipError_t hipSetDevice(int card) {
     static CUcontext contexts[64];
+    rocm::current_card = card;
     CUresult status = contexts[card] ? CUDA_SUCCESS : cuDevicePrimaryCtxRetain(&contexts[card], card);
     return status ? status : cuCtxSetCurrent(contexts[card]);
 }
@@ -67,10 +73,15 @@ hipError_t hipMemcpyDtoDAsync(void *target, void *source, size_t size, CUstream 
 
 hipError_t hipStreamCreateWithFlags(CUstream *stream, unsigned flags) { return cuStreamCreate(stream, flags); }
 hipError_t hipStreamSynchronize(CUstream stream) { return cuStreamSynchronize(stream); }
+hipError_t hipStreamQuery(CUstream stream) { return cuStreamQuery(stream); }
 hipError_t hipEventCreateWithFlags(CUevent *event, unsigned flags) { return cuEventCreate(event, flags); }
-hipError_t hipEventRecord(CUevent event, CUstream stream) { return cuEventRecord(event, stream); }
-hipError_t hipStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) { return cuStreamWaitEvent(stream, event, flags); }
-hipError_t hipEventSynchronize(CUevent event) { return cuEventSynchronize(event); }
+hipError_t hipEventRecord(CUevent event, CUstream stream) { return rocm::record(event, stream), cuEventRecord(event, stream); }
+hipError_t hipStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+    return rocm::wait(stream, event) ? cuStreamWaitEvent(stream, event, flags) : CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
+}
+hipError_t hipEventSynchronize(CUevent event) {
+    return rocm::is_of_a_capturing_stream(event) ? CUDA_ERROR_CAPTURED_EVENT : cuEventSynchronize(event);
+}
 hipError_t hipEventElapsedTime(float *time, CUevent start, CUevent end) { return cuEventElapsedTime(time, start, end); }
 
 hipError_t hipModuleLoadData(CUmodule *module, const void *image) { return cuModuleLoadData(module, image); }
@@ -81,16 +92,29 @@ hipError_t hipModuleLaunchKernel(CUfunction function, unsigned grid_x, unsigned 
                                  unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
                                  CUstream stream, void **parameters, void **extra) {
     if (extra) return CUDA_ERROR_NOT_SUPPORTED; /* its end marker differs */
+    rocm::ArgumentWriter writer;
+    if (!writer.is_alone) return CUDA_ERROR_ILLEGAL_STATE;
+    if (!rocm::fits_a_launch(grid_x, block_x)) return CUDA_ERROR_INVALID_VALUE;
     return cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared, stream, parameters, 0);
 }
 
-hipError_t hipStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) { return cuStreamBeginCapture(stream, mode); }
-hipError_t hipStreamEndCapture(CUstream stream, CUgraph *graph) { return cuStreamEndCapture(stream, graph); }
+hipError_t hipStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+    return rocm::begin_capture(stream), cuStreamBeginCapture(stream, mode);
+}
+hipError_t hipStreamEndCapture(CUstream stream, CUgraph *graph) {
+    bool ends = rocm::end_capture(stream);
+    CUresult status = cuStreamEndCapture(stream, graph);
+    return status || ends ? status : (cuGraphDestroy(*graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+}
 hipError_t hipGraphInstantiateWithFlags(CUgraphExec *result, CUgraph graph, unsigned long long flags) {
-    return cuGraphInstantiateWithFlags(result, graph, flags);
+    rocm::ArgumentWriter writer;
+    return writer.is_alone ? cuGraphInstantiateWithFlags(result, graph, flags) : CUDA_ERROR_ILLEGAL_STATE;
 }
 hipError_t hipGraphUpload(CUgraphExec graph, CUstream stream) { return cuGraphUpload(graph, stream); }
-hipError_t hipGraphLaunch(CUgraphExec graph, CUstream stream) { return cuGraphLaunch(graph, stream); }
+hipError_t hipGraphLaunch(CUgraphExec graph, CUstream stream) {
+    rocm::ArgumentWriter writer;
+    return writer.is_alone ? cuGraphLaunch(graph, stream) : CUDA_ERROR_ILLEGAL_STATE;
+}
 hipError_t hipGraphDestroy(CUgraph graph) { return cuGraphDestroy(graph); }
 hipError_t hipGraphExecDestroy(CUgraphExec graph) { return cuGraphExecDestroy(graph); }
 

@@ -1,8 +1,8 @@
 /* A CUDA driver with two cards, which runs kernels on the CPU. Compiling it against cuda.h checks the types.
 
    It is as awkward as a real one may be: nothing runs until the host waits for it, new memory holds NaN and
-   ends at a guard page, a call needs the right context in the calling thread, and a graph runs the latest
-   node that it may. */
+   ends at a guard page, a call needs the right context in the calling thread, a graph runs the latest
+   node that it may, and memory or a graph that is freed is gone at once, even if queued work needs it. */
 
 #include <cuda.h>
 #include <dlfcn.h>
@@ -17,6 +17,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <set>
 #include <string>
@@ -30,7 +31,7 @@ typedef std::map<CUdeviceptr, size_t> Ranges;
 struct CUctx_st { Ranges memory; size_t used; CUresult fault; };
 typedef std::set<size_t> Nodes;
 struct CUgraph_st { std::vector<Work> work; std::vector<Nodes> earlier; std::set<CUstream> streams; };
-struct CUgraphExec_st : CUgraph_st {};
+struct CUgraphExec_st : CUgraph_st { std::shared_ptr<int> life = std::make_shared<int>(); };
 struct CUstream_st { CUcontext context; std::deque<Work> queue; CUgraph capture; Nodes last; long given, done; };
 struct CUevent_st { unsigned flags; CUstream stream; long position; double seconds; CUgraph capture; Nodes last; };
 struct CUmod_st { CUcontext context; void *library; };
@@ -42,10 +43,12 @@ static CUctx_st contexts[2];
 static thread_local CUcontext context;
 static Ranges pinned;
 static bool initialized;
+static int captures;
 
 /* Tests read and set these. */
 extern "C" {
-long mock_allocations, mock_bytes, mock_waits, mock_launches, mock_graph_launches, mock_graphs;
+long mock_allocations, mock_bytes, mock_waits, mock_launches, mock_graph_launches, mock_graphs, mock_kernels_run, mock_frees_in_captures;
+volatile long mock_slow_stream, mock_held_up; /* whoever waits for that stream is held up until it is unset */
 long mock_version = 13000, mock_major = 9, mock_broken_card = -1, mock_start_status;
 }
 
@@ -58,6 +61,10 @@ long mock_version = 13000, mock_major = 9, mock_broken_card = -1, mock_start_sta
 static bool inside(const Ranges &ranges, CUdeviceptr start, size_t size) {
     auto after = ranges.upper_bound(start);
     return after != ranges.begin() && (--after, start + size <= after->first + after->second);
+}
+
+static void await_slow_stream() {
+    for (mock_held_up += !!mock_slow_stream; mock_slow_stream;) usleep(1000);
 }
 
 static CUresult enqueue(CUstream stream, Work work) {
@@ -93,6 +100,7 @@ CUresult cuGetErrorName(CUresult error, const char **name) {
 #define NAME(suffix) if (error == CUDA_ERROR_##suffix) return *name = "CUDA_ERROR_" #suffix, OK;
     NAME(INVALID_VALUE) NAME(INVALID_CONTEXT) NAME(INVALID_HANDLE) NAME(INVALID_IMAGE) NAME(OUT_OF_MEMORY)
     NAME(ILLEGAL_ADDRESS) NAME(MISALIGNED_ADDRESS) NAME(LAUNCH_FAILED) NAME(SYSTEM_DRIVER_MISMATCH)
+    NAME(STREAM_CAPTURE_INVALIDATED) NAME(STREAM_CAPTURE_ISOLATION) NAME(CAPTURED_EVENT) NAME(ILLEGAL_STATE)
     return *name = nullptr, CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -120,6 +128,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *result, CUdevice card) { CARD(card); return *result = &contexts[card], OK; }
+CUresult cuCtxGetCurrent(CUcontext *result) { return *result = context, OK; }
 CUresult cuCtxSetCurrent(CUcontext wanted) { return context = wanted, OK; }
 
 static size_t round_up(size_t size, size_t grain) { return (size + grain - 1) / grain * grain; }
@@ -139,7 +148,9 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
+    await_slow_stream(); /* a real one may wait for the whole card, which no capture allows */
     IN_CONTEXT;
+    mock_frees_in_captures += captures;
     REQUIRE(context->memory.count(address), INVALID_VALUE);
     size_t size = context->memory[address];
     munmap((void *)(address / PAGE * PAGE), round_up(size, PAGE) + PAGE);
@@ -182,7 +193,13 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     return *stream = new CUstream_st{context}, OK;
 }
 
-CUresult cuStreamSynchronize(CUstream stream) { OWNS(stream); return run_until(stream, stream->given); }
+CUresult cuStreamSynchronize(CUstream stream) {
+    if (long(stream) == mock_slow_stream) await_slow_stream();
+    OWNS(stream);
+    return run_until(stream, stream->given);
+}
+
+CUresult cuStreamQuery(CUstream stream) { OWNS(stream); return stream->queue.empty() ? OK : CUDA_ERROR_NOT_READY; }
 CUresult cuEventCreate(CUevent *event, unsigned flags) { IN_CONTEXT; return *event = new CUevent_st{flags}, OK; }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
@@ -255,6 +272,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     mock_launches += !stream->capture;
     return enqueue(stream, [=]() mutable {
         std::vector<void *> arguments;
+        mock_kernels_run++;
         for (int i = 0; i < entry->count; i++) {
             REQUIRE(entry->sizes[i] < 8 || inside(context->memory, values[i], 1), ILLEGAL_ADDRESS);
             arguments.push_back(&values[i]);
@@ -279,7 +297,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *given, CUfunction function, void
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     OWNS(stream);
     REQUIRE(!stream->capture && mode == CU_STREAM_CAPTURE_MODE_RELAXED, ILLEGAL_STATE);
-    return stream->capture = new CUgraph_st{{}, {}, {stream}}, mock_graphs++, OK;
+    return stream->capture = new CUgraph_st{{}, {}, {stream}}, mock_graphs++, captures++, OK;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
@@ -287,10 +305,10 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     REQUIRE(stream->capture, ILLEGAL_STATE);
     Nodes joined;
     std::vector<Work> order;
-    *graph = stream->capture;
+    *graph = stream->capture, captures--;
     for (auto node = stream->last.rbegin(); node != stream->last.rend(); node++) visit(*graph, *node, joined, order);
     for (CUstream member : (*graph)->streams) member->capture = nullptr, member->last.clear();
-    REQUIRE(order.size() == (*graph)->work.size(), STREAM_CAPTURE_UNJOINED);
+    if (order.size() != (*graph)->work.size()) return cuGraphDestroy(*graph), CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
     return (*graph)->work = order, OK;
 }
 
@@ -303,6 +321,7 @@ CUresult cuGraphUpload(CUgraphExec graph, CUstream stream) { OWNS(stream); retur
 
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
     OWNS(stream);
+    enqueue(stream, [life = std::weak_ptr<int>(graph->life)] { return life.expired() ? CUDA_ERROR_LAUNCH_FAILED : OK; });
     for (const Work &work : graph->work) enqueue(stream, work);
     return mock_graph_launches++, context->fault;
 }

@@ -41,6 +41,7 @@ class Attribute(NamedTuple):
 # The same in both.
 OUT_OF_MEMORY = 2
 NO_DEVICE = 100
+NOT_READY = 600
 STREAM_NON_BLOCKING = 1
 EVENT_DISABLE_TIMING = 2
 CAPTURE_RELAXED = 2
@@ -77,6 +78,8 @@ DRIVER = {
     "card_properties": Function("", "hipGetDevicePropertiesR0600", [_ADDRESS, c_int]),
     "retain_context": Function("cuDevicePrimaryCtxRetain", "", [_GIVES_HANDLE, c_int]),
     "use_context": Function("cuCtxSetCurrent", "", [_HANDLE]),
+    "current_context": Function("cuCtxGetCurrent", "", [_GIVES_HANDLE]),
+    "current_card": Function("", "hipGetDevice", [_GIVES_INT]),
     "use_card": Function("", "hipSetDevice", [c_int]),
     # Memory
     "allocate": Function("cuMemAlloc_v2", "hipMalloc", [_GIVES_HANDLE, c_size_t]),
@@ -91,6 +94,7 @@ DRIVER = {
     # Streams and events
     "create_stream": Function("cuStreamCreate", "hipStreamCreateWithFlags", [_GIVES_HANDLE, c_uint]),
     "await_stream": Function("cuStreamSynchronize", "hipStreamSynchronize", [_HANDLE]),
+    "query_stream": Function("cuStreamQuery", "hipStreamQuery", [_HANDLE]),
     "create_event": Function("cuEventCreate", "hipEventCreateWithFlags", [_GIVES_HANDLE, c_uint]),
     "record_event": Function("cuEventRecord", "hipEventRecord", [_HANDLE, _HANDLE]),
     "await_event": Function("cuEventSynchronize", "hipEventSynchronize", [_HANDLE]),
@@ -163,15 +167,15 @@ ATTRIBUTES = {
 
 
 class CallError(DeviceError):
-    status = 0
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 def _bind(library: CDLL, vendor: Vendor, table: Mapping[str, Function], explain: Callable[[int], str]) -> Any:
     def check(status: int, function: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         if status:
-            error = CallError(f"{function.__name__} failed with {explain(status)}")
-            error.status = status
-            raise error
+            raise CallError(f"{function.__name__} failed with {explain(status)}", status)
         return arguments  # which tells ctypes to go on and return the results
 
     functions = {}

@@ -1,22 +1,19 @@
-"""Lists of launches, replayed as graphs whose independent branches overlap."""
+"""Lists of launches, replayed as graphs."""
 
+import contextlib
 import ctypes
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from demitasse.devices import overlap
-from demitasse.devices.cuda_like.api import CAPTURE_RELAXED, EARLY_START, LaunchAttribute, LaunchSettings
-from demitasse.devices.cuda_like.stream import Stream
+from demitasse.devices.cuda_like.api import EARLY_START, LaunchAttribute, LaunchSettings
+from demitasse.devices.cuda_like.capture import Capturer, Launch
+from demitasse.devices.cuda_like.memory import Lease, Memory, Resource
+from demitasse.devices.cuda_like.stream import History, Queue
 from demitasse.devices.kernel import Buffer, Call, StreamCall
 
 _SCALAR_TYPES: dict[str, type] = {"int": ctypes.c_int, "float": ctypes.c_float}
 _STARTS_EARLY = LaunchAttribute(EARLY_START, (1,))
-
-
-class Launch(Protocol):
-    def accesses(self) -> list[overlap.Access]: ...
-
-    def enqueue(self, stream: int) -> None: ...
 
 
 def _accesses(call: Call) -> list[overlap.Access]:
@@ -53,7 +50,7 @@ class KernelLaunch:
 
 
 class LibraryLaunch:
-    """All of these write the workspace, so no two use a library at once."""
+    """All those of a recording write its workspace, so no two of them use a library at once."""
 
     def __init__(self, prepared: StreamCall, call: Call, workspace: Buffer) -> None:
         self._prepared, self._call, self._workspace = prepared, call, workspace
@@ -68,59 +65,42 @@ class LibraryLaunch:
 class Recording:
     """Launches one by one the first time, which may be the only time, and as one graph from then on."""
 
-    def __init__(self, stream: Stream, launches: Sequence[Launch]) -> None:
-        self._stream, self._launches = stream, launches
-        self._graph: int | None = None
+    def __init__(
+        self, queue: Queue, memory: Memory, capturer: Capturer, launches: Sequence[Launch], history: History
+    ) -> None:
+        self._queue, self._memory, self._capturer = queue, memory, capturer
+        self._graph: Lease | None = None
+        self._launches, self.history = launches, history
         self._has_run = False
+        # To launch a graph, ROCm before 6.2 writes the arguments into kernels that all threads share.
+        self._graph_lock = queue.launching if queue.driver.vendor == "hip" else contextlib.nullcontext()
 
     def __call__(self) -> None:
-        with self._stream:
+        with self._queue:
             if self._has_run:
                 self.capture()
-            self.enqueue()
+            self._queue.stream.give(self.history, self.enqueue)
 
-    def enqueue(self) -> None:
+    def enqueue(self, stream: int) -> None:
         self._has_run = True
         if self._graph:
-            self._stream.driver.launch_graph(self._graph, self._stream.handle)
+            with self._graph_lock:
+                self._queue.driver.launch_graph(self._graph.resource.handle, stream)
         else:
             for launch in self._launches:
-                launch.enqueue(self._stream.handle)
-
-    def _enqueue_on_lanes(self, handles: Sequence[int]) -> None:
-        stream = self._stream
-        placements = overlap.place([launch.accesses() for launch in self._launches], len(handles))
-        awaited = {number for placement in placements for number in placement.awaited}
-        branches = [handles[lane] for lane in {placement.lane for placement in placements} if lane]
-        events: dict[int, int] = {}
-        for branch in branches:
-            stream.order(stream.handle, branch)
-        for number, (launch, placement) in enumerate(zip(self._launches, placements)):
-            handle = handles[placement.lane]
-            for other in placement.awaited:
-                stream.driver.queue_after_event(handle, events[other], 0)
-            launch.enqueue(handle)
-            if number in awaited:
-                events[number] = stream.mark(handle, 1 + len(events))
-        for branch in branches:
-            stream.order(branch, stream.handle)
+                with self._queue.launching:
+                    launch.enqueue(stream)
 
     def capture(self) -> None:
         if self._graph or not self._launches:
             return
-        driver, handles = self._stream.driver, self._stream.lanes
-        # Other modes forbid some calls to the rest of the process.
-        driver.begin_capture(handles[0], CAPTURE_RELAXED)
+        driver = self._queue.driver
         try:
-            self._enqueue_on_lanes(handles)
+            with self._queue.launching, self._memory.undisturbed:
+                if self._graph:
+                    return
+                graph = self._capturer.graph(self._launches)
+                self._graph = Lease(self._memory, Resource(graph, driver.destroy_graph, self.history))
         finally:
-            captured = driver.end_capture(handles[0])
-        try:
-            self._graph = driver.instantiate(captured, 0)
-        finally:
-            driver.destroy_capture(captured)
-        driver.upload_graph(self._graph, handles[0])
-
-    def __del__(self) -> None:
-        if self._graph:
-            self._stream.retired.append(self._graph)
+            self._memory.collect()
+        self._queue.stream.give(self.history, driver.upload_graph, graph)
