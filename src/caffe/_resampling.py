@@ -100,7 +100,8 @@ def resize(
     if kind in "iu" and order and not preserve_range:
         values = np.maximum(values / np.iinfo(array.dtype).max, -1)
     result = values
-    for axis, (old, new) in enumerate(zip(array.shape, [*sizes, *array.shape[len(sizes) :]])):
+    for axis, new in enumerate([*sizes, *array.shape[len(sizes) :]]):
+        old: int = array.shape[axis]
         blur = max(old / new - 1, 0) / 2
         if anti_aliasing_sigma is not None:
             blur = np.broadcast_to(anti_aliasing_sigma, array.ndim)[axis]

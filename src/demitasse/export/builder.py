@@ -116,7 +116,9 @@ class Builder:
         return self.op("Concat", *(part if isinstance(part, Value) else [part] for part in parts), axis=0)
 
     def full(self, sizes: Value, value: float) -> Value:
-        return self.op("ConstantOfShape", sizes, value=onnx.numpy_helper.from_array(np.float32([value])))
+        return self.op(
+            "ConstantOfShape", sizes, value=onnx.numpy_helper.from_array(np.array([value], np.float32))
+        )
 
     def count_to(self, stop: Value) -> Value:
         """0, 1, 2, ... as floats."""
