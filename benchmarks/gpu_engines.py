@@ -110,7 +110,7 @@ class Ours:
 
     @property
     def plan(self):
-        (plan,) = (self._solver._program.whole if self._solver else self.net.program("forward")).plans
+        (plan,) = (self._solver._program.programs[0] if self._solver else self.net.program("forward")).plans
         return plan
 
     def run(self, count: int) -> None:

@@ -18,6 +18,7 @@ from demitasse.layers.python import PythonLayer
 from demitasse.net import net as engine
 from demitasse.net import weights as net_weights
 from demitasse.net.loading import load_net
+from demitasse.net.sparing import SparingForward
 from demitasse.ops import describe
 from demitasse.plan.tuning import Options
 
@@ -115,11 +116,19 @@ class Net:
         first = 0 if start is None else net.index(start)
         stop = None if end is None else net.index(end) + 1
         wanted = self._named(net.outputs if end is None else self.top_names[end], blobs)
-        if inputs:
-            for blob, values in self._given(inputs, net.inputs, "inputs"):
-                blob.values.write(values)
-        net.forward(first, stop)
-        return {name: blob.data for name, blob in wanted.items()}
+        with net.running(settled=False):
+            if inputs:
+                for blob, values in self._given(inputs, net.inputs, "inputs"):
+                    blob.values.write(values)
+            if start is None and end is None:
+                self._sparing.run()
+            else:
+                net.forward(first, stop)
+            return {name: blob.data for name, blob in wanted.items()}
+
+    @cached_property
+    def _sparing(self) -> SparingForward:
+        return SparingForward(self._net)
 
     def backward(
         self,
@@ -136,16 +145,21 @@ class Net:
         first = 0 if end is None else net.index(end)
         stop = None if start is None else net.index(start) + 1
         wanted = self._named(net.inputs if end is None else self.bottom_names[end], diffs)
-        if top_diffs:
-            for blob, values in self._given(top_diffs, net.outputs, "outputs"):
-                blob.gradients.write(values)
-        net.backward(first, stop)
-        return {name: blob.diff for name, blob in wanted.items()}
+        with net.running():
+            if top_diffs:
+                for blob, values in self._given(top_diffs, net.outputs, "outputs"):
+                    blob.gradients.write(values)
+            net.backward(first, stop)
+            return {name: blob.diff for name, blob in wanted.items()}
 
     def forward_all(self, blobs: Iterable[str] | None = None, **inputs: ArrayLike) -> Arrays:
         """Run any number of items, batch by batch. The results are copies."""
         count, blobs = _item_count(inputs), list(blobs or ())
-        return _joined([_copies(self.forward(blobs, **batch)) for batch in self._batch(inputs)], count)
+        values = []
+        for batch in self._batch(inputs):
+            with self._net.running(settled=False):
+                values.append(_copies(self.forward(blobs, **batch)))
+        return _joined(values, count)
 
     def forward_backward_all(
         self, blobs: Iterable[str] | None = None, diffs: Iterable[str] | None = None, **given: ArrayLike
@@ -156,8 +170,9 @@ class Net:
         for batch in self._batch(given):
             top_diffs = {name: batch[name] for name in self.outputs if name in batch}
             inputs = {name: batch[name] for name in batch if name in self.inputs or name not in top_diffs}
-            values.append(_copies(self.forward(blobs, **inputs)))
-            gradients.append(_copies(self.backward(diffs, **top_diffs)))
+            with self._net.running():
+                values.append(_copies(self.forward(blobs, **inputs)))
+                gradients.append(_copies(self.backward(diffs, **top_diffs)))
         return _joined(values, count), _joined(gradients, count)
 
     def reshape(self) -> None:
@@ -188,7 +203,8 @@ class Net:
         layer: Any = next((node.layer for node in self._net.nodes if node.layer.type == "MemoryData"), None)
         if layer is None:
             raise ModelError("set_input_arrays needs a net with a MemoryData layer")
-        layer.set_arrays(data, labels)
+        with self._net.running():
+            layer.set_arrays(data, labels)
 
     def before_forward(self, callback: Any) -> None:
         """Call `callback(layer_index)` before each layer's forward pass. The next three are alike."""
@@ -263,8 +279,9 @@ class Net:
         return list(map(self._blob_names.index, names))
 
     def _forward(self, start: int, end: int) -> float:
-        self._net.forward(start, end + 1)
-        return self._net.loss(start, end + 1)
+        with self._net.running():
+            self._net.forward(start, end + 1)
+            return self._net.loss(start, end + 1)
 
     def _backward(self, start: int, end: int) -> None:
         self._net.backward(end, start + 1)

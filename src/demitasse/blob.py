@@ -1,30 +1,28 @@
 """Caffe's unit of storage: a shape, values, and their gradients."""
 
 import copy
-import itertools
 import math
 import operator
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from demitasse.errors import ModelError
 from demitasse.ops.tensor import Shape, check_size, describe
+from demitasse.ownership import Ownership
 from demitasse.plan.variable import Variable
 
 MAX_AXES = 32
-
-_changes = itertools.count(1)  # unlike +=, it never gives two threads the same number
 
 
 class Blob:
     """`data` and `diff` are views that stay in step with the net, as in pycaffe.
 
     Code in this package goes through `values` and `gradients`, whose `read` and `write` cost later runs less.
+    It must have taken the net's ownership, or be the only thread that knows the net.
     """
-
-    changes = 0  # counts, over all blobs, the changes of shape or storage that can outdate a plan
 
     def __init__(self, shape: Shape = (), dtype: DTypeLike = np.float32, *, steady: bool = False) -> None:
         self.values = Variable(1, dtype, steady=steady)
@@ -32,6 +30,8 @@ class Blob:
         self.shape: Shape = ()
         self.name = ""
         self.is_stored = True  # false for the blobs that a net's `keep` leaves out
+        self.ownership: Ownership | None = None  # its net's, if users can reach it
+        self.is_terminal = False  # an input or an output: work that was put off leaves it alone
         self.reshape(*shape)
 
     def __repr__(self) -> str:
@@ -49,20 +49,21 @@ class Blob:
         if len(shape) > MAX_AXES:
             raise ModelError(f"a blob has at most {MAX_AXES} axes, not {len(shape)}")
         check_size(shape)
-        self.values.touch()
-        self.shape = shape
-        self.values.resize(self.count)
-        self.gradients.resize(self.count)
-        Blob.changes = next(_changes)
+        with self._owned():
+            self.shape = shape
+            self.values.resize(self.count)
+            self.gradients.resize(self.count)
+            self.values.outdate()
+
+    def _owned(self, *, settled: bool = True) -> AbstractContextManager[Ownership | None]:
+        return self.ownership.taken(settled=settled) if self.ownership else nullcontext()
 
     def share(self, other: "Blob", *, gradients: bool = False) -> None:
         """From now on use the other blob's values, and if asked its gradients."""
-        if self.values is not other.values:
-            self.values.touch()
-            other.values.touch()
+        if self.values is not other.values or gradients:
+            self.values.outdate()
         self.values = other.values
         self.gradients = other.gradients if gradients else self.gradients
-        Blob.changes = next(_changes)
 
     def with_values(self, other: "Blob") -> "Blob":
         """A blob with this one's shape and gradients, and the other's values."""
@@ -76,20 +77,25 @@ class Blob:
 
     @property
     def data(self) -> NDArray[Any]:
-        return self._view(self.values)
+        return self._view("values")
 
     @property
     def diff(self) -> NDArray[Any]:
-        return self._view(self.gradients)
+        return self._view("gradients")
 
-    def _view(self, variable: Variable) -> NDArray[Any]:
+    def _view(self, part: Literal["values", "gradients"]) -> NDArray[Any]:
         if not self.is_stored:
             raise ModelError(f"the blob {self.name!r} is not stored: to read it, add it to the net's `keep`")
-        if variable.size != self.count:
-            raise ModelError(
-                "this blob shares its values with one that was reshaped: call net.reshape() first"
-            )
-        return variable.view().reshape(self.shape)
+        with self._owned(settled=not self.is_terminal) as ownership:
+            variable: Variable = getattr(self, part)
+            if variable.size != self.count:
+                raise ModelError(
+                    "this blob shares its values with one that was reshaped: call net.reshape() first"
+                )
+            view = variable.view()
+            if ownership:
+                ownership.hand_out(view.base)
+            return view.reshape(self.shape)
 
     def _legacy_size(self, axis: int) -> int:
         if len(self.shape) > 4:

@@ -1,6 +1,5 @@
 """The native API for inference: load a model, call it with arrays, get arrays."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,7 +24,7 @@ class Model:
     """What `load` returns. Calls from several threads take turns."""
 
     def __init__(self, net: Net, outputs: Sequence[str]) -> None:
-        self._net, self._lock = net, threading.Lock()
+        self._net = net
         self.device: str = net.device.name
         self.inputs: dict[str, Shape] = {name: net.blobs[name].shape for name in net.inputs}  # as declared
         self.outputs: tuple[str, ...] = tuple(outputs)
@@ -49,7 +48,7 @@ class Model:
 
         An input is anything that NumPy can convert, or that supports DLPack.
         """
-        with self._lock:
+        with self._net.running():
             blobs = self._run(arrays, named)
             return {name: blob.values.read().reshape(blob.shape).copy() for name, blob in blobs.items()}
 
@@ -58,7 +57,7 @@ class Model:
 
         They support DLPack. On CUDA and HIP they stay on the GPU.
         """
-        with self._lock:
+        with self._net.running():
             results = {name: self._share(blob) for name, blob in self._run(arrays, named).items()}
             self._net.device.synchronize()
             return results

@@ -183,6 +183,14 @@ def become(command: list[str]) -> NoReturn:
     os.execv(command[0], command)
 
 
+def signal_main_thread(number: int) -> None:
+    """From another thread. It ends a sleep or a wait there."""
+    if sys.platform == "win32":
+        signal.raise_signal(number)
+    else:
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
+
+
 def survived_signals() -> set[signal.Signals]:
     """The signals that people and schedulers send, less those that would end what this process is doing."""
     ending = signal.SIG_DFL, signal.default_int_handler

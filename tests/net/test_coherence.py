@@ -5,12 +5,14 @@ import random
 
 import numpy as np
 import pytest
+from net.shared_use import is_interrupted, meanwhile, needs_timers
 
 from demitasse import ops
 from demitasse.blob import Blob
 from demitasse.devices.cpu.device import CpuDevice
 from demitasse.net.program import Program, Traced
 from demitasse.ops import Window
+from demitasse.ownership import Ownership
 from demitasse.plan.tuning import Options
 from demitasse.plan.variable import Variable
 
@@ -77,6 +79,59 @@ def test_random_sequences(seed, device, distant):
             np.testing.assert_array_equal(views[viewed], truth[viewed])
 
 
+@needs_timers
+@pytest.mark.parametrize("seed", range(6))
+def test_random_sequences_with_threads_and_interrupts(seed, device, distant):
+    """Each pass adds one to three blobs and to a count, in two plans. Nobody may see that half done."""
+    choose, ownership, passes = random.Random(seed), Ownership(), []
+    a, b, weights = blobs = [Blob(SHAPE), Blob(SHAPE), Blob(SHAPE, steady=True)]
+    for blob in blobs:
+        blob.ownership = ownership
+
+    def first(recording):
+        recording.set_values(weights, recording.values(weights) + 1)
+        recording.set_values(a, channels_last(recording.values(weights)))
+
+    def second(recording):
+        recording.set_values(b, recording.values(b) + recording.values(a) - recording.values(weights) + 1)
+
+    whole = Program([Traced(first), lambda: passes.append(1), Traced(second)], Options())
+    devices = choose.choice([[device], [distant], [device, distant]])
+
+    def run():
+        with ownership.taken(for_pass=True):
+            whole.run(choose.choice(devices))
+
+    def check():
+        with ownership.taken():
+            assert {*np.concatenate([blob.data for blob in blobs], None)} == {len(passes)}
+
+    def rewrite():
+        with ownership.taken():
+            blob = choose.choice(blobs)
+            blob.data[...] = len(passes)
+
+    interrupted = 0
+    with meanwhile(run, check, rewrite, lambda: choose.choice(blobs).data.sum()):
+        for _ in range(150):
+            action = choose.choice([run, run, check, rewrite])
+            interrupted += is_interrupted(10 ** choose.uniform(-5.5, -3), action)
+            check()
+    assert interrupted > 10
+
+
+def test_a_weight_that_is_written_during_its_update_keeps_what_was_written(distant, monkeypatch):
+    weights = Blob(SHAPE, steady=True)
+    update, view = program(weights, lambda w: w + 1, weights), weights.data
+    update.run(distant)
+    download = distant.download
+    with monkeypatch.context() as patch:
+        patch.setattr(distant, "download", lambda *given: (view[0, 0].fill(7), download(*given)))
+        update.run(distant)
+    update.run(distant)
+    assert view[0, :, 0, 0].tolist() == [8, 3, 3]
+
+
 def test_a_run_leaves_untouched_variables_alone(device, monkeypatch):
     x, y, z, weights = Blob(SHAPE), Blob(SHAPE), Blob(SHAPE), Blob(SHAPE, steady=True)
     programs = [program(y, lambda a, w: a + w, x, weights), program(z, lambda a: a + 1, y)]
@@ -86,7 +141,9 @@ def test_a_run_leaves_untouched_variables_alone(device, monkeypatch):
     for method in ("before_reading", "after_writing"):
         original = getattr(Variable, method)
         monkeypatch.setattr(
-            Variable, method, lambda *args, call=original: visits.append(args[0]) or call(*args)
+            Variable,
+            method,
+            lambda *args, call=original, **named: visits.append(args[0]) or call(*args, **named),
         )
     x.values.write(1)
     for item in programs * 3:

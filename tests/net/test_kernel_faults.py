@@ -241,3 +241,23 @@ def test_a_solver_reports_a_fault_of_the_backward_pass_and_saves_nothing():
     with pytest.raises(DataError, match=r"own.py:4: the index of axis 0 is out of range"):
         solver.step(10)
     assert not list(Path().glob("own_iter*"))
+
+
+def test_a_backward_pass_reports_its_own_fault():
+    net = caffe.Net(write_net(LEARNING, (2,), LOSS), caffe.TRAIN)
+    run(net, [0, 2])
+    with pytest.raises(DataError, match=r"own.py:4: the index of axis 0 is out of range"):
+        net.backward()
+    run(net, [0, 1])
+    net.backward()
+
+
+def test_faults_in_two_layers_do_not_outlive_their_pass():
+    source = MODULE.format(
+        parameters="a: float", result="int", body="    return int(a)", call="body(x[row], x)"
+    )
+    second = 'layer { type: "Python" bottom: "y" top: "y" python_param { module: "own" layer: "Own" } }'
+    net = caffe.Net(write_net(source, (1,), second), caffe.TEST)
+    with pytest.raises(DataError, match="layer 'own'"):
+        run(net, [math.inf])
+    assert run(net, [2.5]) == 2

@@ -15,7 +15,7 @@ def image(seed, size=12):
 
 
 def is_sparing(net):
-    return bool(net._net._sparing._spared)
+    return net._sparing.is_sparing
 
 
 def load(spec, folder, phase=caffe.TEST):

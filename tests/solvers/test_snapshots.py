@@ -8,6 +8,7 @@ import shutil
 import signal
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -162,3 +163,19 @@ for count in (2000, {steps}):
     set_up("test_iter: 1 test_interval: 500 average_loss: 10", batch=1, hidden=8, random=True)
     before, after = map(int, run_python("-c", script).stdout.split())
     assert after - before <= 1024  # kilobytes
+
+
+@pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])
+def test_the_loss_scale_is_resumed(form):
+    def solver():
+        """The CPU has no fp16, but a scale works in any precision."""
+        with mock.patch("demitasse.solvers.update.needs_loss_scale", return_value=True):
+            return Solver("solver.prototxt")
+
+    set_up(f"snapshot_format: {form}")
+    first, second = solver(), solver()
+    first._update.loss_scale.resume([64.0, 998.0])
+    first.step(3)
+    first.snapshot()
+    second.restore("latest")
+    assert second._update.loss_scale.state() == [128.0, 1.0]

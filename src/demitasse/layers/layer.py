@@ -10,6 +10,7 @@ from demitasse.formats.schema import Message
 from demitasse.layers.fillers import fill
 from demitasse.ops import Shape, Tensor, full
 from demitasse.ops.custom import Checked
+from demitasse.ownership import Ownership
 
 MANY = math.inf
 Tops = Tensor | Sequence[Tensor]
@@ -64,6 +65,7 @@ class Layer:
     in_place: ClassVar[bool] = True  # whether a top may have the name of its bottom
     shares_values: ClassVar[bool] = False  # its tops are the first bottom's memory in another shape
     shares_gradients: ClassVar[bool] = False
+    ownership: Ownership  # of the net's blobs, to lend to the user's code
 
     def __init__(self, spec: Message) -> None:
         """`spec` is the LayerParameter, with its phase set."""

@@ -57,13 +57,13 @@ class PythonLayer(HostLayer):
         self.instance.setup(bottom, top)
 
     def reshape_blobs(self, bottom: list[Blob], top: list[Blob]) -> None:
-        self.instance.reshape(bottom, top)
+        self.ownership.lend_to(self.instance.reshape, bottom, top)
 
     def forward_blobs(self, bottom: list[Blob], top: list[Blob]) -> None:
-        self.instance.forward(bottom, top)
+        self.ownership.lend_to(self.instance.forward, bottom, top)
 
     def backward_blobs(self, top: list[Blob], propagate_down: list[bool], bottom: list[Blob]) -> None:
-        self.instance.backward(top, list(propagate_down), bottom)
+        self.ownership.lend_to(self.instance.backward, top, list(propagate_down), bottom)
 
 
 def _find(module_name: str, class_name: str) -> Any:

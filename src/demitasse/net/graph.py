@@ -12,6 +12,7 @@ from demitasse.layers.layer import MANY, HostLayer, Layer
 from demitasse.net.node import Node, Recording, Value
 from demitasse.net.wiring import layer_specs
 from demitasse.ops.tensor import Read, describe, in_order
+from demitasse.ownership import Ownership
 from demitasse.plan.variable import Variable
 
 
@@ -41,7 +42,14 @@ def _loss_weights(layer: Layer, tops: int) -> list[float]:
 
 
 class Graph:
-    def __init__(self, definition: Message, supplied: Collection[str] = (), *, trains: bool = True) -> None:
+    def __init__(
+        self,
+        definition: Message,
+        ownership: Ownership,
+        supplied: Collection[str] = (),
+        *,
+        trains: bool = True,
+    ) -> None:
         self.nodes: list[Node] = []
         self.blobs: dict[str, Blob] = {}
         self.parameters: list[Parameter] = []
@@ -54,6 +62,7 @@ class Graph:
         for spec in layer_specs(definition):
             with concerning(f"layer {spec.name!r} ({spec.type})"):
                 layer = registry.create(spec)
+                layer.ownership = ownership
                 layer.fills = spec.name not in supplied and not spec.blobs
                 node = self._connect(layer)
                 self._load_inline_weights(layer)
@@ -65,6 +74,8 @@ class Graph:
             self._force_backward()
         if trains:
             self._find_stored_values()
+        for blob in (blob for node in self.nodes for blob in node.tops + node.layer.blobs):
+            blob.ownership = ownership
 
     def reshape(self) -> None:
         for node in self.nodes:

@@ -1,12 +1,13 @@
 """A net that can be run."""
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 
-from demitasse import ops
+from demitasse import interrupts
 from demitasse.blob import Blob
 from demitasse.devices import selection
 from demitasse.devices.base import Device
@@ -15,9 +16,9 @@ from demitasse.formats.schema import Message
 from demitasse.layers.layer import HostLayer
 from demitasse.net import debugging, keeping
 from demitasse.net.graph import Graph
-from demitasse.net.node import Recording
+from demitasse.net.node import Node
 from demitasse.net.program import Action, Program, Traced
-from demitasse.net.sparing import SparingForward
+from demitasse.ownership import FairLock, Ownership
 from demitasse.plan.tuning import Options
 from demitasse.plan.variable import Variable
 
@@ -48,7 +49,9 @@ class Net:
             device.require(self.options.precision)
         self.debug_info: bool = definition.debug_info
         self._device = device
-        self._graph = graph = Graph(definition, supplied, trains=keep is None)
+        self.ownership = Ownership()
+        self.turn = FairLock()  # for whole passes, during which the user's code gives up the ownership
+        self._graph = graph = Graph(definition, self.ownership, supplied, trains=keep is None)
         self.nodes, self.blobs, self.parameters, self.outputs = (
             graph.nodes,
             graph.blobs,
@@ -59,9 +62,9 @@ class Net:
         self.inputs = [
             name for node in self.nodes if node.layer.type == "Input" for name in node.layer.spec.top
         ]
-        self._trains = keep is None
+        self.trains = keep is None
         self._unstored = frozenset[Variable]() if keep is None else self._keep_only(keep)
-        self._checked = [node for node in self.nodes if node.faults]
+        self._checked = [node for node in self.nodes if node.faults or node.layer.type == "Python"]
         self._weighted = [(index, node) for index, node in enumerate(self.nodes) if any(node.loss_weights)]
         self.hooks: list[tuple[Moment, Callable[[int], None]]] = []
         self._programs: dict[tuple[str, int, int | None, bool], Program] = {}
@@ -76,6 +79,12 @@ class Net:
     @property
     def device(self) -> Device:
         return self._device or selection.current()
+
+    @contextmanager
+    def running(self, *, settled: bool = True) -> Iterator[Ownership]:
+        """Around whatever must look like one step to other threads and to Ctrl-C."""
+        with interrupts.held(), self.turn, self.ownership.taken(settled=settled, for_pass=True) as ownership:
+            yield ownership
 
     @property
     def is_watched(self) -> bool:
@@ -99,17 +108,22 @@ class Net:
 
     def add_hook(self, moment: Moment, hook: Callable[[int], None]) -> None:
         """Call `hook` with the index of each layer, in every pass from now on."""
-        self.hooks.append((moment, hook))
+        with self.running():
+            self.hooks.append((moment, hook))
+            self.forget_programs()
+
+    def forget_programs(self) -> None:
         self._programs.clear()
 
     def _hook_actions(self, moment: Moment, index: int) -> list[Action]:
-        return [partial(hook, index) for when, hook in self.hooks if when == moment]
+        return [partial(self.ownership.lend_to, hook, index) for when, hook in self.hooks if when == moment]
 
-    def forward_actions(
-        self, start: int = 0, stop: int | None = None, *, watched: bool = True
-    ) -> Iterator[Action]:
-        for index, node in list(enumerate(self.nodes))[start:stop]:
-            yield from self._hook_actions("before_forward", index) * watched
+    def _range(self, start: int, stop: int | None) -> list[tuple[int, Node]]:
+        return [(index, self.nodes[index]) for index in range(len(self.nodes))[start:stop]]
+
+    def forward_actions(self, start: int = 0, stop: int | None = None) -> Iterator[Action]:
+        for index, node in self._range(start, stop):
+            yield from self._hook_actions("before_forward", index)
             if isinstance(node.layer, HostLayer):
                 if any(blob in node.tops for blob in node.bottoms):
                     yield Traced(node.trace_shadows)
@@ -117,14 +131,14 @@ class Net:
                     yield node.forward_on_host
             else:
                 yield Traced(node.trace_forward, node.feed if node.layer.feeds else None)
-            if self.debug_info and watched:
+            if self.debug_info:
                 yield partial(debugging.log_forward, node)
-            yield from self._hook_actions("after_forward", index) * watched
+            yield from self._hook_actions("after_forward", index)
 
     def backward_actions(self, start: int = 0, stop: int | None = None) -> Iterator[Action]:
-        if not self._trains:
+        if not self.trains:
             raise ModelError("a net that was loaded with `keep` has no backward pass")
-        for index, node in reversed(list(enumerate(self.nodes))[start:stop]):
+        for index, node in reversed(self._range(start, stop)):
             yield from self._hook_actions("before_backward", index)
             if node.needs_backward and node.layer.type != "Input":
                 on_host = isinstance(node.layer, HostLayer)
@@ -135,26 +149,7 @@ class Net:
         if self.debug_info and (start, stop) == (0, None):
             yield partial(debugging.log_norms, self.parameters)
 
-    def trace_clearing(self, recording: Recording) -> None:
-        """Set the parameters' gradients to zero."""
-        for parameter in self.parameters:
-            recording.set_gradients(parameter.blob, ops.full(parameter.blob.shape, 0))
-
-    @cached_property
-    def _sparing(self) -> SparingForward:
-        losses = [top for _, node in self._weighted for top in node.tops]
-        inputs, outputs = ([self.blobs[name] for name in names] for names in (self.inputs, self.outputs))
-        return SparingForward(
-            partial(self.forward_actions, watched=False), self.options, inputs, outputs + losses
-        )
-
-    def _is_plain(self, start: int, stop: int | None) -> bool:
-        return (start, stop) == (0, None) and self._trains and not self.is_watched
-
     def program(self, direction: str, start: int = 0, stop: int | None = None) -> Program:
-        whole = self._sparing.whole()
-        if direction == "forward" and self._is_plain(start, stop):
-            return whole
         key = direction, start, stop, self.debug_info
         if key not in self._programs:
             actions = self.forward_actions if direction == "forward" else self.backward_actions
@@ -165,27 +160,31 @@ class Net:
         return self._programs[key]
 
     def forward(self, start: int = 0, stop: int | None = None) -> None:
-        program = self._sparing if self._is_plain(start, stop) else self.program("forward", start, stop)
-        program.run(self.device)
-        self.raise_faults()
+        with self.running():
+            self.program("forward", start, stop).run(self.device)
+            self.raise_faults()
 
     def backward(self, start: int = 0, stop: int | None = None) -> None:
-        self.program("backward", start, stop).run(self.device)
+        with self.running():
+            self.program("backward", start, stop).run(self.device)
+            self.raise_faults()
 
     def clear_gradients(self) -> None:
-        for parameter in self.parameters:
-            parameter.blob.gradients.write(0)
+        with self.running():
+            for parameter in self.parameters:
+                parameter.blob.gradients.write(0)
 
     def reshape(self) -> None:
         """Carry new input shapes through the net without running it."""
-        if self._sparing.has_new_shapes:
-            self._sparing.whole()
-        self._graph.reshape()
+        with self.running(settled=False):  # a blob whose shape changes settles for itself
+            self._graph.reshape()
 
     def raise_faults(self) -> None:
-        """Raise what the layers' checks found since the last call. This waits for the device."""
-        for node in self._checked:
-            node.raise_faults()
+        """Raise the first of what the layers' checks found since the last call. This waits for the device."""
+        if self._checked:
+            with ExitStack() as stack:  # all run, from the last to the first, and the last error wins
+                for node in self._checked:
+                    stack.callback(node.raise_faults)
 
     def loss(self, start: int = 0, stop: int | None = None) -> float:
         """The weighted loss of the last forward pass. This waits for the device."""

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
-from demitasse.blob import Blob
+from demitasse import interrupts
 from demitasse.devices.base import Device
 from demitasse.net import capacity
 from demitasse.net.node import Recording
 from demitasse.plan.plan import Plan
 from demitasse.plan.tuning import Options
-from demitasse.plan.variable import Variable
+from demitasse.plan.variable import Variable, Watch
 
 _PLANS_KEPT = 32  # for each stretch: enough for the levels of an image pyramid
 _BYTES_KEPT = 1 << 30  # of the working memory of the plans that are not in use
@@ -24,6 +24,12 @@ class Traced(NamedTuple):
 
 
 Action = Traced | Callable[[], None]
+
+
+def _on_host(action: Callable[[], None]) -> None:
+    interrupts.begun()
+    with interrupts.allowed():  # it may wait for a disk, or for other ranks
+        action()
 
 
 class _Entry(NamedTuple):
@@ -42,7 +48,7 @@ class _Stretch:
         self.actions, self.options, self.unstored = list(actions), options, unstored
         self.feeds = [action.feed for action in self.actions if action.feed]
         self.entries: list[_Entry] = []  # the one used last comes first
-        self.changes = -1
+        self._watch: Watch | None = None  # of the blobs that the first entry was made for
 
     def _select(self, device: Device) -> None:
         entry = next((entry for entry in self.entries if entry.fits(device)), None)
@@ -70,11 +76,12 @@ class _Stretch:
 
     def run(self, device: Device) -> None:
         for feed in self.feeds:
-            feed()
-        if self.changes != Blob.changes or self.entries[0].plan.device is not device:
-            self.changes = -1
+            _on_host(feed)
+        if not self._watch or self._watch.touched or self.entries[0].plan.device is not device:
+            self._watch = None
             self._select(device)
-            self.changes = Blob.changes
+            recording = self.entries[0].recording
+            self._watch = Watch(blob.values.planners for blob in (*recording.assumed, *recording.shaped))
         self.entries[0].plan.run()
 
 
@@ -93,7 +100,7 @@ class Program:
             if isinstance(part, _Stretch):
                 part.run(device)
             else:
-                part()
+                _on_host(part)
 
     @property
     def plans(self) -> list[Plan]:

@@ -1,114 +1,103 @@
-"""Forward passes that stop storing the blobs that nobody looks at.
+"""pycaffe's forward passes, which stop storing the blobs that nobody looks at.
 
-Any blob can be read after a pass, and storing them all can take longer than computing them. So after some
-passes in which only the inputs and outputs were touched, the others are left out, and a copy of the inputs
-is kept in their place. The first touch of such a blob, or of a weight, repeats the last pass in full.
+Any blob can be read after a pass, but storing them all slows MobileNet by a third. So after some passes
+in which only the inputs and outputs were used, the others are left out, and a copy of the inputs is kept in
+their place. Computing them from that copy is put off until someone takes the net for anything else.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from demitasse.blob import Blob
 from demitasse.devices.base import Device
+from demitasse.net.net import Net
 from demitasse.net.node import Recording
-from demitasse.net.program import Action, Program, Traced
+from demitasse.net.program import Program, Traced
+from demitasse.ops import Tensor
+from demitasse.ownership import Ownership
+from demitasse.plan.plan import Plan
 from demitasse.plan.tuning import RUNS_BEFORE_TUNING, Options
 from demitasse.plan.variable import Variable
 
-_WATCHED_PASSES = 3
+_QUIET_PASSES = 3
 _PATIENCE_GROWTH = 10  # after each change of mind, which plans the net twice
 
 
+def _compute(assignments: Mapping[Variable, Tensor], device: Device, options: Options) -> None:
+    Plan(assignments, device, options).run()
+
+
+def _trace_copies(copies: Mapping[Blob, Blob], recording: Recording) -> None:
+    for blob, copy in copies.items():
+        recording.set_values(copy, recording.values(blob))
+
+
 class SparingForward:
-    def __init__(
-        self,
-        actions: Callable[[], Iterable[Action]],
-        options: Options,
-        inputs: Sequence[Blob],
-        kept: Sequence[Blob],
-    ) -> None:
-        self._actions, self._options = actions, options
-        self._copies = {blob: Blob() for blob in inputs}
-        self._kept = list(dict.fromkeys([*inputs, *kept]))
-        self._program = Program(actions(), options)
-        self._passes, self._patience = 0, RUNS_BEFORE_TUNING
-        self._guarded: list[Variable] = []
-        self._spared: frozenset[Variable] = frozenset()
-        self._device: Device | None = None  # of the last pass
-        self._is_running = False
+    def __init__(self, net: Net) -> None:
+        self._net = net
+        self._copies = {net.blobs[name]: Blob() for name in net.inputs}
+        losses = [top for node in net.nodes if any(node.loss_weights) for top in node.tops]
+        self._terminals = [*self._copies, *(net.blobs[name] for name in net.outputs), *losses]
+        for blob in self._terminals:
+            blob.is_terminal = True
+        self._passes, self._patience = 0, RUNS_BEFORE_TUNING  # so that only one of the two plans is tuned
+        self._quiet_passes, self._uses = 0, -1
+        self._program: Program | None = None
+        self._device: Device | None = None
 
     @property
-    def has_new_shapes(self) -> bool:
-        return bool(self._spared) and any(blob.shape != copy.shape for blob, copy in self._copies.items())
+    def is_sparing(self) -> bool:
+        return self._program is not None
 
-    def whole(self) -> Program:
-        """The pass that stores everything. All blobs have their values when this returns."""
-        self._touched()
-        return self._program
+    def run(self) -> None:
+        net = self._net
+        with net.running(settled=False) as ownership:
+            device = net.device
+            if ownership.uses != self._uses or device is not self._device:
+                ownership.settle()
+                self._start_over(device)
+            self._passes, self._quiet_passes = self._passes + 1, self._quiet_passes + 1
+            if not self._program and self._passes >= self._patience and self._quiet_passes > _QUIET_PASSES:
+                self._run_and_spare(ownership, device)
+            else:
+                (self._program or net.program("forward")).run(device)
+            self._uses = ownership.uses
+            net.raise_faults()
 
-    def run(self, device: Device) -> None:
-        if self._guarded and (device is not self._device or self.has_new_shapes):
-            self._touched()
-        self._passes += 1
-        if self._passes == self._patience - _WATCHED_PASSES and self._options.tune == "recurring":
-            self._guard()
-        elif self._passes == self._patience and self._guarded:
-            self._spare()
-        self._run(device)
+    def _start_over(self, device: Device) -> None:
+        self._device, self._quiet_passes = device, 0
+        if self._program:
+            self._program, self._passes, self._patience = None, 0, self._patience * _PATIENCE_GROWTH
 
-    def _run(self, device: Device) -> None:
-        self._device, self._is_running = device, True
-        try:
-            self._program.run(device)
-        finally:
-            self._is_running = False
+    def _spared(self) -> frozenset[Variable]:
+        """Nothing, unless the pass depends on nothing but the inputs and on what it leaves as it was."""
+        plan = self._net.program("forward").sole_plan
+        if plan is None or self._net.is_watched or not self._net.trains:
+            return frozenset()
+        inputs, terminals = ({blob.values for blob in blobs} for blobs in (self._copies, self._terminals))
+        read, spared = plan.reads.keys() - inputs, plan.writes.keys() - terminals
+        is_repeatable = read.isdisjoint(plan.writes) and read.isdisjoint(terminals)
+        is_private = not any(variable.is_viewed for variable in read | spared)
+        return frozenset(spared if is_repeatable and is_private else ())
 
-    def _guard(self) -> None:
-        """Watch all that the pass reads and writes, if repeating it gives the same result."""
-        plan = self._program.sole_plan
-        if plan is None:
-            return
-        reads, writes = ({*side} - {blob.values for blob in self._kept} for side in (plan.reads, plan.writes))
-        # Another plan could use a variable unnoticed, and so could the holder of a view.
-        is_private = all(
-            len(v.readers) + len(v.writers) == 1 and not v.is_viewed and not v.guard for v in reads | writes
-        )
-        if is_private and all(blob.values not in plan.reads or blob in self._copies for blob in self._kept):
-            self._guarded = [*reads, *writes]
-            for variable in self._guarded:
-                variable.guard = self._touched
-
-    def _spare(self) -> None:
-        self._spared = frozenset(variable for variable in self._guarded if variable.writers)
-        if self._spared:
-            actions = [Traced(self._trace_copies), *self._actions()]
-            self._program = Program(actions, replace(self._options, tune="now"), self._spared)
-        for variable in self._spared:
+    def _run_and_spare(self, ownership: Ownership, device: Device) -> None:
+        net, spared = self._net, self._spared()
+        if not spared:
+            self._passes = 0
+            return net.program("forward").run(device)
+        passes = [action for action in net.forward_actions() if isinstance(action, Traced)]
+        copying = Traced(partial(_trace_copies, self._copies))
+        program = Program([copying, *passes], replace(net.options, tune="now"), spared)
+        program.run(device)
+        recording = Recording()
+        for blob, copy in self._copies.items():
+            recording.set_values(blob, recording.values(copy))
+        for action in passes:
+            action.trace(recording)
+        lacking = {variable: value for variable, value in recording.assignments.items() if variable in spared}
+        # It holds no blob, so nothing forms a cycle, and a blob that outlives its net can still be read.
+        ownership.put_off, self._program = partial(_compute, lacking, device, net.options), program
+        net.forget_programs()
+        for variable in spared:
             variable.discard()
-
-    def _trace_copies(self, recording: Recording) -> None:
-        for blob, copy in self._copies.items():
-            recording.set_values(copy, recording.values(blob))
-
-    def _touched(self) -> None:
-        if self._is_running:
-            return
-        for variable in self._guarded:
-            variable.guard = None
-        self._guarded, self._passes = [], 0
-        if self._spared:
-            self._spared, self._patience = frozenset(), self._patience * _PATIENCE_GROWTH
-            self._program = Program(self._actions(), self._options)
-            self._repeat()
-
-    def _repeat(self) -> None:
-        """The user may have changed the inputs and the outputs since the pass, and those changes stay."""
-        assert self._device
-        present = [(blob, blob.shape, blob.values.read().copy()) for blob in self._kept]
-        for blob, copy in self._copies.items():
-            blob.reshape(*copy.shape)
-            blob.values.write(copy.values.read())
-        self._run(self._device)
-        for blob, shape, values in present:
-            blob.reshape(*shape)
-            blob.values.write(values)

@@ -113,9 +113,10 @@ def copy(net: Net, files: Sequence[WeightsFile]) -> None:
     for file in files:
         with concerning(str(file.path)):
             assignments += _assignments(net, file)
-    for blob, array in assignments:
-        blob.values.write(array.reshape(-1))
-        net.loaded.add(blob.values)
+    with net.ownership.taken():
+        for blob, array in assignments:
+            blob.values.write(array.reshape(-1))
+            net.loaded.add(blob.values)
 
 
 def load(net: Net, *paths: FilePath) -> None:
@@ -134,24 +135,30 @@ def share(net: Net, source: Net) -> None:
             with node.blamed():
                 raise ModelError(f"its parameters are {shapes}, so it cannot share the other net's {offered}")
         owners.update(zip(node.layer.blobs, other.layer.blobs))
-    # A layer that only this net has goes along with the layers that it shares a parameter with.
-    by_values = {blob.values: owner for blob, owner in owners.items()}
-    for blob in (blob for node in net.nodes for blob in node.layer.blobs):
-        if owner := owners.get(blob) or by_values.get(blob.values):
-            blob.share(owner)
-            net.loaded.add(blob.values)
+    if owners:
+        net.ownership.join(source.ownership)
+    with net.ownership.taken():
+        # A layer that only this net has goes along with the layers that it shares a parameter with.
+        by_values = {blob.values: owner for blob, owner in owners.items()}
+        for blob in (blob for node in net.nodes for blob in node.layer.blobs):
+            if owner := owners.get(blob) or by_values.get(blob.values):
+                blob.share(owner)
+                net.loaded.add(blob.values)
 
 
 def save(net: Net, path: FilePath, *, hdf5: bool | None = None, diffs: bool = False) -> None:
     """Write the layers and their parameters, atomically. The format is HDF5 if the name ends in .h5."""
     owned = {parameter.blob for parameter in net.parameters}
-    layers = [
-        SavedLayer(
-            node.layer.spec,
-            [blob.values.read().reshape(blob.shape) for blob in node.layer.blobs],
-            [blob.gradients.read().reshape(blob.shape) for blob in node.layer.blobs if diffs],
-            frozenset(index for index, blob in enumerate(node.layer.blobs) if blob not in owned),
+    with net.ownership.taken():
+        layers = [
+            SavedLayer(
+                node.layer.spec,
+                [blob.values.read().reshape(blob.shape) for blob in node.layer.blobs],
+                [blob.gradients.read().reshape(blob.shape) for blob in node.layer.blobs if diffs],
+                frozenset(index for index, blob in enumerate(node.layer.blobs) if blob not in owned),
+            )
+            for node in net.nodes
+        ]
+        write_weights(
+            path, net.name, layers, as_hdf5=os.fspath(path).endswith(".h5") if hdf5 is None else hdf5
         )
-        for node in net.nodes
-    ]
-    write_weights(path, net.name, layers, as_hdf5=os.fspath(path).endswith(".h5") if hdf5 is None else hdf5)

@@ -179,6 +179,7 @@ class Tensor:
         return Tensor(Transpose(order), [self], [self.shape[axis] for axis in order])
 
     def slice(self, axis: int, start: int, stop: int) -> Tensor:
+        axis = self.axis(axis)
         if not 0 <= start <= stop <= self.shape[axis]:
             raise ModelError(f"{start}:{stop} is outside axis {axis} of {describe(self.shape)}")
         shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])

@@ -1,9 +1,8 @@
 """A compiled set of assignments, ready to run again and again."""
 
-import itertools
-import weakref
 from collections.abc import Mapping
 
+from demitasse import interrupts
 from demitasse.devices.base import Device, Replay
 from demitasse.devices.kernel import Buffer
 from demitasse.kernels.region import Slot
@@ -12,9 +11,7 @@ from demitasse.plan import inspection, memory
 from demitasse.plan.lowering import Binding, Lowering
 from demitasse.plan.order import earliest_first
 from demitasse.plan.tuning import RUNS_BEFORE_TUNING, Choice, Options, choose
-from demitasse.plan.variable import Variable
-
-_keys = itertools.count()
+from demitasse.plan.variable import Variable, Watch
 
 
 class Plan:
@@ -27,25 +24,16 @@ class Plan:
         device.require(self.options.precision)
         self._lowering = Lowering(assignments, device.traits, self.options.precision)
         self.reads, self.writes = self._lowering.reads, self._lowering.writes
-        self._watch_variables()
+        # A run looks only at the variables that have put themselves into these.
+        self._reading = Watch(variable.readers for variable in self.reads)
+        self._writing = Watch(variable.writers for variable in self.writes)
         self._runs = 0
         self.choices: list[Choice] = []
         self._choose(measure=self.options.tune == "now")
 
-    def _watch_variables(self) -> None:
-        """A run looks only at the variables that have put themselves into these sets."""
-        self._touched_reads: set[Variable] = set()
-        self._touched_writes: set[Variable] = set()
-        key = next(_keys)
-        for variable in self.reads:
-            variable.readers[key] = self._touched_reads
-        for variable in self.writes:
-            variable.writers[key] = self._touched_writes
-        registers = [item.readers for item in self.reads] + [item.writers for item in self.writes]
-        weakref.finalize(self, _leave, key, registers).atexit = False
-
     def _choose(self, *, measure: bool) -> None:
-        choices = choose(self._lowering.steps, self.device, self.options, measure=measure)
+        with interrupts.allowed():
+            choices = choose(self._lowering.steps, self.device, self.options, measure=measure)
         if self.choices and [c.candidate.name for c in choices] == [c.candidate.name for c in self.choices]:
             return
         self.choices = choices
@@ -71,8 +59,8 @@ class Plan:
         self._replays: tuple[Replay, Replay] | None = None  # the preparation, and the rest
         self._versions: dict[Variable, int] = {}  # of the steady variables, at the last preparation
         self._is_prepared = False
-        self._touched_reads.update(self.reads)
-        self._touched_writes.update(self.writes)
+        self._reading.touched.update(self.reads)
+        self._writing.touched.update(self.writes)
 
     def release_outgrown(self) -> None:
         """Let go of the memory that variables have left behind since the last run."""
@@ -85,9 +73,10 @@ class Plan:
             self._bound[slot], self._replays = buffer, None
 
     def run(self) -> None:
-        self._runs += 1
-        if self._runs == RUNS_BEFORE_TUNING and self.options.tune == "recurring":
+        if self._runs + 1 == RUNS_BEFORE_TUNING and self.options.tune == "recurring":
             self._choose(measure=True)
+        self._runs += 1
+        interrupts.begun()
         try:
             self._run()
         except BaseException:
@@ -96,17 +85,17 @@ class Plan:
 
     def warm(self) -> None:
         """Do now what would slow down the first runs, so that they can be timed."""
-        self._touched_writes.update(binding.variable for binding in self._bind_touched(warm=True))
+        self._writing.touched.update(binding.variable for binding in self._bind_touched(warm=True))
 
     def _bind_touched(self, *, warm: bool = False) -> list[Binding]:
         """Bring the variables' buffers and the replays up to date. Returns the writes to report."""
         device = self.device
-        for variable in _drain(self._touched_reads):
+        for variable in self._reading.drain():
             slot, _, layout = self.reads[variable]
             self._bind(slot, variable.before_reading(device, layout))
             if slot in self._lowering.steady and self._versions.get(variable) != variable.version:
                 self._versions[variable], self._is_prepared = variable.version, False
-        written = [self.writes[variable] for variable in _drain(self._touched_writes)]
+        written = [self.writes[variable] for variable in self._writing.drain()]
         for slot, variable, layout in written:
             self._bind(slot, variable.buffer(device, layout))
         if self._replays is None:
@@ -126,16 +115,7 @@ class Plan:
             self._is_prepared = True
         replay()
         for slot, variable, layout in written:
-            variable.after_writing(device, layout, self._bound[slot])
+            variable.after_writing(device, layout, self._bound[slot], was_read=variable in self.reads)
             if not variable.is_viewed:  # its own write is no news to this plan
-                self._touched_reads.discard(variable)
-                self._touched_writes.discard(variable)
-
-
-def _drain(variables: set[Variable]) -> list[Variable]:
-    return [variables.pop() for _ in range(len(variables))]
-
-
-def _leave(key: int, registers: list[dict[int, set[Variable]]]) -> None:
-    for register in registers:
-        del register[key]
+                self._reading.touched.discard(variable)
+                self._writing.touched.discard(variable)

@@ -1,7 +1,8 @@
 """Storage that outlives a run, kept in step between the host and devices."""
 
+import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -45,8 +46,9 @@ def _no_owner() -> None:
 class Variable:
     """A flat array that starts as zeros. As in Caffe, shrinking keeps its memory and growing clears it.
 
-    A plan must not look at each of its hundreds of variables in each run. So it leaves a set in `readers`
-    or `writers`, and the variable adds itself to it when `before_reading` or `after_writing` has work to do.
+    A plan must not look at each of its hundreds of variables in each run. So it leaves a `Watch` in `readers`
+    or `writers`, which is told when `before_reading` or `after_writing` has work to do. Those in `planners`
+    are told of what can outdate a plan.
     """
 
     def __init__(self, size: int = 0, dtype: DTypeLike = np.float32, *, steady: bool = False) -> None:
@@ -58,17 +60,17 @@ class Variable:
         self.version = 0
         self.readers: dict[int, set[Variable]] = {}
         self.writers: dict[int, set[Variable]] = {}
-        self.guard: Callable[[], None] | None = None  # called before anyone uses or changes the values
+        self.planners: dict[int, set[Variable]] = {}
         self._forget()
 
-    def touch(self) -> None:
-        if self.guard:
-            self.guard()
+    def outdate(self) -> None:
+        self._tell(self.planners)
 
     def discard(self) -> None:
-        """Give back the memory. Plans that used it must not run again."""
+        """Give back the memory."""
         self._forget()
         self.layout = None
+        self._changed()
 
     def _forget(self) -> None:
         self._host: NDArray[Any] | None = None
@@ -92,7 +94,6 @@ class Variable:
         return concerning(f"{self.name} ({self._capacity * self.dtype.itemsize:,} bytes)")
 
     def resize(self, size: int) -> None:
-        self.touch()
         if size > self._capacity:
             self._capacity = size
             self._forget()
@@ -106,32 +107,33 @@ class Variable:
                 self._host = aligned_zeros(self._capacity * self.dtype.itemsize).view(self.dtype)
         return self._host
 
+    def _download(self, target: NDArray[Any]) -> None:
+        buffer, place = next(iter(self._current.items()))
+        assert buffer and place
+        device, layout = place
+        if layout:
+            stored = np.empty((layout.batch, layout.positions, layout.channels), layout.dtype)
+            device.download(buffer, stored)
+            target[: stored.size].reshape(layout.shape)[...] = widened(stored).swapaxes(1, 2)
+        elif self.size:
+            device.download(buffer, target[: self.size])
+
     def read(self) -> NDArray[Any]:
         """The values, to look at now and not to change."""
-        self.touch()
         memory = self._memory()
         if _HOST not in self._current:
-            buffer, place = next(iter(self._current.items()))
-            assert buffer and place
-            device, layout = place
-            if layout:
-                stored = np.empty((layout.batch, layout.positions, layout.channels), layout.dtype)
-                device.download(buffer, stored)
-                memory[: stored.size].reshape(layout.shape)[...] = widened(stored).swapaxes(1, 2)
-            elif self.size:
-                device.download(buffer, memory[: self.size])
+            self._download(memory)
             self._current[_HOST] = None
             self._tell(self.writers)
         return memory[: self.size]
 
     def write(self, values: NDArray[Any] | float) -> None:
         """Replace all the values."""
-        self.touch()
         self._memory()[: self.size].reshape(np.shape(values) or -1)[...] = values
         self._changed_on_host()
 
     def view(self) -> NDArray[Any]:
-        """The values as an array that its holder may read and write at any time between runs."""
+        """The values as an array that its holder may read and write at any time. Its `base` is new too."""
         self.read()
         self._changed_on_host()
         owner = self._owner() or _Owner(self._memory())
@@ -140,7 +142,6 @@ class Variable:
 
     def borrow(self, device: Device, buffer: Buffer) -> None:
         """Take the values from another library's row-major memory. No plan may write to this variable."""
-        self.touch()
         if self._borrowed and (self._borrowed[1].handle, self._borrowed[1].size) == (
             buffer.handle,
             buffer.size,
@@ -178,7 +179,6 @@ class Variable:
 
     def buffer(self, device: Device, layout: Layout) -> Buffer:
         """Where a plan keeps this variable. It stays the same until the variable grows."""
-        self.touch()
         key = device, layout.dtype if layout else None
         if key not in self._buffers:
             borrowed = device.borrow(self._memory()) if layout is None and device.shares_host_memory else None
@@ -209,15 +209,51 @@ class Variable:
             self._tell(self.writers)  # this reader must hear of their next write
         return buffer
 
-    def after_writing(self, device: Device, layout: Layout, buffer: Buffer) -> None:
+    def after_writing(self, device: Device, layout: Layout, buffer: Buffer, *, was_read: bool) -> None:
         current: dict[Buffer | None, tuple[Device, Layout] | None] = {buffer: (device, layout)}
         if layout is None and device.shares_host_memory:
             current[_HOST] = None
+        seen = self._last_seen if was_read and _HOST not in current else None
         if self.steady or current != self._current:
             self._current = current
             self._changed()
         self.layout = layout
-        if self._owner() is None:
+        is_dropped = self._owner() is None  # asked first, because it may be written and dropped any moment
+        if seen is not None:
+            self._take_unedited(np.frombuffer(seen, self.dtype))
+        if is_dropped:
             self._owner = _no_owner
         else:
             self.read()
+
+    def _take_unedited(self, seen: NDArray[Any]) -> None:
+        """Download the values, except those that another thread has written through a view during the run."""
+        fresh, memory = np.empty_like(seen), self._memory()[: self.size]
+        self._download(fresh)
+        is_unedited = memory.view(f"u{seen.itemsize}") == seen.view(f"u{seen.itemsize}")
+        np.copyto(memory, fresh, where=is_unedited)
+        if is_unedited.all():
+            self._current[_HOST] = None
+        else:
+            self._changed_on_host()
+
+
+class Watch:
+    """`touched` gathers the variables that have told one of their lists of something, while this lives."""
+
+    _keys = itertools.count()
+
+    def __init__(self, lists: Iterable[dict[int, set[Variable]]]) -> None:
+        self.touched: set[Variable] = set()
+        key, lists = next(self._keys), list(lists)
+        for watchers in lists:
+            watchers[key] = self.touched
+        weakref.finalize(self, _leave, key, lists).atexit = False
+
+    def drain(self) -> list[Variable]:
+        return [self.touched.pop() for _ in range(len(self.touched))]
+
+
+def _leave(key: int, lists: list[dict[int, set[Variable]]]) -> None:
+    for watchers in lists:
+        watchers.pop(key, None)

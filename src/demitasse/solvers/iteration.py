@@ -1,7 +1,7 @@
 """One training iteration, as programs for the device."""
 
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Callable
+from functools import partial
 
 from demitasse.formats.schema import Message
 from demitasse.net.net import Net
@@ -14,68 +14,68 @@ Callback = Callable[[], object]
 
 
 class Iteration:
-    """Usually one program does it all. It is run in pieces only if the host has work between them."""
+    """One program does it all, unless the passes are repeated: a program takes one batch in each run."""
 
     def __init__(self, net: Net, settings: Message, update: Update, losses: Losses) -> None:
         self._net, self._update, self._losses = net, update, losses
         self._passes: int = settings.iter_size
         self._exchange: Exchange | None = None
-        self.on_start: list[Callback] = []
-        self.on_gradients_ready: list[Callback] = []
-        self._clearing = [Traced(update.trace_clearing), Traced(losses.trace_clearing)]
-        scale = update.loss_scale
-        # The first two surround each backward pass, and the third follows the last.
-        self._raising, self._lowering, self._unscaling = scale.actions() if scale else ([], [], [])
-        self._raise, self._lower = self._program(self._raising), self._program(self._lowering)
-        self._clear = self._program(self._clearing)
-        self._add_loss = self._program([Traced(losses.trace_pass)])
-        self._average = self._program(self._unscaling)
-        self._apply = self._program([Traced(update.trace)])
-        self._note_loss = self._program([Traced(losses.trace_iteration)])
+        self._on_start: list[Action] = []
+        self._on_gradients_ready: list[Action] = []
+        self._programs: dict[tuple[bool, int], list[Program]] = {}
+        self._apply = Program([Traced(update.trace)], net.options)
 
-    def _program(self, actions: Iterable[Action]) -> Program:
-        return Program(actions, self._net.options)
+    def add_callbacks(self, on_start: Callback, on_gradients_ready: Callback) -> None:
+        self._on_start.append(partial(self._net.ownership.lend_to, on_start))
+        self._on_gradients_ready.append(partial(self._net.ownership.lend_to, on_gradients_ready))
+        self._programs.clear()
 
     def average_with(self, exchange: Exchange) -> None:
         self._exchange = exchange
-        self._average = self._program([*exchange.actions(), *self._unscaling])
-        vars(self).pop("whole", None)
+        self._programs.clear()
 
-    @cached_property
-    def whole(self) -> Program:
-        return self._program(
-            [
-                *self._net.forward_actions(),
-                *self._clearing,
-                Traced(self._losses.trace_pass),
-                Traced(self._losses.trace_iteration),
-                *self._raising,
-                *(self._exchange or self._net).backward_actions(),
-                *self._lowering,
-                *self._unscaling,
-                Traced(self._update.trace),
-            ]
-        )
+    def _stages(self) -> tuple[list[Action], list[Action], list[Action]]:
+        """What comes before the passes, each forward and backward pass, and what follows them."""
+        net, losses, scale = self._net, self._losses, self._update.loss_scale
+        raising, lowering, unscaling = scale.actions() if scale else ([], [], [])
+        clearing = [Traced(self._update.trace_clearing), Traced(losses.trace_clearing)]
+        # Cleared as late as can be, the gradients are never stored as zeros, even with host layers.
+        is_plain = self._passes == 1 and not self._on_start and not net.is_watched
+        overlapped = self._exchange if is_plain else None
+        before = [*clearing * (not is_plain), *self._on_start]
+        passes = [
+            *net.forward_actions(),
+            *clearing * is_plain,
+            Traced(losses.trace_pass),
+            *raising,
+            *(overlapped or net).backward_actions(),
+            *lowering,
+        ]
+        after = [
+            Traced(losses.trace_iteration),
+            *(self._exchange.actions() if self._exchange and not overlapped else ()),
+            *unscaling,
+            *self._on_gradients_ready,
+            Traced(self._update.trace),
+        ]
+        return before, passes, after
+
+    @property
+    def programs(self) -> list[Program]:
+        """In the order in which they run."""
+        net = self._net
+        key = net.debug_info, len(net.hooks)
+        if key not in self._programs:
+            before, passes, after = self._stages()
+            stages = [before + passes + after] if self._passes == 1 else [before, passes, after]
+            programs = [Program(actions, net.options) for actions in stages]
+            self._programs[key] = [programs[0], *programs[1:2] * self._passes, *programs[2:]]
+        return self._programs[key]
 
     def run(self) -> None:
-        net, device = self._net, self._net.device
-        if self._passes == 1 and not (self.on_start or self.on_gradients_ready or net.is_watched):
-            self.whole.run(device)
-            return
-        self._clear.run(device)
-        for callback in self.on_start:
-            callback()
-        for _ in range(self._passes):
-            net.program("forward").run(device)
-            self._add_loss.run(device)
-            self._raise.run(device)
-            net.program("backward").run(device)
-            self._lower.run(device)
-        self._note_loss.run(device)
-        self._average.run(device)
-        for callback in self.on_gradients_ready:
-            callback()
-        self.apply()
+        device = self._net.device
+        for program in self.programs:
+            program.run(device)
 
     def apply(self) -> None:
         """Update the weights from the gradients as they are."""

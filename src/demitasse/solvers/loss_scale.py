@@ -14,6 +14,10 @@ _FIRST, _LARGEST = 2.0**12, 2.0**24
 _PATIENCE = 1000  # iterations without an overflow, after which the scale is doubled
 
 
+def needs_loss_scale(net: Net) -> bool:
+    return net.options.precision == "fp16"
+
+
 class LossScale:
     """A power of two, so that scaling is exact. It lives on the device, and the host never waits for it."""
 
@@ -24,6 +28,13 @@ class LossScale:
         self._parameters = [parameter.blob for parameter in parameters]
         self._scale, self._calm = Blob(), Blob()
         self._scale.values.write(_FIRST)
+
+    def state(self) -> list[float]:
+        return [float(blob.values.read()[0]) for blob in (self._scale, self._calm)]
+
+    def resume(self, state: Sequence[float]) -> None:
+        for blob, value in zip((self._scale, self._calm), state):
+            blob.values.write(value)
 
     def _multiply(self, recording: Recording, blobs: Sequence[Blob], factor: Tensor) -> None:
         for blob in blobs:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from demitasse.errors import FileError
 from demitasse.solvers.positions import Positions
 
-VERSION = 1
+VERSION = 2  # which added the loss scale
 
 
 class Progress(NamedTuple):
@@ -20,6 +20,7 @@ class Progress(NamedTuple):
     state_checksum: int  # of the iteration, the step and the history
     # For each rank, or for rank 0 alone: the positions of the training net and then of each test net.
     positions: list[list[Positions]]
+    loss_scale: list[float] | None = None  # in fp16: the scale, and the iterations since it changed
 
 
 def checksum(arrays: Iterable[NDArray[Any]]) -> int:

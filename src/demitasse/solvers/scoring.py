@@ -1,8 +1,10 @@
 """The means of a test net's outputs over its batches, summed on the device."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+from demitasse import interrupts
 from demitasse.blob import Blob
 from demitasse.log import log
 from demitasse.net.net import Net
@@ -29,6 +31,13 @@ def warn_of_resizing(name: str) -> None:
     log.warning(f"The test output {name!r} changes its size from batch to batch, so it has no mean.")
 
 
+def _trace_sums(net: Net, totals: dict[str, Blob], loss: Blob, recording: Recording) -> None:
+    for name, total in totals.items():
+        values = recording.values(net.blobs[name]).reshape(total.count)
+        recording.set_values(total, recording.values(total) + values)
+    add_loss(net, recording, loss)
+
+
 class Scorer:
     def __init__(self, net: Net, batches: int) -> None:
         self.net = net
@@ -36,7 +45,7 @@ class Scorer:
         self._team = Team()
         self._totals = {name: Blob() for name in net.outputs}
         self._loss = Blob((1,))
-        self._add = Program([Traced(self._trace)], net.options)
+        self._add = self._adding()
 
     def share_out(self, team: Team) -> None:
         """Only as many ranks take part as divide the batches evenly, so the records are one process's."""
@@ -45,11 +54,8 @@ class Scorer:
         self._own_batches = self._batches // ranks if team.rank < ranks else 0
         positions.take_share(self.net, team.rank % ranks, ranks)
 
-    def _trace(self, recording: Recording) -> None:
-        for name, total in self._totals.items():
-            values = recording.values(self.net.blobs[name]).reshape(total.count)
-            recording.set_values(total, recording.values(total) + values)
-        add_loss(self.net, recording, self._loss)
+    def _adding(self) -> Program:
+        return Program([Traced(partial(_trace_sums, self.net, self._totals, self._loss))], self.net.options)
 
     def _clear(self) -> None:
         for name, total in self._totals.items():
@@ -63,20 +69,23 @@ class Scorer:
         ]:
             warn_of_resizing(name)
             del self._totals[name]
-            self._add = Program([Traced(self._trace)], self.net.options)
+            self._add = self._adding()
 
     def _sum_batches(self, interrupted: Callable[[], bool]) -> bool:
         net, device = self.net, self.net.device
         for batch in range(self._own_batches):
+            interrupts.pause()
             if interrupted():
                 return False
-            net.program("forward").run(device)
-            if batch:
-                self._drop_resized()
-            else:
-                self._clear()
-            self._add.run(device)
-        net.raise_faults()
+            with net.running():
+                net.program("forward").run(device)
+                if batch:
+                    self._drop_resized()
+                else:
+                    self._clear()
+                self._add.run(device)
+        with net.running():
+            net.raise_faults()
         return True
 
     def score(self, interrupted: Callable[[], bool]) -> Scores | None:

@@ -22,6 +22,7 @@ from demitasse.ops import describe
 from demitasse.solvers import positions, progress
 from demitasse.solvers.positions import Positions
 from demitasse.solvers.progress import Progress
+from demitasse.solvers.update import Update
 
 
 def _array(blob: Blob) -> NDArray[Any]:
@@ -63,9 +64,10 @@ def newest_first(settings: Message) -> list[Path]:
 
 
 class Snapshots:
-    def __init__(self, settings: Message, nets: list[Net], history: list[Blob]) -> None:
+    def __init__(self, settings: Message, nets: list[Net], update: Update) -> None:
         """`nets` are the training net and then the test nets."""
-        self._settings, self._nets, self._history = settings, nets, history
+        self._settings, self._nets, self._history = settings, nets, update.history
+        self._loss_scale = update.loss_scale
 
     def prepare(self) -> None:
         """Make the folder and try it now, not after hours of training."""
@@ -93,7 +95,8 @@ class Snapshots:
         state = State(iteration, step, f"{stem}.caffemodel{ending}", list(map(_array, self._history)))
         log.info(f"Snapshotting to {kind} file {state.learned_net}")
         weights.save(self._nets[0], state.learned_net, hdf5=as_hdf5, diffs=settings.snapshot_diff)
-        extra = Progress(settings.type, self._weights_checksum(), _state_checksum(state), places)
+        scale = self._loss_scale.state() if self._loss_scale else None
+        extra = Progress(settings.type, self._weights_checksum(), _state_checksum(state), places, scale)
         log.info(f"Snapshotting solver state to {kind} file {stem}.solverstate{ending}")
         write_state(
             f"{stem}.solverstate{ending}", state._replace(progress=progress.encode(extra)), as_hdf5=as_hdf5
@@ -135,4 +138,6 @@ class Snapshots:
             if extra.solver_type != self._settings.type:
                 log.warning(f"{path} holds the history of {extra.solver_type}, not {self._settings.type}.")
             self.resume(extra.positions[rank if len(extra.positions) == ranks else 0])
+            if self._loss_scale and extra.loss_scale:
+                self._loss_scale.resume(extra.loss_scale)
         return state

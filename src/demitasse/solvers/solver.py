@@ -2,11 +2,13 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
+from demitasse import interrupts
 from demitasse.devices.base import Device
 from demitasse.devices.precision import Precision
 from demitasse.errors import DataError, FileError, concerning
@@ -69,7 +71,7 @@ class Solver:
         self._losses = Losses(self.net, settings.average_loss, settings.iter_size)
         self._program = Iteration(self.net, settings, self._update, self._losses)
         self._scorers = [Scorer(net, batches) for net, batches in zip(self.test_nets, settings.test_iter)]
-        self._snapshots = Snapshots(settings, [self.net, *self.test_nets], self._update.history)
+        self._snapshots = Snapshots(settings, [self.net, *self.test_nets], self._update)
         if settings.snapshot and not rank:
             self._snapshots.prepare()
         self.rate = 0.0  # the learning rate of the last iteration
@@ -80,41 +82,53 @@ class Solver:
 
     def add_callback(self, on_start: Callback, on_gradients_ready: Callback) -> None:
         """Call the first before each iteration's passes, and the second before its update."""
-        self._program.on_start.append(on_start)
-        self._program.on_gradients_ready.append(on_gradients_ready)
+        with self.net.running():
+            self._program.add_callbacks(on_start, on_gradients_ready)
 
     def connect(self, team: Team) -> None:
         """From now on average the gradients and share out the tests."""
-        self._team = team
         overlap = self.settings.layer_wise_reduce
-        self._program.average_with(Exchange(self.net, self._update.receivers, team, overlap=overlap))
-        for scorer in self._scorers:
-            scorer.share_out(team)
+        with self.net.running(), interrupts.allowed():
+            self._team = team
+            self._program.average_with(Exchange(self.net, self._update.receivers, team, overlap=overlap))
+            for scorer in self._scorers:
+                scorer.share_out(team)
 
     def broadcast(self) -> None:
         """Take the weights of rank 0, and the order in which it reads its records."""
-        copies.require_same_iteration(self._team, self.iteration)
-        for net in (self.net, *self.test_nets):
-            copies.broadcast_weights(self._team, net, None if net is self.net else self.net)
-        if not self.iteration:  # a snapshot has given each rank its own already
-            self._snapshots.resume(self._team.gather(self._snapshots.positions())[0])
+        with self.net.running(), interrupts.allowed():
+            copies.require_same_iteration(self._team, self.iteration)
+            for net in (self.net, *self.test_nets):
+                copies.broadcast_weights(self._team, net, None if net is self.net else self.net)
+            if not self.iteration:  # a snapshot has given each rank its own already
+                self._snapshots.resume(self._team.gather(self._snapshots.positions())[0])
 
     def step(self, count: int) -> None:
-        """Run `count` iterations, with the tests and snapshots that fall among them."""
-        settings, stop = self.settings, self.iteration + count
-        self._stopping, self._started = False, self.iteration
-        self._checked_at = time.monotonic()
-        self._displayed_at = self._displayed_at or self._checked_at
-        while self.iteration < stop and not self._stopping:
-            if self._is_due(settings.test_interval) and (self.iteration or settings.test_initialization):
-                self._test()
+        """Run `count` iterations, with the tests and snapshots that fall among them.
+
+        Other threads and Ctrl-C get their turn between two iterations.
+        """
+        with interrupts.held():
+            self._stopping, self._started = False, self.iteration
+            self._checked_at = time.monotonic()
+            self._displayed_at = self._displayed_at or self._checked_at
+            for left in reversed(range(count)):
+                with self.net.turn:
+                    self._advance(is_last=not left)
                 if self._stopping:
                     break
-            self._iterate()
-            self._answer(self._is_due(settings.snapshot))
-            if time.monotonic() > self._checked_at + _SECONDS_BETWEEN_CHECKS:
+                interrupts.pause()
+
+    def _advance(self, *, is_last: bool) -> None:
+        settings = self.settings
+        if self._is_due(settings.test_interval) and (self.iteration or settings.test_initialization):
+            self._test()
+        with self.net.ownership.taken(for_pass=True):
+            if not self._stopping:
+                self._iterate()
+                self._answer(self._is_due(settings.snapshot))
+            if is_last or self._stopping or time.monotonic() > self._checked_at + _SECONDS_BETWEEN_CHECKS:
                 self._check()
-        self._check()
 
     def solve(self) -> None:
         """Train up to max_iter."""
@@ -125,31 +139,38 @@ class Solver:
         log.info(f"Learning Rate Policy: {settings.lr_policy}")
         self.step(settings.max_iter - self.iteration)
         if settings.snapshot_after_train:
-            self._snapshot_together()
+            with self.net.running():
+                self._snapshot_together()
         if self._stopping:
             log.info("Optimization stopped early.")
             return
         if self._is_due(settings.display):
-            self.net.debug_info = False
-            self.net.forward()
-            loss = self._mean_over_ranks(self._smoothed_loss(self.net.loss()))
+            with self.net.running():
+                self.net.debug_info = False
+                self.net.forward()
+                loss = self._mean_over_ranks(self._smoothed_loss(self.net.loss()))
             log.info(f"Iteration {self.iteration}, loss = {loss:g}")
         if self._is_due(settings.test_interval):
-            self._test()
+            with interrupts.held(), self.net.turn:
+                self._test()
         log.info("Optimization Done.")
 
     def apply_update(self) -> None:
         """Finish an iteration whose gradients the caller has computed."""
-        self._set_rate()
-        self._program.apply()
-        self.iteration += 1
+        with self.net.running():
+            self._update_by(self._program.apply)
 
     def snapshot(self) -> None:
         """Write the weights and the state now. Rank 0 does it alone, and others do nothing."""
-        self._write_snapshot([self._snapshots.positions()])
+        with self.net.running():
+            self._write_snapshot([self._snapshots.positions()])
 
     def restore(self, path: FilePath) -> None:
         """Go on from a .solverstate, ours or Caffe's. "latest" is the newest whole one with this prefix."""
+        with self.net.running():
+            self._restore(path)
+
+    def _restore(self, path: FilePath) -> None:
         paths = newest_first(self.settings) if path == "latest" else [path]
         if not paths:
             raise FileError(f"there is no snapshot of the prefix {self.settings.snapshot_prefix!r}")
@@ -168,19 +189,23 @@ class Solver:
     def _is_due(self, interval: int) -> bool:
         return bool(interval) and self.iteration % interval == 0
 
-    def _set_rate(self) -> bool:
-        """Returns whether a stepvalue was passed."""
-        dropped = self._schedule.advance(self.iteration)
-        self.rate = self._schedule.rate(self.iteration)
-        self._update.set_rate(self.rate, self.iteration)
+    def _update_by(self, run: Callable[[], None]) -> bool:
+        """Count an iteration, unless `run` raises. Returns whether a stepvalue was passed."""
+        step, dropped = self._schedule.step, self._schedule.advance(self.iteration)
+        try:
+            rate = self._schedule.rate(self.iteration)
+            self._update.set_rate(rate, self.iteration)
+            run()
+        except BaseException:
+            self._schedule.step = step
+            raise
+        self.rate, self.iteration = rate, self.iteration + 1
         return dropped
 
     def _iterate(self) -> None:
         number, shown = self.iteration, self._is_due(self.settings.display)
         self.net.debug_info = shown and self.settings.debug_info
-        dropped = self._set_rate()
-        self._program.run()
-        self.iteration += 1
+        dropped = self._update_by(self._program.run)
         if shown:
             self._check()
             self._display(number)
@@ -232,28 +257,39 @@ class Solver:
         self._checked_at = time.monotonic()
 
     def _test(self) -> None:
+        """The ownership is given up between batches. Tests that are cut short start again when resumed."""
         if not self._scorers:
             return
-        self._check()
-        copies.average_statistics(self._team, self.net)
-        before = [positions.of(net) for net in self.test_nets] if self.requests else []
-        for index, scorer in enumerate(self._scorers):
-            log.info(f"Iteration {self.iteration}, Testing net (#{index})")
-            weights.share(scorer.net, self.net)
-            scorer.net.debug_info = self.settings.debug_info
-            scores = scorer.score(self.requests.wants_stop if self.requests else bool)
-            if scores is None:
-                log.info("Test interrupted.")
-                for net, place in zip(self.test_nets, before):  # a resumed run starts these tests again
-                    positions.resume(net, place)
+        with self.net.ownership.taken():
+            self._check()
+            copies.average_statistics(self._team, self.net)
+            before = self._snapshots.positions()
+        is_whole = False
+        try:
+            is_whole = all(self._score(index, scorer) for index, scorer in enumerate(self._scorers))
+        finally:
+            if not is_whole:
+                with self.net.ownership.taken():
+                    self._snapshots.resume(before)
+        if not is_whole:
+            log.info("Test interrupted.")
+            with self.net.ownership.taken():
                 self._answer(False)
-                return
-            if self.settings.test_compute_loss:
-                log.info(f"Test loss: {scores.loss:g}")
-            for number, line in enumerate(output_lines(scorer.net, scores.outputs)):
-                log.info(f"    Test net output #{number}: {line}")
-            for observer in self.observers:
-                observer.tested(self.iteration, index, scores.outputs)
+
+    def _score(self, index: int, scorer: Scorer) -> bool:
+        log.info(f"Iteration {self.iteration}, Testing net (#{index})")
+        weights.share(scorer.net, self.net)
+        scorer.net.debug_info = self.settings.debug_info
+        scores = scorer.score(self.requests.wants_stop if self.requests else bool)
+        if scores is None:
+            return False
+        if self.settings.test_compute_loss:
+            log.info(f"Test loss: {scores.loss:g}")
+        for number, line in enumerate(output_lines(scorer.net, scores.outputs)):
+            log.info(f"    Test net output #{number}: {line}")
+        for observer in self.observers:
+            observer.tested(self.iteration, index, scores.outputs)
+        return True
 
     def _answer(self, snapshot_is_due: bool) -> None:
         """Do what any rank has been asked to, on all of them at the same iteration."""

@@ -13,7 +13,7 @@ from demitasse.net.net import Net
 from demitasse.net.node import Recording
 from demitasse.ops import Tensor
 from demitasse.ops.tensor import Reshape
-from demitasse.solvers.loss_scale import LossScale
+from demitasse.solvers.loss_scale import LossScale, needs_loss_scale
 from demitasse.solvers.rules import rule_for
 
 
@@ -37,7 +37,7 @@ class Update:
         self._norm = Blob()  # of the gradients before they were clipped
         self._rate = Blob()
         self._fed_rate = 0.0
-        self.loss_scale = LossScale(net, self.receivers) if net.options.precision == "fp16" else None
+        self.loss_scale = LossScale(net, self.receivers) if needs_loss_scale(net) else None
 
     def set_rate(self, rate: float, iteration: int) -> None:
         if self._rule.correction:
