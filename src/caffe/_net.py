@@ -45,7 +45,7 @@ class Net:
         keep: Collection[str] | None = None,
         precision: Precision = "fp32",
     ) -> None:
-        if isinstance(phase, str | os.PathLike):  # the older form: Net(network_file, weights, phase)
+        if isinstance(phase, str | bytes | os.PathLike):  # the older form: Net(network_file, weights, phase)
             weights, phase, level = phase, level, 0
         self._net = load_net(
             network_file,

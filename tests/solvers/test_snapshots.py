@@ -179,3 +179,10 @@ def test_the_loss_scale_is_resumed(form):
     first.snapshot()
     second.restore("latest")
     assert second._update.loss_scale.state() == [128.0, 1.0]
+
+
+def test_a_snapshot_too_big_for_a_binary_proto_is_written_in_hdf5(monkeypatch):
+    monkeypatch.setattr("demitasse.solvers.snapshots.MAX_BINARY_BYTES", 0)
+    set_up()
+    Solver("solver.prototxt").snapshot()
+    assert sorted(os.listdir("out")) == ["run_iter_0.caffemodel.h5", "run_iter_0.solverstate.h5"]

@@ -12,6 +12,7 @@ from demitasse.formats import blobs, files, hdf5, roles, schema, wire
 from demitasse.formats.files import FilePath
 
 _FIELDS = {field.name: field.number for field in schema.SolverState.DESCRIPTOR.fields}
+_ONNX_GRAPH = 7  # an ONNX model has that field, and would otherwise pass for a state without history
 _MAX_TEXT = 1 << 30  # bytes
 
 
@@ -36,7 +37,7 @@ def _read_binary(path: FilePath) -> State:
                 numbers[number] = value
             elif kind == wire.BYTES:
                 texts[number] = value
-        if _FIELDS["iter"] not in numbers:
+        if _FIELDS["iter"] not in numbers or _ONNX_GRAPH in texts:
             raise FileError("it is damaged, or not a solver state: it has no iteration")
     return State(
         numbers[_FIELDS["iter"]],

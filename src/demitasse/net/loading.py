@@ -11,6 +11,7 @@ from demitasse.errors import ModelError, concerning
 from demitasse.formats import prototxt, schema
 from demitasse.formats.files import FilePath
 from demitasse.formats.schema import Message
+from demitasse.net import classes
 from demitasse.net import weights as net_weights
 from demitasse.net.net import Net
 from demitasse.plan.tuning import Options
@@ -70,6 +71,7 @@ def load_net(
     if shares:
         net_weights.share(net, shares)
     net_weights.copy(net, files)
+    classes.follow_definition(net)
     if trained:
         net_weights.require_trained(net, files, keep or net.outputs)
     else:

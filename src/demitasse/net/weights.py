@@ -12,6 +12,7 @@ from demitasse.errors import ModelError, concerning, listing
 from demitasse.formats.files import FilePath
 from demitasse.formats.weights import SavedLayer, StoredLayer, read_weights, write_weights
 from demitasse.log import log
+from demitasse.net import classes
 from demitasse.net.net import Net
 from demitasse.net.node import Node
 from demitasse.net.untrained import untrained_layers
@@ -117,6 +118,7 @@ def copy(net: Net, files: Sequence[WeightsFile]) -> None:
         for blob, array in assignments:
             blob.values.write(array.reshape(-1))
             net.loaded.add(blob.values)
+        classes.follow_weights(net, [layer for file in files for layer in file.layers])
 
 
 def load(net: Net, *paths: FilePath) -> None:
@@ -144,6 +146,7 @@ def share(net: Net, source: Net) -> None:
             if owner := owners.get(blob) or by_values.get(blob.values):
                 blob.share(owner)
                 net.loaded.add(blob.values)
+        classes.follow_net(net, source)
 
 
 def save(net: Net, path: FilePath, *, hdf5: bool | None = None, diffs: bool = False) -> None:

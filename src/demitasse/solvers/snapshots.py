@@ -15,6 +15,7 @@ from demitasse.formats import files, schema
 from demitasse.formats.files import FilePath
 from demitasse.formats.schema import Message
 from demitasse.formats.solver_state import State, read_state, write_state
+from demitasse.formats.weights import MAX_BINARY_BYTES
 from demitasse.log import log
 from demitasse.net import weights
 from demitasse.net.net import Net
@@ -23,6 +24,8 @@ from demitasse.solvers import positions, progress
 from demitasse.solvers.positions import Positions
 from demitasse.solvers.progress import Progress
 from demitasse.solvers.update import Update
+
+_MOST_OTHER_BYTES = 64 << 20  # in a snapshot, beside its values
 
 
 def _array(blob: Blob) -> NDArray[Any]:
@@ -86,10 +89,19 @@ class Snapshots:
     def _weights_checksum(self) -> int:
         return progress.checksum(_array(parameter.blob) for parameter in self._nets[0].parameters)
 
+    def _needs_hdf5(self) -> bool:
+        if schema.enum_name(self._settings, "snapshot_format") == "HDF5":
+            return True
+        stored = sum(blob.count for node in self._nets[0].nodes for blob in node.layer.blobs)
+        values = max(stored * (1 + self._settings.snapshot_diff), sum(blob.count for blob in self._history))
+        if is_too_big := 4 * values + _MOST_OTHER_BYTES > MAX_BINARY_BYTES:
+            log.warning("This snapshot is in HDF5, since Caffe reads no binary proto of 2 GiB or more.")
+        return is_too_big
+
     def write(self, iteration: int, step: int, places: list[list[Positions]]) -> None:
         """The weights come first, so a state that exists can be resumed."""
         settings = self._settings
-        as_hdf5 = schema.enum_name(settings, "snapshot_format") == "HDF5"
+        as_hdf5 = self._needs_hdf5()
         kind, ending = ("HDF5", ".h5") if as_hdf5 else ("binary proto", "")
         stem = f"{settings.snapshot_prefix}_iter_{iteration}"
         state = State(iteration, step, f"{stem}.caffemodel{ending}", list(map(_array, self._history)))
