@@ -129,12 +129,13 @@ def difference(actual, expected):
 
 
 def error(results, expected, training):
+    """NaN if any result holds one, which Python's own max could drop."""
     if not training:
         # The last result comes after the runs in which an engine tunes itself.
-        return max(difference(results[0], expected), difference(results[-1], expected))
+        return np.max([difference(results[0], expected), difference(results[-1], expected)])
     # How far the loss falls depends on all the gradients.
     losses = np.ravel(results[: len(expected)])
-    return max(difference(losses, expected), difference(losses[0] - losses, expected[0] - expected))
+    return np.max([difference(losses, expected), difference(losses[0] - losses, expected[0] - expected)])
 
 
 def main(engine):

@@ -1,9 +1,9 @@
-"""The calls and constants that we bind, against the headers of those vendor packages that are installed."""
+"""The calls and constants that we bind, against NVIDIA's headers."""
 
 import importlib.metadata
 import re
 
-import pytest
+from devices.drivers import installed, require_packages
 
 from demitasse.kernels.vendor import cublaslt, cudnn_calls
 
@@ -11,11 +11,11 @@ _OBJECTS = r"\*|\[\]|Handle_t|Descriptor_t|Desc_t|Layout_t|Preference_t|Stream_t
 
 
 def headers(*packages):
-    try:
-        files = [file for package in packages for file in importlib.metadata.files(package)]
-    except importlib.metadata.PackageNotFoundError as error:
-        pytest.skip(f"{error.name} is not installed")
-    text = "".join(file.locate().read_text(errors="replace") for file in files if file.suffix == ".h")
+    """Those of cuDNN and cuBLAS, and of some packages."""
+    require_packages(*packages)
+    files = [file.locate() for package in packages for file in importlib.metadata.files(package)]
+    files += sorted(installed("nvidia-headers").rglob("*.h"))
+    text = "".join(file.read_text(errors="replace") for file in files if file.suffix == ".h")
     return re.sub(r"/\*.*?\*/|//[^\n]*", "", text, flags=re.S)
 
 
@@ -36,10 +36,8 @@ def check(text, prefix, signatures, constants):
 
 def test_cudnn():
     constants = {f"CUDNN_{name}": value for name, value in cudnn_calls.CONSTANTS.items()}
-    check(headers("nvidia-cudnn-cu13"), "cudnn", cudnn_calls.SIGNATURES, constants)
+    check(headers(), "cudnn", cudnn_calls.SIGNATURES, constants)
 
 
 def test_cublaslt():
-    check(
-        headers("nvidia-cublas", "nvidia-cuda-runtime"), "cublasLt", cublaslt.SIGNATURES, cublaslt.CONSTANTS
-    )
+    check(headers("nvidia-cuda-runtime"), "cublasLt", cublaslt.SIGNATURES, cublaslt.CONSTANTS)

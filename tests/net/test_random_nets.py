@@ -5,19 +5,19 @@ import pytest
 from net.random_nets import RandomNet
 
 import caffe
+from demitasse.devices.precision import TOLERANCES
 from demitasse.net.loading import load_net
 from demitasse.net.node import Recording
 from demitasse.ops import reference
 from demitasse.plan.tuning import Options
-from demitasse.plan.variable import Variable
 
 QUICK_SEEDS = range(3)
 
 
-def by_reference(net, start):
-    """All that a forward and a backward pass assign, from the variables' values in `start`."""
+def by_reference(net, start, actions=None):
+    """All that the actions, or both passes, assign from the variables' values in `start`."""
     recording = Recording()
-    for action in [*net.forward_actions(), *net.backward_actions()]:
+    for action in actions or [*net.forward_actions(), *net.backward_actions()]:
         action.trace(recording)
     results = reference.evaluate(list(recording.assignments.values()), lambda v: start.get(v, v.read()))
     return {variable: values.reshape(-1) for variable, values in zip(recording.assignments, results)}
@@ -34,44 +34,54 @@ def assert_close(actual, expected, name, floor=1e-3):
     assert np.abs(actual - expected).max() <= 1e-4 * max(np.abs(expected).max(), floor), name
 
 
+def both_passes(net):
+    """The name, values and reference values of each blob and gradient, and the least scale to judge them by.
+
+    The backward pass's reference starts from what the forward pass stored. So both take the same side of
+    every kink and tie, and need no tolerance for that.
+    """
+    blobs = [*net.blobs.values(), *(parameter.blob for parameter in net.parameters)]
+    expected = by_reference(net, {}, net.forward_actions())
+    net.forward()
+    assert all(blob.values in expected for name, blob in net.blobs.items() if name.startswith("loss"))
+    # BatchNorm's running mean of values that are centred already is only their rounding.
+    floors = {p.blob: np.abs(p.node.bottoms[0].values.read()).max() / 20 for p in net.parameters}
+    for blob in blobs:
+        if blob.values in expected:
+            yield blob.values.name, blob.values.read(), expected[blob.values], floors.get(blob, 1e-3)
+    expected = by_reference(net, {}, net.backward_actions())
+    net.backward()
+    assert net.blobs["data"].gradients in expected
+    # Likewise a gradient that is zero in exact arithmetic, like a bias's below BatchNorm.
+    floor = max(np.abs(expected.get(blob.gradients, 0)).max() for blob in blobs) / 20
+    for blob in blobs:
+        if blob.gradients in expected:
+            yield blob.gradients.name, blob.gradients.read(), expected[blob.gradients], floor
+
+
 @pytest.mark.parametrize(
     "seed", [*QUICK_SEEDS, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 25))]
 )
 def test_the_plan_equals_the_reference_in_every_blob_and_gradient(seed):
     net = random_net(seed)
-    blobs = [*net.blobs.values(), *(parameter.blob for parameter in net.parameters)]
     for _ in range(2):  # the second round starts from stored layouts and adds to the gradients
-        expected = by_reference(net, {})
-        net.forward()
-        net.backward()
-        # A gradient that is zero in exact arithmetic, like a bias's below BatchNorm, is the others' rounding.
-        floor = max(np.abs(expected.get(blob.gradients, 0)).max() for blob in blobs) / 20
-        # Likewise BatchNorm's running mean of values that are centred already.
-        statistics = {p.blob: p.node.bottoms[0] for p in net.parameters}
-        for blob in blobs:
-            if blob.values in expected:
-                least = np.abs(statistics[blob].values.read()).max() / 20 if blob in statistics else 1e-3
-                assert_close(blob.values.read(), expected[blob.values], blob.values.name, least)
-            if blob.gradients in expected:
-                assert_close(blob.gradients.read(), expected[blob.gradients], blob.gradients.name, floor)
-        assert all(blob.values in expected for name, blob in net.blobs.items() if name.startswith("loss"))
-        assert net.blobs["data"].gradients in expected
+        for name, actual, expected, floor in both_passes(net):
+            assert_close(actual, expected, name, floor)
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
-def test_the_lowest_precision_stays_near_the_reference(seed, device):
-    """By all blobs' norm, since rounding moves a few values across kinks."""
-    net = random_net(seed, options=Options(precision=device.traits.precisions[-1]))
-    for _ in range(2):
-        expected = by_reference(net, {})
-        net.forward()
-        net.backward()
-        for kind in ("values", "gradients"):
-            variables = [v for blob in net.blobs.values() if (v := getattr(blob, kind)) in expected]
-            actual, wanted = (
-                np.concatenate(list(map(get, variables))) for get in (Variable.read, expected.get)
-            )
-            assert np.linalg.norm(actual - wanted) <= 0.1 * np.linalg.norm(wanted), kind
+def test_lower_precisions_stay_near_the_reference_in_every_blob_and_gradient(seed, device):
+    if len(device.traits.precisions) == 1:
+        pytest.skip(f"{device.name} has only float32")
+    for precision in device.traits.precisions[1:]:
+        net = random_net(seed, options=Options(precision=precision))
+        for _ in range(2):
+            for name, actual, expected, floor in both_passes(net):
+                scale = max(np.linalg.norm(expected), floor * expected.size**0.5)
+                assert np.linalg.norm(actual - expected) <= 2 * TOLERANCES[precision] * scale, (
+                    precision,
+                    name,
+                )
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
