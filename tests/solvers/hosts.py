@@ -78,7 +78,9 @@ class Hosts(contextlib.ExitStack):
     def launcher(self, *ranks):
         """An mpiexec on host 1 that starts so many ranks on each host, with TCP between all of them."""
         hosts = ",".join(f"10.0.0.{number}:{count}" for number, count in enumerate(ranks, 1))
-        options = f"-launcher ssh -launcher-exec {self._enter} -localhost 10.0.0.1 -hosts {hosts} -n {sum(ranks)}"
+        options = (
+            f"-launcher ssh -launcher-exec {self._enter} -localhost 10.0.0.1 -hosts {hosts} -n {sum(ranks)}"
+        )
         return [self._enter, "-x", "1", MPIEXEC, *options.split(), "-genv", "UCX_TLS", "tcp,self"]
 
     def processes(self, number):

@@ -111,12 +111,11 @@ def test_a_launch_without_mpi4py_is_an_error():
     assert not Path("out").exists()
 
 
-def test_pycaffes_script_for_several_gpus():
-    expected = alone(16, smooth=True)
-    set_up("max_iter: 20", batch=8, smooth=True)
-    script = """
+SCRIPT = """
+import time
 import caffe
-from mpi4py.MPI import COMM_WORLD as world
+from mpi4py import MPI
+world = MPI.COMM_WORLD
 caffe.set_solver_count(world.size)
 caffe.set_solver_rank(world.rank)
 caffe.set_multiprocess(True)
@@ -126,8 +125,37 @@ nccl.bcast()
 solver.add_callback(nccl)
 if solver.param.layer_wise_reduce:
     solver.net.after_backward(nccl)
+{before}
 solver.step(solver.param.max_iter)
 solver.snapshot()
+{after}
 """
-    subprocess.run([MPIEXEC, "-n", "2", sys.executable, "-c", script], check=True, timeout=120)
+
+
+def run_script(before="", after="", **settings):
+    set_up("max_iter: 20", batch=8, smooth=True)
+    job = [MPIEXEC, "-n", "2", sys.executable, "-c", SCRIPT.format(before=before, after=after)]
+    return subprocess.run(job, env=os.environ | settings, capture_output=True, text=True, timeout=120)
+
+
+@pytest.mark.parametrize("after", ["", pytest.param("MPI.Finalize(); time.sleep(2)", marks=pytest.mark.slow)])
+def test_pycaffes_script_for_several_gpus(after):
+    expected = alone(16, smooth=True)
+    result = run_script(after=after)
+    assert not result.returncode, result.stderr
     assert_close(stored("out/run_iter_20.caffemodel"), expected)
+
+
+@pytest.mark.slow
+def test_an_exception_on_one_rank_of_a_script_ends_the_job():
+    result = run_script("assert not world.rank, 'only here'")
+    assert result.returncode
+    assert "only here" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_slow_rank_is_not_taken_for_dead():
+    result = run_script(
+        "time.sleep(8 * world.rank)", "time.sleep(8 * world.rank)", DEMITASSE_RANK_TIMEOUT="5"
+    )
+    assert not result.returncode, result.stderr

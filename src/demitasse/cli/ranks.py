@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Iterator
 from typing import NoReturn
 
+from demitasse import system
 from demitasse.devices.cpu import host
 from demitasse.errors import Error, MissingExtraError, concerning, import_extra
 from demitasse.log import log
@@ -28,16 +29,14 @@ def launch(count: int, arguments: list[str]) -> NoReturn:
         mpiexec = shutil.which("mpiexec", path=os.pathsep.join(folders))
         if not mpiexec:
             raise MissingExtraError("there is no mpiexec. Load your cluster's MPI, or `pip install mpich`")
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # mpiexec would die of it, and does not pass it on
+    signal.signal(system.HANGUP, signal.SIG_IGN)  # mpiexec would die of it, and does not pass it on
     # Without -P, a file in the current folder could stand in for one of our imports.
-    os.execv(
-        mpiexec, [mpiexec, "-n", str(count), sys.executable, "-P", "-m", "demitasse", "train", *arguments]
-    )
+    system.become([mpiexec, "-n", str(count), sys.executable, "-P", "-m", "demitasse", "train", *arguments])
 
 
 def _share_cores(team: MpiTeam) -> None:
     """Ranks that may run on the same cores divide them, unless the user has set the number of threads."""
-    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0]
+    cores = system.cores()
     everyone = team.gather(cores)
     rivals = sum(not set(cores).isdisjoint(everyone[rank]) for rank in team.neighbours)
     os.environ.setdefault("OMP_NUM_THREADS", str(max(host.thread_count() // rivals, 1)))
@@ -59,7 +58,5 @@ def as_rank() -> Iterator[MpiTeam]:
                 print(f"demitasse: error: rank {team.rank}: {str(error) or 'out of memory'}", file=sys.stderr)
             elif not isinstance(error, KeyboardInterrupt):
                 traceback.print_exc()
-            sys.stderr.flush()
-            time.sleep(0.1)  # for the launcher to pass the message on
         finally:
             team.abort()

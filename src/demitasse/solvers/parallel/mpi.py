@@ -1,7 +1,12 @@
 """Ranks that mpiexec or srun started."""
 
+import atexit
+import functools
 import os
 import socket
+import sys
+import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NoReturn
 
@@ -11,17 +16,56 @@ from demitasse.devices.base import Device
 from demitasse.errors import DeviceError, MissingExtraError, concerning, import_extra
 from demitasse.log import log
 from demitasse.plan.variable import Variable
-from demitasse.solvers.parallel import nccl
+from demitasse.solvers.parallel import heartbeat, nccl
 from demitasse.solvers.parallel.team import Team
 
 # Set by Open MPI, by MPICH and its family, and by srun. A batch script has SLURM_NTASKS, but is one process.
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_SECONDS_TO_ABORT = 5  # MPI itself may wait for a machine that is gone
 
 
 def launched_ranks() -> int:
     """How many copies of this process a launcher started."""
     sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
     return next((int(size) for size in sizes if size.isdecimal()), 1)
+
+
+def _abort(mpi: Any) -> NoReturn:
+    sys.stderr.flush()
+    time.sleep(0.1)  # for the launcher to pass a message on
+    threading.Thread(target=mpi.COMM_WORLD.Abort, args=(1,), daemon=True).start()
+    time.sleep(_SECONDS_TO_ABORT)
+    os._exit(1)
+
+
+@functools.cache
+def _end_together(mpi: Any, machines: tuple[str, ...]) -> None:
+    """End the job if a rank falls silent or dies of an exception, for as long as this process uses MPI."""
+    seconds = heartbeat.patience()
+    if mpi.Query_thread() < mpi.THREAD_MULTIPLE:
+        log.warning("This MPI lacks MPI_THREAD_MULTIPLE, so a machine that falls silent will hang the job.")
+        return
+
+    def on_silence(rank: int) -> None:
+        print(
+            f"demitasse: error: rank {mpi.COMM_WORLD.rank}: rank {rank} on {machines[rank]} has not "
+            f"answered for {seconds} seconds: a machine or the network is down. "
+            "The job can resume from its last snapshot",
+            file=sys.stderr,
+        )
+        _abort(mpi)
+
+    def on_exit() -> None:
+        if not mpi.Is_finalized():
+            if hasattr(sys, "last_value"):  # Python has printed an exception that nobody caught
+                _abort(mpi)
+            mpi.COMM_SELF.Delete_attr(key)
+
+    beats = heartbeat.Heartbeat(mpi, seconds, on_silence)
+    # MPI deletes this attribute first when a script calls Finalize itself.
+    key = mpi.Comm.Create_keyval(delete_fn=lambda *_: beats.leave())
+    mpi.COMM_SELF.Set_attr(key, True)
+    atexit.register(on_exit)
 
 
 class MpiTeam(Team):
@@ -44,6 +88,7 @@ class MpiTeam(Team):
             )
         self._machine = socket.gethostname()
         machines = self.gather(self._machine)
+        _end_together(self._mpi, tuple(machines))
         self.neighbours = [rank for rank, name in enumerate(machines) if name == self._machine]
         self.local_rank = self.neighbours.index(self.rank)
         # MPI moves data only while it is being called, so overlap takes a thread.
@@ -78,5 +123,4 @@ class MpiTeam(Team):
 
     def abort(self) -> NoReturn:
         """End every rank, since the others would wait for this one for ever."""
-        self._world.Abort(1)
-        os._exit(1)
+        _abort(self._mpi)
