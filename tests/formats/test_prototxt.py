@@ -97,6 +97,7 @@ def test_files_in_the_wrong_role(tmp_path, content, reader, message):
 
 FOREIGN = {
     "an ONNX model": b"\x08\x08\x12\x07pytorch\x1a\x032.1\x3a\x03\x12\x01g\x42\x02\x10\x11",
+    "an ONNX model .*onnx": b"\x08\x08\x3a\x03\x12\x01g\x42\x02\x10\x11",  # it names no producer
     "a safetensors file": (56).to_bytes(8, "little")
     + b'{"w":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}   x',
     "a PyTorch file": b"PK\x03\x04" + bytes(26) + b"archive/data.pkl",

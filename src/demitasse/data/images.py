@@ -60,12 +60,6 @@ _GREY_WEIGHTS["PNG"] = 3737, 19234, 9797, 0
 _ONE = 2048  # OpenCV's interpolation weights have 11 bits
 
 
-def files_in(folder: Any) -> list[Any]:
-    from demitasse.data.folders import pictures_in
-
-    return pictures_in(folder)
-
-
 def check_size(height: int, width: int) -> None:
     if min(height, width) < 1 or height * width > MAX_PIXELS:
         raise FileError(f"an image of {height} x {width} is outside the limit of 1 to {MAX_PIXELS:,} pixels")

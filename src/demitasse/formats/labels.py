@@ -159,7 +159,7 @@ def _from_lines(lines: dict[int, str], classes: int, background: int | None) -> 
     return _in_order(names, classes, background)
 
 
-def read_labels(path: FilePath, classes: int | None = None, background: int | None = None) -> Names:
+def read_labels(path: FilePath, classes: int, background: int | None = None) -> Names:
     """Names for a net's `classes`, of which a detector's `background` needs none.
 
     The file has one on each line, numbered or not, or is SSD's label map, JSON or a Python literal.
@@ -169,7 +169,6 @@ def read_labels(path: FilePath, classes: int | None = None, background: int | No
         raise FileError(f"{path}: it holds no labels")
     if undecoded := [number for number, line in lines.items() if re.search("[\ud800-\udfff]", line)]:
         raise FileError(f"{path}:{undecoded[0]}: this is not UTF-8 text")
-    classes = classes or len(lines)
     text = _text(lines)
     items = read_label_map(path) if re.search(r"^item\s*:?\s*\{", text, re.MULTILINE) else []
     with concerning(str(path)):
