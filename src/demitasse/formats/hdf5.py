@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from demitasse.errors import Error, FileError, concerning, suggestion
+from demitasse.errors import Error, FileError, concerning, import_extra, suggestion
 from demitasse.formats import blobs, files, roles
 from demitasse.formats.files import FilePath
 
@@ -32,8 +32,7 @@ def blamed(path: FilePath) -> Iterator[None]:
 
 
 def open_file(path: FilePath) -> Any:
-    import h5py
-
+    h5py = import_extra("h5py", "hdf5")
     with files.accessing(path):
         open(path, "rb").close()  # the system's reasons are clearer than HDF5's
     with blamed(path):
@@ -52,8 +51,7 @@ def reading(path: FilePath) -> Iterator[Any]:
 @contextmanager
 def writing(path: FilePath) -> Iterator[Any]:
     """A new h5py.File. It is built in memory, because HDF5 does not recover from a failed write."""
-    import h5py
-
+    h5py = import_extra("h5py", "hdf5")
     image = io.BytesIO()
     with h5py.File(image, "w") as file:
         yield file
@@ -63,8 +61,7 @@ def writing(path: FilePath) -> Iterator[Any]:
 
 def add_rows(path: FilePath, arrays: dict[str, NDArray[Any]], *, fresh: bool) -> None:
     """Lengthen datasets, or if `fresh` start a new file. Between calls the file is closed and whole."""
-    import h5py
-
+    h5py = import_extra("h5py", "hdf5")
     if fresh:
         with writing(path) as file:
             for name, array in arrays.items():

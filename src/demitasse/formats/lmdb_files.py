@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from demitasse import system
-from demitasse.errors import FileError
+from demitasse.errors import FileError, import_extra
 from demitasse.formats.records import Chunk
 
 DATA_FILE = "data.mdb"
@@ -171,8 +171,7 @@ class LmdbReader:
 
 class LmdbWriter:
     def __init__(self, folder: Path) -> None:
-        import lmdb
-
+        lmdb = import_extra("lmdb", "lmdb")
         self._error = lmdb.Error
         self._folder = folder
         try:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from demitasse.errors import FileError
+from demitasse.errors import FileError, import_extra
 from demitasse.formats import files, schema, wire
 from demitasse.formats.files import FilePath
 
@@ -48,8 +48,7 @@ def has_hdf5_signature(file: BinaryIO) -> bool:
 
 
 def _hdf5_role(path: FilePath) -> str:
-    import h5py
-
+    h5py = import_extra("h5py", "hdf5")
     with h5py.File(path, "r") as file:
         if "model_weights" in file or "layer_names" in file.attrs:
             return "a Keras model"
@@ -82,7 +81,7 @@ def role_of(path: FilePath) -> str | None:
     """What a file seems to be, as words for a message."""
     if not os.path.isfile(path):
         return None
-    with suppress(OSError, KeyError, RuntimeError):
+    with suppress(OSError, KeyError, RuntimeError, ImportError):
         with open(path, "rb") as file:
             if has_hdf5_signature(file):
                 return _hdf5_role(path)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from demitasse.errors import FileError, ModelError, concerning
+from demitasse.errors import FileError, ModelError, concerning, import_extra
 from demitasse.formats import blobs, files, hdf5, roles, schema, upgrade, wire
 from demitasse.formats.files import FilePath
 from demitasse.formats.schema import Message
@@ -109,8 +109,7 @@ def _read_caffemodel(path: FilePath) -> list[StoredLayer]:
 
 
 def _read_hdf5(path: FilePath) -> list[StoredLayer]:
-    import h5py
-
+    h5py = import_extra("h5py", "hdf5")
     with hdf5.reading(path) as file:
         if not isinstance(file.get("data"), h5py.Group):
             raise FileError("it has no group named 'data'")
