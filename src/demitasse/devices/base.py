@@ -67,7 +67,7 @@ class Device(ABC):
     shares_host_memory = False  # whether `borrow` works
     overlaps_calls = False  # whether a replay runs calls side by side if they share no buffer
     source_suffix, binary_suffix = ".c", ".so"  # of the files that DEMITASSE_JIT_DUMP saves
-    # Where other libraries can share memory: DLPack's device type and ordinal, and the stream of all work.
+    # Where other libraries can share memory: DLPack's device type and ordinal, and this thread's stream.
     dlpack: tuple[int, int] | None = None
     stream: int | None = None
 
