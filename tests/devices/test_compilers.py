@@ -30,6 +30,7 @@ TARGETS = {
     "gfx90a": GpuTraits(1024, 64 << 10, 104),
     "gfx942": GpuTraits(1024, 64 << 10, 304),
     "gfx1100": GpuTraits(1024, 64 << 10, 48),
+    "gfx1201": GpuTraits(1024, 64 << 10, 32),
 }
 
 
