@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from devices.drivers import count, mock_card, mock_device, mock_library, mock_set, mock_settings, run_python
 
-from demitasse.devices import cuda
+from demitasse.devices import cache, cuda
 from demitasse.devices.cuda_like import capture
 from demitasse.devices.cuda_like.api import bind_driver
 from demitasse.devices.cuda_like.card import count_cards
@@ -68,9 +68,13 @@ def test_a_recording_becomes_one_graph_and_frees_it(card):
     assert count("graphs") == graphs
 
 
-def test_a_branching_net_trains_past_capture_and_tuning(card):
-    graph_launches = count("graph_launches")
+def test_a_branching_net_trains_past_capture_and_tuning(card, monkeypatch):
+    graph_launches, timed, time = count("graph_launches"), [], card.time
+    monkeypatch.setattr(card, "time", lambda replay: timed.append(None) or time(replay))
+    read = cache.read
+    monkeypatch.setattr(cache, "read", lambda key: None if key[0] == "tuning" else read(key))
     training.check(card)
+    assert timed
     assert count("graph_launches") > graph_launches + training.STEPS // 2
 
 

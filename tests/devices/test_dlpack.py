@@ -51,9 +51,10 @@ def test_an_older_consumer_gets_the_old_capsule(card, options):
 
 
 def test_a_copy_on_the_host_may_be_written(card):
-    copy = np.from_dlpack(on(card)[1], device="cpu")
-    np.testing.assert_array_equal(copy, VALUES)
-    assert copy.flags.writeable
+    _, array = on(card)
+    np.testing.assert_array_equal(np.from_dlpack(array, device="cpu"), VALUES)
+    capsule = array.__dlpack__(max_version=(1, 0), dl_device=(1, 0))
+    assert not words(capsule, b"dltensor_versioned")[6] & READ_ONLY
 
 
 class OldProducer:

@@ -1,6 +1,7 @@
-"""Training a small net for long enough that its step is captured as a graph, tuned, and captured again."""
+"""Training a small net for long enough that its step is captured as a graph, and then tuned."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from demitasse.devices.base import Device
 from demitasse.devices.kernel import read_source
 from demitasse.errors import DeviceError
 from demitasse.formats import prototxt, schema
+from demitasse.kernels.step import Candidate, Step
 from demitasse.log import log
 from demitasse.ops.reference import relative_error
 from demitasse.plan.tuning import RUNS_BEFORE_TUNING
@@ -16,6 +18,13 @@ from demitasse.solvers.solver import Solver
 
 STEPS = RUNS_BEFORE_TUNING + 4
 TOLERANCE = 1e-3  # of the largest distance that a blob's weights move; one lost update costs over 1e-2
+
+
+def _few(step: Step, candidates: list[Candidate]) -> list[Candidate]:
+    """Each contender costs seconds on a slow compiler, and the checks of the ops cover them all."""
+    return [
+        item for place, item in enumerate(candidates) if place < 2 or item.is_vendors or not item.contends
+    ]
 
 
 def solver_on(device: Device) -> Solver:
@@ -27,6 +36,7 @@ def solver_on(device: Device) -> Solver:
         solver = Solver(prototxt.parse(text, schema.SolverParameter(), "training.prototxt"), device)
     finally:
         log.setLevel(level)
+    solver.net.options = replace(solver.net.options, choose=_few)
     random = np.random.default_rng(0)
     for parameter in solver.net.parameters:
         parameter.blob.values.write(random.uniform(-0.1, 0.1, parameter.blob.count))
