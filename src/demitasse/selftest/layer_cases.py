@@ -75,6 +75,8 @@ _NORMALIZATIONS = [
     Case("BatchNorm", parameters=(0.5, 2)),
     Case("BatchNorm", "batch_norm_param { moving_average_fraction: 0.9 eps: 0.1 }", ((7, 3),)),
     Case("BatchNorm", parameters=(0.5, 2), phase="TEST"),
+    Case("BatchNorm", "batch_norm_param { scale_bias: true }", parameters=(0.5, 2)),
+    Case("BatchNorm", "batch_norm_param { scale_bias: true }", parameters=(0.5, 2), phase="TEST"),
     Case("MVN"),
     Case("MVN", "mvn_param { across_channels: true normalize_variance: false }", ((3, 5),)),
     Case("LRN", "lrn_param { local_size: 3 alpha: 2 k: 1.5 }", ((2, 7, 3, 5),)),
