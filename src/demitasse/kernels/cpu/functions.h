@@ -10,6 +10,9 @@ FUNCTION Vector square_root(Vector x) {
 #ifdef __AVX__
     __asm__("vsqrtps %0, %0" : "+v"(x));
     return x;
+#elif IS_NEON
+    __asm__("fsqrt %0.4s, %0.4s" : "+w"(x));
+    return x;
 #else
     return BY_LANE(sqrtf(x[lane]));
 #endif

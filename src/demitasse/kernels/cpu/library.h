@@ -40,10 +40,16 @@ FUNCTION void sum_products(const Tile *tile, Vector sums[][WIDEST], const int wi
         UNROLL for (int column = 0; column < width; column++) sums[row][column] = splat(0);
     }
     const int *term = tile->terms, *end = term + tile->depth;
-    _Pragma("GCC unroll 4") do {
+#if !IS_NEON /* where the copies for the terms left over would spill */
+    _Pragma("GCC unroll 4")
+#endif
+    do {
         int64_t at = *term;
         UNROLL for (int column = 0; column < width; column++) factors[column] = load(right + column * LANES);
         if (fetches) prefetch(ahead), prefetch(ahead + ahead_gap);
+#if IS_NEON
+        float next = left[0][at];
+#endif
         UNROLL for (int row = 0; row < height; row++) {
 #ifdef IN_PAIRS /* of bfloat16: see bfloat.py */
             Integers pair = *(const int *)(left[row] + at) - (Integers){0};
@@ -52,6 +58,13 @@ FUNCTION void sum_products(const Tile *tile, Vector sums[][WIDEST], const int wi
                 __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(pair), "v"(factors[column]));
                 sums[row][column] = sum;
             }
+#elif IS_NEON
+            /* NEON multiplies by one lane of a register. Two hold values: this row's and, so that a core which runs
+             * in order need not wait, the next row's. With the sums of 9 by 3 and their factors, that makes 32. */
+            float value = next;
+            if (row + 1 < height) next = left[row + 1][at];
+            UNROLL for (int column = 0; column < width; column++) sums[row][column] += value * factors[column];
+            UNROLL for (int column = 0; column < width; column++) IN_TURN(sums[row][column]);
 #else
             Vector value = splat(left[row][at]);
             UNROLL for (int column = 0; column < width; column++) sums[row][column] += value * factors[column];

@@ -18,9 +18,11 @@ FUNCTION void slide_block(Vector results[DOWN][ACROSS], const float *pixels[SPAN
                           const float *weights, int64_t channels) {
     Vector factors[TAPS_Y][TAPS_X];
     EACH_RESULT results[down][across] = NOTHING;
-    if (MODE == WEIGHTED)
+    if (MODE == WEIGHTED && !IS_NEON)
         UNROLL for (int tap = 0; tap < TAPS_Y * TAPS_X; tap++) factors[tap / TAPS_X][tap % TAPS_X] = load_some(weights + tap * channels, count);
     UNROLL for (int y = 0; y < SPAN_Y; y++) UNROLL for (int x = 0; x < SPAN_X; x++) {
+        /* NEON cannot multiply from memory, and 25 taps do not fit in its registers: each is loaded at its first use. */
+        if (MODE == WEIGHTED && IS_NEON && y < TAPS_Y && x < TAPS_X) factors[y][x] = load_some(weights + (y * TAPS_X + x) * channels, count);
         Vector value = load_some(pixels[y][x] + at, count);
         SETTLE(value);
         EACH_RESULT {
@@ -28,6 +30,7 @@ FUNCTION void slide_block(Vector results[DOWN][ACROSS], const float *pixels[SPAN
             Vector *result = &results[down][across];
             if (tap_y < 0 || tap_y >= TAPS_Y || tap_x < 0 || tap_x >= TAPS_X) continue;
             *result = MODE == LARGEST ? maximum(*result, value) : MODE == SUM ? *result + value : *result + value * factors[tap_y][tap_x];
+            IN_TURN(*result);
         }
     }
     EACH_RESULT SETTLE(results[down][across]);

@@ -7,6 +7,12 @@ typedef int Integers __attribute__((vector_size(4 * LANES), aligned(4)));
 #define LINE 16 /* floats in a cache line */
 #define EACH_LANE for (int lane = 0; lane < LANES; lane++)
 
+#ifdef __aarch64__
+#define IS_NEON 1
+#else
+#define IS_NEON 0
+#endif
+
 /* AddressSanitizer does not see masked accesses, so it gets the loops. */
 #if defined(__AVX__) && !defined(__SANITIZE_ADDRESS__)
 #define HAS_MASKS
@@ -21,6 +27,13 @@ FUNCTION void prefetch(const void *address) { __builtin_prefetch(address, 0, 2);
 FUNCTION Integers first_lanes(int count) { return (Integers){0, 1, 2, 3, 4, 5, 6, 7} < count; }
 #endif
 
+/* NEON loads and stores single lanes, but only those whose numbers are known. Others go through the stack. */
+#if IS_NEON
+#define SOME_LANES UNROLL EACH_LANE if (lane < count)
+#else
+#define SOME_LANES EACH_LANE if (lane < count)
+#endif
+
 /* The other lanes are zero. */
 FUNCTION Vector load_some(const float *from, int count) {
     if (count >= LANES) return load(from);
@@ -30,7 +43,7 @@ FUNCTION Vector load_some(const float *from, int count) {
 #elif defined(HAS_MASKS)
     value = __builtin_ia32_maskloadps256((const void *)from, first_lanes(count));
 #else
-    EACH_LANE if (lane < count) value[lane] = from[lane];
+    SOME_LANES value[lane] = from[lane];
 #endif
     return value;
 }
@@ -42,7 +55,7 @@ FUNCTION void store_some(float *to, Vector value, int count) {
 #elif defined(HAS_MASKS)
     __builtin_ia32_maskstoreps256((void *)to, first_lanes(count), value);
 #else
-    EACH_LANE if (lane < count) to[lane] = value[lane];
+    SOME_LANES to[lane] = value[lane];
 #endif
 }
 
@@ -72,10 +85,17 @@ FUNCTION void store_past_caches(float *to, Vector value, int count) {
 }
 
 /* Computes a value here. The compiler would otherwise move its sum into the branch that uses it. */
-#ifdef __x86_64__
-#define SETTLE(value) __asm__ volatile("" : "+v"(value))
-#else
+#if IS_NEON
 #define SETTLE(value) __asm__ volatile("" : "+w"(value))
+#else
+#define SETTLE(value) __asm__ volatile("" : "+v"(value))
+#endif
+
+/* Computes a value before any later load. For NEON, compilers otherwise start so many loads early that they spill. */
+#if IS_NEON
+#define IN_TURN(value) __asm__ volatile("" : : "w"(value))
+#else
+#define IN_TURN(value)
 #endif
 
 FUNCTION Vector choose(Integers mask, Vector yes, Vector no) {
