@@ -40,17 +40,19 @@ _WINDOWS_IMPORTS = {
 
 class Toolchain(NamedTuple):
     compilers: tuple[str, ...]  # the system's own, the most wanted first
-    zig_target: str  # named, so that zig relies on nothing that is installed
+    zig: str  # its arguments. They name the system, so that zig relies on nothing that is installed.
     libraries: tuple[str, ...] = ()  # Linux finds the C library's functions at load time
-    imports: tuple[tuple[str, str], ...] = ()  # DLLs and their functions, to make import libraries of
+    imports: tuple[tuple[str, str], ...] = ()  # DLLs and their functions. With any, linking is a step apart.
 
 
 def toolchain(target: str = sys.platform) -> Toolchain:
-    if target == "win32":  # gcc misaligns vectors on the stack there, and Microsoft's C has none
-        return Toolchain((), "windows-gnu", imports=tuple(_WINDOWS_IMPORTS.items()))
+    if target == "win32":  # gcc misaligns vectors on the stack there, and Microsoft's C has no vectors
+        zig = "clang --target={}-windows-gnu -Qunused-arguments"
+        return Toolchain((), zig, imports=tuple(_WINDOWS_IMPORTS.items()))
+    # zig builds for this very processor unless told otherwise, which would defeat an ISA cap.
     if target == "darwin":
-        return Toolchain(("cc", "clang"), "macos.11.0", ("-lSystem",))
-    return Toolchain(("cc", "gcc", "clang"), "linux-gnu")
+        return Toolchain(("cc", "clang"), "cc -target {}-macos.11.0 -mcpu=baseline", ("-lSystem",))
+    return Toolchain(("cc", "gcc", "clang"), "cc -target {}-linux-gnu -mcpu=baseline")
 
 
 def unload(library: ctypes.CDLL) -> None:

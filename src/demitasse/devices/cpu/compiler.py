@@ -30,9 +30,7 @@ def zig_command(machine: str = host.MACHINE, target: str = sys.platform) -> list
     """Empty if the ziglang package is not installed."""
     package = importlib.util.find_spec("ziglang")
     program = package and package.origin and shutil.which("zig", path=Path(package.origin).parent)
-    # zig builds for this very processor unless told otherwise, which would defeat an ISA cap.
-    options = ["-target", f"{machine}-{system.toolchain(target).zig_target}", "-mcpu=baseline"]
-    return [program, "cc", *options] if program else []
+    return [program, *system.toolchain(target).zig.format(machine).split()] if program else []
 
 
 def _installed() -> list[list[str]]:
@@ -80,12 +78,21 @@ def _import_library(zig: str, name: str, functions: str) -> bytes:
     return in_temporary_folder(make)
 
 
+def _link_dll(zig: str, imports: Sequence[tuple[str, str]], folder: Path) -> None:
+    """With no entry and no runtime of its own, and with every name exported, as on the other systems."""
+    for name, functions in imports:
+        (folder / f"{name}.lib").write_bytes(_import_library(zig, name, functions))
+    options = ["-lldmingw", "-dll", "-noentry", "-nodefaultlib", "-export-all-symbols", "-out:kernel.so"]
+    _run([zig, "lld-link", *options, "kernel.o", *(f"{name}.lib" for name, _ in imports)], folder)
+
+
 def _compile(command: Sequence[str], source: str, toolchain: system.Toolchain, folder: Path) -> bytes:
-    inputs = {f"{name}.lib": _import_library(command[0], name, names) for name, names in toolchain.imports}
-    inputs["kernel.c"] = source.encode()
-    for name, contents in inputs.items():
-        (folder / name).write_bytes(contents)
-    _run([*command, *inputs, "-o", "kernel.so"], folder)
+    (folder / "kernel.c").write_bytes(source.encode())
+    if toolchain.imports:
+        _run([*command, "-c", "kernel.c", "-o", "kernel.o"], folder)
+        _link_dll(command[0], toolchain.imports, folder)
+    else:
+        _run([*command, "kernel.c", "-o", "kernel.so"], folder)
     if not (folder / "kernel.so").exists():
         raise CompileError(f"{command[0]} wrote no library")
     return (folder / "kernel.so").read_bytes()

@@ -3,14 +3,9 @@
 
 typedef __INT64_TYPE__ int64_t; /* `long` has 32 bits on Windows */
 
-#ifdef _WIN32
-/* What a DLL gets from the C runtime's own files, which are not linked: its entry, and the routine that
- * touches a large frame page by page, so that the stack grows. Windows has that under another name. */
-int DllMainCRTStartup(void *module, unsigned reason, void *reserved) { return 1; }
-int _DllMainCRTStartup(void *, unsigned, void *) __attribute__((alias("DllMainCRTStartup"))); /* older zigs */
-#ifdef __x86_64__
+#if defined(_WIN32) && defined(__x86_64__)
+/* A large frame is touched page by page, so that the stack grows. Windows has the routine under another name. */
 __asm__(".text\n.globl ___chkstk_ms\n___chkstk_ms: jmp __chkstk");
-#endif
 #endif
 
 #ifdef WITH_THREADS /* kernels do without, so that all these names are free for them */
