@@ -30,15 +30,14 @@ class Requests:
 
 
 @contextmanager
-def listening(effects: Mapping[signal.Signals, Request]) -> Iterator[Requests]:
+def listening(effects: Mapping[signal.Signals, Request], requests: Requests) -> Iterator[None]:
     """Turn signals into requests. Only the main thread can do this."""
-    requests = Requests()
     handlers = {
         number: signal.signal(number, lambda received, _: requests.add(effects[signal.Signals(received)]))
         for number in effects
     }
     try:
-        yield requests
+        yield
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

@@ -93,8 +93,10 @@ def _train(flags: argparse.Namespace, names: list[str], team: Team) -> None:
     with contextlib.ExitStack() as stack:
         if not team.rank:
             stack.enter_context(caffe_flags.logging_as_asked(flags))
-        requests = stack.enter_context(signals.listening(effects))  # setting up compiles kernels too
+        requests = signals.Requests()
+        stack.enter_context(signals.listening(effects, requests))  # setting up compiles kernels too
         solver = _solver(flags, names, team)
+        stack.enter_context(signals.listening(effects, requests))  # a driver's LLVM takes signals as it starts
         solver.requests = requests
         if not team.rank:
             stack.enter_context(watching.progress_bar(solver))
