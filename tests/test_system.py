@@ -11,7 +11,7 @@ _PACKAGE = Path(demitasse.__file__).parent
 _NOT_EVERYWHERE = re.compile(
     r"os\.(fork|register_at_fork|pread|pwrite|sysconf|gete?uid|sched_\w+|killpg|setsid|exec\w+|O_CLOEXEC|uname)"
     r"|signal\.(SIG(HUP|USR\d|KILL|ALRM|PIPE|QUIT|CHLD)|pthread_\w+|alarm|setitimer)"
-    r"|mmap\.(MAP|PROT|MADV)_\w+|(ctypes\.)?c_u?long|(fcntl|resource|pwd|termios)\.\w+"
+    r"|mmap\.(MAP|PROT|MADV)_\w+|(ctypes\.)?c_u?long|import (fcntl|resource|pwd|termios)"
 )
 
 
@@ -22,7 +22,7 @@ def test_python_names_nothing_that_a_system_lacks():
         for path in package.rglob("*.py")
         if path != Path(system.__file__)
         for node in ast.walk(ast.parse(path.read_bytes()))
-        if isinstance(node, ast.Name)
+        if isinstance(node, ast.Name | ast.Import)
         or (isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name))
         if _NOT_EVERYWHERE.fullmatch(ast.unparse(node))
     ]

@@ -96,7 +96,8 @@ def _train(flags: argparse.Namespace, names: list[str], team: Team) -> None:
         requests = signals.Requests()
         stack.enter_context(signals.listening(effects, requests))  # setting up compiles kernels too
         solver = _solver(flags, names, team)
-        stack.enter_context(signals.listening(effects, requests))  # a driver's LLVM takes signals as it starts
+        # Again, because the LLVM in an OpenCL driver puts in its own handlers when it first compiles.
+        stack.enter_context(signals.listening(effects, requests))
         solver.requests = requests
         if not team.rank:
             stack.enter_context(watching.progress_bar(solver))
