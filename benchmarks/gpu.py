@@ -21,8 +21,6 @@ from gpu_engines import PEERS, Baseline, Ours, Problem, Work
 from nets import DL_MNIST
 from rounds import header, row
 
-from demitasse.plan.tuning import operations
-
 WORKS = [
     *(Work(name, device=device) for name in DL_MNIST for device in ("cuda:0", "opencl:0")),
     Work("lenet", 64, training=True),
@@ -106,7 +104,7 @@ def compare(work: Work, peers: Sequence[str], rates: dict[str, float], folder: P
     seconds, *times = race([ours.run, *(baseline.run for _, baseline in entrants)])
     best = [min(taken for (name, _), taken in zip(entrants, times) if name == peer) for peer in peers]
     steps = [choice.step for choice in ours.plan.choices]
-    arithmetic = sum(operations(step) for step in steps if step.op) / rates[work.precision]
+    arithmetic = sum(step.operations for step in steps if step.op) / rates[work.precision]
     regions = [r for step in steps for r in step.inputs + step.tail_regions]
     traffic = sum(min(r.size, r.slot.size) * r.slot.dtype.itemsize for r in regions) / rates["copy"]
     row(

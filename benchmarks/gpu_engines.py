@@ -18,7 +18,7 @@ from torch_nets import Module
 
 from demitasse.formats.schema import TEST
 from demitasse.net.loading import load_net
-from demitasse.plan.tuning import RUNS_BEFORE_TUNING, Options
+from demitasse.runtime.tuning import RUNS_BEFORE_TUNING, Options
 from demitasse.solvers.solver import Solver
 
 # torch.compile with its defaults, and with max-autotune and, for inference, frozen weights.
@@ -93,7 +93,7 @@ class Ours:
                 f'net: "{folder / "net.prototxt"}" lr_policy: "fixed" base_lr: {LEARNING_RATE}\n'
                 f"momentum: {MOMENTUM} weight_decay: {WEIGHT_DECAY} max_iter: 1000000\n"
             )
-            self._solver = Solver(folder / "solver.prototxt", work.device, precision=work.precision)
+            self._solver = Solver(folder / "solver.prototxt", work.device, precision=work.precision, keep=())
             self.net = self._solver.net
             self.net.blobs["label"].values.write(problem.labels)
         else:

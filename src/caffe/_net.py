@@ -20,7 +20,7 @@ from demitasse.net import weights as net_weights
 from demitasse.net.loading import load_net
 from demitasse.net.sparing import SparingForward
 from demitasse.ops import describe
-from demitasse.plan.tuning import Options
+from demitasse.runtime.tuning import Options
 
 Arrays = dict[str, NDArray[Any]]
 

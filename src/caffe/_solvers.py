@@ -1,7 +1,7 @@
 """pycaffe's solvers, and its calls for training on several GPUs."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
 from caffe._net import wrap
@@ -69,18 +69,32 @@ class _Parameters:
 
 
 class Solver:
-    """`device` names where it runs, such as "cuda:0". Without one it follows `set_mode_cpu` and its like."""
+    """`device` names where it runs, such as "cuda:0". Without one it follows `set_mode_cpu` and its like.
+
+    With `keep`, its nets store only those blobs and their inputs and outputs, which saves most of the memory.
+    """
 
     _type: ClassVar[str | None] = None  # as in Caffe, the class overrides the file
 
     def __init__(
-        self, solver_file: FilePath, *, device: str | None = None, precision: Precision = "fp32"
+        self,
+        solver_file: FilePath,
+        *,
+        device: str | None = None,
+        precision: Precision = "fp32",
+        keep: Collection[str] | None = None,
     ) -> None:
         if not 0 <= _place.rank < _place.count:
             raise ModelError(f"the solver rank is {_place.rank}, but the solver count is {_place.count}")
         self._rank, self._count = _place.rank, _place.count
         self._solver = engine.Solver(
-            solver_file, device, type=self._type, rank=self._rank, ranks=self._count, precision=precision
+            solver_file,
+            device,
+            type=self._type,
+            rank=self._rank,
+            ranks=self._count,
+            precision=precision,
+            keep=keep,
         )
         self.net = wrap(self._solver.net)
         self.test_nets = [wrap(net) for net in self._solver.test_nets]
@@ -152,9 +166,15 @@ class AdamSolver(SGDSolver):
     _type = "Adam"
 
 
-def get_solver(solver_file: FilePath, *, device: str | None = None, precision: Precision = "fp32") -> Solver:
+def get_solver(
+    solver_file: FilePath,
+    *,
+    device: str | None = None,
+    precision: Precision = "fp32",
+    keep: Collection[str] | None = None,
+) -> Solver:
     """A solver of the class that the file's `type` names."""
-    solver = Solver(solver_file, device=device, precision=precision)
+    solver = Solver(solver_file, device=device, precision=precision, keep=keep)
     classes = SGDSolver, NesterovSolver, AdaGradSolver, RMSPropSolver, AdaDeltaSolver, AdamSolver
     solver.__class__ = next(kind for kind in classes if kind._type == solver.param.type)
     return solver

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from demitasse.layers.custom import KernelLayer, compute
     from demitasse.model import Model, load
     from demitasse.ops import Array
-    from demitasse.plan.inspection import profile
+    from demitasse.runtime.inspection import profile
 
 __all__ = [
     "Array",
@@ -46,7 +46,7 @@ _HOMES = {
     "KernelLayer": "layers.custom",
     "load": "model",
     "Model": "model",
-    "profile": "plan.inspection",
+    "profile": "runtime.inspection",
 }
 
 

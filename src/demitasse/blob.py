@@ -4,7 +4,7 @@ import copy
 import math
 import operator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from demitasse.errors import ModelError
 from demitasse.ops.tensor import Shape, check_size, describe
 from demitasse.ownership import Ownership
-from demitasse.plan.variable import Variable
+from demitasse.runtime.variable import Variable
 
 MAX_AXES = 32
 
@@ -94,7 +94,7 @@ class Blob:
                 )
             view = variable.view()
             if ownership:
-                ownership.hand_out(view.base)
+                ownership.hand_out(cast(NDArray[Any], view.base))
             return view.reshape(self.shape)
 
     def _legacy_size(self, axis: int) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demitasse.blob import Blob
-from demitasse.devices.precision import FLOAT, Precision
+from demitasse.devices.precision import Precision
 from demitasse.dlpack import HOST_TYPES, DeviceArray
 from demitasse.errors import DeviceError, ModelError, listing, suggestion
 from demitasse.formats.files import FilePath
@@ -17,7 +17,8 @@ from demitasse.net.loading import load_net
 from demitasse.net.net import Net
 from demitasse.net.untrained import untrained_layers
 from demitasse.ops import Shape, describe
-from demitasse.plan.tuning import Options
+from demitasse.ops.types import FLOAT32
+from demitasse.runtime.tuning import Options
 
 
 class Model:
@@ -111,7 +112,7 @@ class Model:
         device, layout = self._net.device, blob.values.layout
         if not device.dlpack or not blob.count:
             return blob.data
-        if layout and (len(blob.shape) < 3 or layout.shape[:2] != blob.shape[:2] or layout.dtype != FLOAT):
+        if layout and (len(blob.shape) < 3 or layout.shape[:2] != blob.shape[:2] or layout.dtype != FLOAT32):
             layout = None  # strides cannot express a reshaped view of it, and outputs are float32
         return DeviceArray.of(
             device, blob.values.before_reading(device, layout), blob.shape, channels_last=bool(layout)

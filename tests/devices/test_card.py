@@ -13,11 +13,10 @@ import demitasse
 from caffe import layers as L
 from demitasse.devices import selection
 from demitasse.devices.kernel import Call, Kernel, Parameter
-from demitasse.devices.precision import stored_as
 from demitasse.net.loading import load_net
 from demitasse.ops.reference import relative_error
-from demitasse.plan.trial import Trial
-from demitasse.plan.tuning import Options, supported
+from demitasse.runtime.trial import Trial
+from demitasse.runtime.tuning import Options, supported
 from demitasse.selftest import layers, steps
 from demitasse.solvers.parallel import meeting, nccl
 from demitasse.solvers.solver import Solver
@@ -103,7 +102,7 @@ def test_a_blob_of_16_bits_can_be_read_and_written(card):
 def test_no_kernel_lets_a_relu_hide_nan(card, precision):
     step, _ = steps.lower(steps.CASES["convolution with a residual"](), card.traits, precision)
     trial, images = Trial(step, card), step.inputs[0].slot
-    card.upload(trial.inputs[images], stored_as(np.full(images.size, np.nan), images.dtype))
+    card.upload(trial.inputs[images], np.full(images.size, np.nan, images.dtype))
     candidates = supported(step, card)
     for candidate in [candidates[0], *(item for item in candidates if item.is_vendors)]:
         assert np.isnan(trial.run(candidate.build())[0]).all(), candidate.name

@@ -6,7 +6,7 @@ import pytest
 from devices.drivers import installed, mock_settings, run_python
 
 from demitasse.cli.main import main
-from demitasse.kernels import catalog
+from demitasse.kernels import registry
 from demitasse.selftest import interface, layers
 
 
@@ -91,7 +91,7 @@ def test_the_selftest_passes_and_describes_the_machine(only, capsys):
 
 
 def test_the_selftest_sees_a_wrong_kernel_and_goes_on(monkeypatch, capsys):
-    candidates = catalog.candidates
+    candidates = registry.candidates
 
     def with_an_idle_one(step, traits):
         sound = candidates(step, traits)
@@ -100,7 +100,7 @@ def test_the_selftest_sees_a_wrong_kernel_and_goes_on(monkeypatch, capsys):
             *sound,
         ]
 
-    monkeypatch.setattr(catalog, "candidates", with_an_idle_one)
+    monkeypatch.setattr(registry, "candidates", with_an_idle_one)
     status, passed, failed, output = selftest("op: neighbour", capsys)
     assert status == 1
     assert passed >= failed > 0

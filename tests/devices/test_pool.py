@@ -9,19 +9,19 @@ from devices.drivers import run_python
 from demitasse import system
 from demitasse.devices.base import CpuTraits
 from demitasse.devices.cpu import host
-from demitasse.kernels import catalog
+from demitasse.kernels import registry
 from demitasse.selftest import steps
 
 _START = """
 import os, time
 import numpy as np
 from demitasse.devices import selection
-from demitasse.kernels import catalog
-from demitasse.plan.trial import Trial
+from demitasse.kernels import registry
+from demitasse.runtime.trial import Trial
 from demitasse.selftest import steps
 device = selection.named("cpu")
 step = steps.lower(steps.product(200, 100, 150), device.traits)[0]
-trial, candidate = Trial(step, device), catalog.candidates(step, device.traits)[0]
+trial, candidate = Trial(step, device), registry.candidates(step, device.traits)[0]
 steps.check(trial, candidate)
 """
 
@@ -106,5 +106,5 @@ def test_one_image_is_cut_finely_enough_for_64_cores(channels, side, taps):
     traits = CpuTraits(16, 32, 64)
     tensors = steps.convolution((1, channels, side, side), channels, (taps, taps), pad=taps // 2)
     step = next(step for step in steps.lower(tensors[:1], traits) if step.op)
-    tasks = catalog.candidates(step, traits)[0].build()[-1].tasks
+    tasks = registry.candidates(step, traits)[0].build()[-1].tasks
     assert tasks / (64 * math.ceil(tasks / 64)) >= 0.75  # the share of the threads' time that is work

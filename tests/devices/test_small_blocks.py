@@ -12,7 +12,7 @@ from devices.opencl_drivers import opencl_device
 from demitasse.devices import base
 from demitasse.devices.kernel import Kernel
 from demitasse.errors import UnsupportedError
-from demitasse.plan.tuning import supported
+from demitasse.runtime.tuning import supported
 from demitasse.selftest import steps
 
 

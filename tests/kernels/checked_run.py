@@ -15,11 +15,11 @@ from demitasse.devices import selection
 from demitasse.devices.cpu.compiler import Compiler
 from demitasse.devices.cpu.device import CpuDevice
 from demitasse.devices.kernel import Buffer
-from demitasse.devices.precision import TOLERANCES, widened
-from demitasse.kernels import catalog
+from demitasse.devices.precision import TOLERANCES
+from demitasse.kernels import registry
 from demitasse.ops.reference import relative_error
-from demitasse.plan import memory, tuning
-from demitasse.plan.trial import Trial
+from demitasse.passes import allocate
+from demitasse.runtime.trial import Trial
 from demitasse.selftest import steps, suite
 
 
@@ -52,18 +52,19 @@ def run(trial, candidate, planted):
     device, launches = trial.device, candidate.build()
     slots = dict.fromkeys(slot for launch in launches for slot in launch.slots)
     buffers = trial.inputs | {
-        slot: memory.own_buffer(device, slot) for slot in slots if slot not in trial.inputs
+        slot: allocate.own_buffer(device, slot) for slot in slots if slot not in trial.inputs
     }
     if planted:
         slot = trial.step.inputs[0].slot
         buffers[slot] = replace(device.allocate(slot.bytes - 4), size=slot.bytes)
-    device.record(memory.bind(launches, buffers))()
+    device.record(allocate.bind(launches, buffers))()
     for region, expected in zip(trial.step.outputs, trial.expected()):
         values = np.empty(region.slot.size, region.slot.dtype)
         device.download(buffers[region.slot], values)
         assert (
             planted
-            or relative_error(region.view(widened(values)), expected) <= TOLERANCES[trial.step.precision]
+            or relative_error(region.view(values.astype(np.float32)), expected)
+            <= TOLERANCES[trial.step.precision]
         ), candidate.name
 
 
@@ -72,15 +73,15 @@ def every_candidate(device):
         device.compile(suite.kernels(build, device.traits))
         for step in steps.lower(build(), device.traits):
             trial = Trial(step, device)
-            yield from ((trial, candidate) for candidate in catalog.candidates(step, device.traits))
+            yield from ((trial, candidate) for candidate in registry.candidates(step, device.traits))
 
 
 def smallest_of_each_family(device):
     """Oclgrind interprets, so all of them would take hours."""
     found = {}
     every_step = [step for build in steps.CASES.values() for step in steps.lower(build(), device.traits)]
-    for step in sorted(every_step, key=tuning.operations):
-        for candidate in catalog.candidates(step, device.traits):
+    for step in sorted(every_step, key=lambda step: step.operations):
+        for candidate in registry.candidates(step, device.traits):
             names = tuple(launch.kernel.name for launch in candidate.build())
             found.setdefault((type(step.op), names), (step, candidate))
     return ((Trial(step, device), candidate) for step, candidate in found.values())
@@ -91,7 +92,7 @@ def each_family_and_tile(card):
     found = {}
     for precision in card.traits.precisions:
         for step in (s for b in steps.CASES.values() for s in steps.lower(b(), card.traits, precision)):
-            for candidate in catalog.candidates(step, card.traits):
+            for candidate in registry.candidates(step, card.traits):
                 names = tuple(launch.kernel.name for launch in candidate.build() if launch.tasks)
                 tile = candidate.name.partition("_split")[0] if "tensor" in candidate.name else ""
                 if not candidate.is_vendors:
@@ -110,7 +111,7 @@ def main(checker, planted=None):
         device, select = card_without_a_pool(checker), each_family_and_tile
     if planted:
         step = steps.lower(steps.product(5, 7, 9), device.traits)[0]
-        work = [(Trial(step, device), catalog.candidates(step, device.traits)[0])]
+        work = [(Trial(step, device), registry.candidates(step, device.traits)[0])]
     else:
         work = select(device)
     print(len([run(trial, candidate, planted) for trial, candidate in work]))

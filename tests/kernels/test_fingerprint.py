@@ -10,7 +10,7 @@ import demitasse
 
 SCRIPT = """
 from demitasse.devices import selection
-from demitasse.plan import tuning
+from demitasse.runtime import tuning
 from demitasse.selftest import steps
 tuning._fastest = lambda step, device, candidates, _: print("timed") or candidates[0].name
 device = selection.named("cpu")

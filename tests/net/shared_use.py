@@ -47,13 +47,13 @@ def solver_with(layer):
     return solver_of(_PYTHON % layer)
 
 
-def solver_of(more="", settings=""):
+def solver_of(more="", settings="", **options):
     Path("net.prototxt").write_text(_NET.replace("MORE", more))
     Path("solver.prototxt").write_text(
         'net: "net.prototxt" base_lr: 0.01 momentum: 0.9 lr_policy: "multistep" gamma: 0.9 stepvalue: 5 '
         f'stepvalue: 5 stepvalue: 9 random_seed: 1 snapshot_prefix: "run" {settings}'
     )
-    solver, random = caffe.get_solver("solver.prototxt"), np.random.default_rng(0)
+    solver, random = caffe.get_solver("solver.prototxt", **options), np.random.default_rng(0)
     for net in (solver.net, *solver.test_nets):
         net.set_input_arrays(random.standard_normal((28, 4, 12, 12)), random.integers(4, size=28))
     return solver

@@ -13,8 +13,8 @@ from demitasse.devices.cpu.device import CpuDevice
 from demitasse.net.program import Program, Traced
 from demitasse.ops import Window
 from demitasse.ownership import Ownership
-from demitasse.plan.tuning import Options
-from demitasse.plan.variable import Variable
+from demitasse.runtime.tuning import Options
+from demitasse.runtime.variable import Variable
 
 SHAPE = (1, 3, 2, 2)
 ONE = Window((1, 1), (1, 1), (0, 0), (1, 1))

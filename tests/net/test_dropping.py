@@ -11,7 +11,7 @@ from net.small_nets import fully_convolutional, written
 import caffe
 import demitasse
 from demitasse.devices.kernel import Buffer
-from demitasse.plan.variable import Variable
+from demitasse.runtime.variable import Variable
 
 
 def used_net(passes, **options):

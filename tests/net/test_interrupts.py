@@ -12,7 +12,7 @@ from net.small_nets import fully_convolutional, written
 
 import caffe
 from demitasse import interrupts
-from demitasse.plan import plan
+from demitasse.runtime import plan
 
 pytestmark = needs_timers
 

@@ -9,7 +9,7 @@ from demitasse.devices.precision import TOLERANCES
 from demitasse.net.loading import load_net
 from demitasse.net.node import Recording
 from demitasse.ops import reference
-from demitasse.plan.tuning import Options
+from demitasse.runtime.tuning import Options
 
 QUICK_SEEDS = range(3)
 

@@ -10,51 +10,63 @@ from demitasse.devices.base import CpuTraits, GpuTraits
 from demitasse.formats import schema
 from demitasse.net.loading import load_net
 from demitasse.net.node import Recording
-from demitasse.plan.lowering import Lowering
+from demitasse.passes.graph import Target
+from demitasse.runtime.plan import lower
 from demitasse.solvers.solver import Solver
 
 NETS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "nets.py"))["NETS"]
 _GPU = GpuTraits(1024, 49152, 132, ("fp32", "bf16"), dynamic_shared_bytes=200_000)
-TARGETS = {"cpu": (CpuTraits(16, 32, 2), "fp32"), "gpu": (_GPU, "fp32"), "gpu bf16": (_GPU, "bf16")}
+TARGETS = {
+    "cpu": Target(CpuTraits(16, 32, 2)),
+    "gpu": Target(_GPU, overlaps=True),
+    "gpu bf16": Target(_GPU, "bf16", overlaps=True),
+}
 
 
 def definition(name, batch, *, training):
     return text_format.Parse(NETS[name]().prototxt(batch, training=training), schema.NetParameter())
 
 
-def _steps(actions, unstored, target):
-    recording = Recording()
+def _lowered(net, actions, target):
+    recording = Recording(net.transient)
     for action in actions:
         action.trace(recording)
-    stored = {
-        variable: value for variable, value in recording.assignments.items() if variable not in unstored
-    }
-    return Lowering(stored, *TARGETS[target]).steps
+    return lower(recording.stored(), TARGETS[target])
 
 
 def inference(name, target):
     net = load_net(definition(name, 1, training=False), schema.TEST, keep=[])
-    return _steps(net.forward_actions(), net._unstored, target)
+    return _lowered(net, net.forward_actions(), target)
 
 
-def training(name, target, **fields):
+def training(name, target, keep=None, batch=8, **fields):
     settings = schema.SolverParameter(
-        net_param=definition(name, 8, training=True), lr_policy="fixed", base_lr=0.1, momentum=0.9, **fields
+        net_param=definition(name, batch, training=True),
+        lr_policy="fixed",
+        base_lr=0.1,
+        momentum=0.9,
+        **fields,
     )
     settings.weight_decay = 1e-4
-    before, passes, after = Solver(settings)._program._stages()
-    return _steps(before + passes + after, (), target)
+    solver = Solver(settings, keep=keep)
+    before, passes, after = solver._program._stages()
+    return _lowered(solver.net, before + passes + after, target)
+
+
+def lean_training(name, target, **fields):
+    return training(name, target, keep=(), **fields)
 
 
 def traffic(steps):
     """The bytes that the steps read and write."""
-    regions = [region for step in steps for region in step.inputs + step.operands + step.outputs]
+    regions = [region for step in steps for region in step.sources + step.outputs]
     return sum(min(region.size, region.slot.size) * region.slot.dtype.itemsize for region in regions)
 
 
 def _work(step):
     functions = [function for function, _ in step.tail.instructions]
-    return " ".join([type(step.op).__name__] * bool(step.op) + functions) or "copy"
+    before = f"{_work(step.producer)}, then " if step.producer else ""
+    return before + (" ".join([type(step.op).__name__] * bool(step.op) + functions) or "copy")
 
 
 def summary(steps):

@@ -10,11 +10,13 @@ import pytest
 from passes import published
 
 
-@pytest.mark.parametrize("mode", ["inference", "training"])
+@pytest.mark.parametrize("mode", ["inference", "training", "lean_training"])
 @pytest.mark.parametrize("name", ["lenet", "resnet50", "googlenet", "mobilenet_v2"])
 def test_the_plans_are_as_pinned(name, mode):
     plan = getattr(published, mode)
-    text = "\n".join(f"{target}: {published.summary(plan(name, target))}" for target in published.TARGETS)
+    text = "\n".join(
+        f"{target}: {published.summary(plan(name, target).steps)}" for target in published.TARGETS
+    )
     path = Path(__file__).with_name("pinned") / f"{name}_{mode}.txt"
     if os.environ.get("REPIN"):
         path.write_text(text)

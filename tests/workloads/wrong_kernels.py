@@ -1,9 +1,9 @@
-from demitasse.kernels import catalog
+from demitasse.kernels import registry
 
 
 def plant(monkeypatch):
     """Put first a candidate that reads the right numbers, but drops the last of its tasks."""
-    candidates = catalog.candidates
+    candidates = registry.candidates
 
     def with_a_wrong_one(step, traits):
         sound = candidates(step, traits)
@@ -13,4 +13,4 @@ def plant(monkeypatch):
 
         return [sound[0]._replace(name="planted", kind="direct", build=build), *sound] if step.op else sound
 
-    monkeypatch.setattr(catalog, "candidates", with_a_wrong_one)
+    monkeypatch.setattr(registry, "candidates", with_a_wrong_one)

@@ -73,7 +73,7 @@ def _profiling(words: list[str]) -> contextlib.AbstractContextManager[None]:
             path = words.pop(place) if flag[1] is None and place < len(words) else flag[1]
             if not path:
                 raise Error("-profile needs the name of the file to write")
-            from demitasse.plan.inspection import profile
+            from demitasse.runtime.inspection import profile
 
             return profile(path)
     return contextlib.nullcontext()

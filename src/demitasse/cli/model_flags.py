@@ -12,7 +12,7 @@ from demitasse.formats import prototxt, schema
 from demitasse.formats.schema import Message
 from demitasse.net.loading import load_net
 from demitasse.net.net import Net
-from demitasse.plan.tuning import Options
+from demitasse.runtime.tuning import Options
 
 
 def add_state_flags(parser: Parser) -> None:

@@ -74,7 +74,7 @@ class DatumSource(ImageSource):
         if min(map(len, values)) < end or {value[:start] for value in values} != {self._head}:
             return None
         try:
-            labels = np.array([_label_in(value[end:]) for value in values], np.float32)
+            labels = np.array([_label_in(value[end:]) for value in values], np.int32)
         except FileError:
             return None
         pixels = b"".join([memoryview(value)[start:end] for value in values])
@@ -89,4 +89,4 @@ class DatumSource(ImageSource):
                 return decode(values[place], self._color)
 
         pictures, labels = zip(*map_images(parse, range(len(values)), size))
-        return Records(list(pictures), np.array(labels, np.float32), describe)
+        return Records(list(pictures), np.array(labels, np.int32), describe)

@@ -35,7 +35,7 @@ class _Resident:
 
     def __init__(self, count: int, image: Array, label: Array) -> None:
         self.images = np.empty((count, *image.shape), image.dtype)
-        self.labels = np.empty((count, *label.shape), np.float32)
+        self.labels = np.empty((count, *label.shape), label.dtype)
         self.present = np.zeros(count, bool)
         self.hit = False  # whether the last batch was found here
 
@@ -83,7 +83,7 @@ class ImageSource(Source):
         return np.arange(start, last + 1, numbers.step) % self.count
 
     def layouts(self) -> list[Layout]:
-        return [(self.image.shape, self.image.dtype), (self._label.shape, np.float32)]
+        return [(self.image.shape, self.image.dtype), (self._label.shape, self._label.dtype)]
 
     def is_quick(self, batch_size: int) -> bool:
         return bool(self._resident and self._resident.hit and self._is_small(batch_size))

@@ -1,42 +1,91 @@
-"""All the ways to run a step on a kind of device."""
+"""All of our kernels, for all targets."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from demitasse.devices.base import CpuTraits, Traits
-from demitasse.kernels import cpu, gpu, portable, vendor
-from demitasse.kernels.cpu import expansion
-from demitasse.kernels.region import Region
+from demitasse.devices.base import CpuTraits, GpuTraits
+from demitasse.kernels import portable
+from demitasse.kernels.cpu import convolution as cpu_convolution
+from demitasse.kernels.cpu import expansion, gather
+from demitasse.kernels.cpu import maps as cpu_maps
+from demitasse.kernels.cpu import product as cpu_product
+from demitasse.kernels.cpu import reduction as cpu_reduction
+from demitasse.kernels.gpu import convolution as gpu_convolution
+from demitasse.kernels.gpu import maps as gpu_maps
+from demitasse.kernels.gpu import reduction as gpu_reduction
+from demitasse.kernels.gpu import windows
+from demitasse.kernels.gpu.limits import fits
+from demitasse.kernels.registry import Entry, Pattern, Rank, Signature, declare, register
 from demitasse.kernels.step import Candidate, Launch, Step
-from demitasse.ops.formula import Formula
-from demitasse.ops.reduction import Reduce, SumAndDot
+from demitasse.kernels.vendor import cublaslt, cudnn, onednn
+from demitasse.ops.convolution import Convolution, ConvolutionDataGradient, ConvolutionWeightGradient
+from demitasse.ops.custom import Custom
+from demitasse.ops.pooling import MaxPool, MaxPoolGradient, MaxPoolIndex, SumPool, SumPoolGradient
+from demitasse.ops.product import MatrixProduct
+from demitasse.ops.reduction import NeighbourSum, Reduce, SumAndDot
+from demitasse.ops.tensor import Op
+from demitasse.ops.types import FLOATS, INTEGERS
 
-_DIFFERENCE = Formula(2, (), (("subtract", (0, 1)),), (2,))
-
-
-def _in_two_passes(step: Step, op: SumAndDot, traits: Traits) -> list[Launch]:
-    (x, y), parts = step.inputs, []
-    if op.centred:
-        x = y = Region.dense(x.shape, channels_last=x.has_channels_last)
-        parts.append(Step(None, (), x.shape, (x,), _DIFFERENCE, step.inputs))
-    for index, (reduction, inputs) in enumerate(
-        [(Reduce("sum", op.axes), (x,)), (Reduce("dot", op.axes), (x, y))]
-    ):
-        parts.append(replace(step.at(index), op=reduction, inputs=inputs))
-    return [launch for part in parts for launch in candidates(part, traits)[0].build()]
-
-
-def candidates(step: Step, traits: Traits) -> list[Candidate]:
-    """The best guess comes first. A kernel that can run anything comes last."""
-    fallback = portable.candidates(step, traits)
-    if isinstance(step.op, SumAndDot):
-        fallback = [Candidate("two_passes", "direct", partial(_in_two_passes, step, step.op, traits), False)]
-    if any(region.size == 0 for region in step.inputs):
-        return fallback
-    tuned = cpu.candidates(step, traits) if isinstance(traits, CpuTraits) else gpu.candidates(step, traits)
-    return tuned + (vendor.candidates(step, traits) if tuned else []) + fallback
+declare(Signature(images=(True, False), gives_images=True), Convolution, ConvolutionDataGradient)
+declare(Signature(images=(True, True)), ConvolutionWeightGradient)
+declare(
+    Signature(images=(True,), gives_images=True),
+    MaxPool,
+    MaxPoolIndex,
+    SumPool,
+    SumPoolGradient,
+    NeighbourSum,
+)
+declare(Signature(images=(True, True), gives_images=True), MaxPoolGradient)
+declare(Signature(FLOATS | INTEGERS), Custom)
 
 
-def joint_candidate(first: Step, second: Step, traits: Traits) -> Candidate | None:
-    """A way to run two steps at once, without storing the result of the first."""
-    return expansion.candidate(first, second, traits) if isinstance(traits, CpuTraits) else None
+def _each(*ops: type[Op]) -> list[Pattern]:
+    return [(op,) for op in ops]
+
+
+def _only(name: str, build: Callable[[Step, Any, Any], list[Launch]]) -> Callable[..., list[Candidate]]:
+    return lambda *given: [Candidate(name, "direct", partial(build, *given))]
+
+
+_MAP: list[Pattern] = [()]
+_CONVOLUTIONS = _each(Convolution, ConvolutionDataGradient, ConvolutionWeightGradient)
+_POOLING = _each(MaxPool, MaxPoolGradient, SumPool, SumPoolGradient)
+_OTHERS = _each(MaxPoolIndex, MatrixProduct, Reduce, NeighbourSum, Custom)
+
+_cpu = partial(Entry, target=CpuTraits)
+_gpu = partial(Entry, target=GpuTraits, takes=fits)
+_vendors = partial(Entry, rank=Rank.VENDORS)
+
+register(
+    _cpu(_MAP, _only("vectors", lambda step, _, traits: cpu_maps.run_map(step, traits))),
+    _cpu(
+        _each(Convolution), cpu_convolution.forward_or_data_gradient, takes_planar=cpu_convolution.is_picture
+    ),
+    _cpu(_each(ConvolutionDataGradient), cpu_convolution.forward_or_data_gradient),
+    _cpu(
+        _each(ConvolutionWeightGradient),
+        cpu_convolution.weight_gradient,
+        takes_planar=cpu_convolution.is_picture,
+    ),
+    _cpu([(Convolution, Convolution)], expansion.candidates),
+    _cpu(_each(MatrixProduct), cpu_product.candidates),
+    _cpu(_each(Reduce), cpu_reduction.candidates),
+    _cpu(_each(NeighbourSum), _only("vectors", cpu_reduction.neighbour_sum)),
+    _cpu([*_POOLING, (MaxPoolIndex,)], _only("gather", gather.pool)),
+    # A GPU's first guess takes the batch and the images' size as arguments. Others may be for one shape.
+    _gpu(_MAP, gpu_maps.candidates),
+    _gpu(_each(Convolution), gpu_convolution.forward_candidates),
+    _gpu(_each(ConvolutionDataGradient), gpu_convolution.data_gradient_candidates),
+    _gpu(_each(ConvolutionWeightGradient), gpu_convolution.weight_gradient_candidates),
+    _gpu(_each(MatrixProduct), gpu_convolution.product_candidates),
+    _gpu(_each(Reduce, SumAndDot), gpu_reduction.candidates),
+    _gpu(_each(NeighbourSum), gpu_maps.neighbour_candidates),
+    _gpu(_POOLING, windows.pooling_candidates),
+    _vendors(_CONVOLUTIONS, cudnn.candidates, library="cudnn"),
+    _vendors(_each(MatrixProduct), cublaslt.candidates, library="cublasLt"),
+    _vendors(_each(Convolution), onednn.candidates, library="onednn"),
+    Entry([*_MAP, *_CONVOLUTIONS, *_POOLING, *_OTHERS], portable.candidates, rank=Rank.PORTABLE),
+    Entry(_each(SumAndDot), portable.in_two_passes, rank=Rank.PORTABLE),
+)

@@ -8,16 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from demitasse.devices.precision import BFLOAT, FLOAT, HALF, NARROW
 from demitasse.ops.tensor import Shape, Values, check_size
-
-C_TYPES = {
-    FLOAT: "float",
-    BFLOAT: "Bfloat",
-    HALF: "Half",
-    np.dtype(np.int32): "int",
-    np.dtype(np.uint8): "unsigned char",
-}
+from demitasse.ops.types import FLOAT32, SIXTEEN_BIT
 
 
 def divide_up(a: int, b: int) -> int:
@@ -29,7 +21,7 @@ class Slot:
     """A buffer that does not exist yet. Without `contents` it starts with arbitrary values."""
 
     size: int  # in elements
-    dtype: np.dtype = FLOAT
+    dtype: np.dtype = FLOAT32
     contents: Values | None = None
 
     def __post_init__(self) -> None:
@@ -68,7 +60,7 @@ class Region:
 
     @classmethod
     def dense(
-        cls, shape: Shape, slot: Slot | None = None, *, channels_last: bool = False, dtype: np.dtype = FLOAT
+        cls, shape: Shape, slot: Slot | None = None, *, channels_last: bool = False, dtype: np.dtype = FLOAT32
     ) -> Region:
         """In a new slot of type `dtype`, unless one is given."""
         order = _storage_order(len(shape), channels_last)
@@ -84,7 +76,7 @@ class Region:
 
     @property
     def is_narrow(self) -> bool:
-        return self.slot.dtype in NARROW
+        return self.slot.dtype in SIXTEEN_BIT
 
     def is_dense(self, *, channels_last: bool = False) -> bool:
         """Whether the region is packed from the start of its slot."""

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from demitasse.devices.kernel import Kernel, Parameter, Routine
 from demitasse.devices.precision import Precision
-from demitasse.kernels.region import C_TYPES, Region, Slot, merged_shape
+from demitasse.kernels.region import Region, Slot, merged_shape
 from demitasse.ops.formula import COPY, Formula
 from demitasse.ops.tensor import Op, Shape, Values
+from demitasse.ops.types import BFLOAT16, C_TYPES, FLOAT16, FLOAT32
+
+# The type in which a GPU stores images.
+STORAGE = {"fp32": FLOAT32, "tf32": FLOAT32, "bf16": BFLOAT16, "fp16": FLOAT16}
 
 
 @dataclass(frozen=True)
@@ -21,9 +26,8 @@ class Step:
     step's shape and any strides. An output may be the very region of an operand, so a kernel evaluates the
     tail exactly once for each element, and reads before it stores.
 
-    The images and gradients that convolution, pooling and `NeighbourSum` take are dense with channels last,
-    and weights are dense. On a CPU, a convolution's images may instead be plainly dense. Other ops take
-    any strides. Only operands may be whole numbers. On a GPU, images may be of a 16-bit type.
+    The registry's `Signature` of an op says which types and layouts its inputs have. Operands and outputs may
+    be of any type.
     """
 
     op: Op | None
@@ -32,13 +36,13 @@ class Step:
     outputs: tuple[Region, ...]
     tail: Formula = COPY
     operands: tuple[Region, ...] = ()
+    precision: Precision = "fp32"  # the least in which products may be taken
     # Launches that read only these slots, or what follows from them, run once.
     steady: frozenset[Slot] = frozenset()
     # Outputs that no later step reads: they are stored only in case the user looks.
     unread: frozenset[Slot] = frozenset()
-    # Whether the one output is the first input of the next step with an op, and nothing else needs it.
-    feeds_next: bool = False
-    precision: Precision = "fp32"  # the least in which products may be taken
+    # A step whose one output is the first input here, and is needed nowhere else. It is part of this one.
+    producer: Step | None = None
 
     @classmethod
     def copy(cls, source: Region, target: Region) -> Step:
@@ -47,6 +51,21 @@ class Step:
     @property
     def tail_regions(self) -> tuple[Region, ...]:
         return self.outputs + self.operands
+
+    @property
+    def sources(self) -> tuple[Region, ...]:
+        """All that must be there before it runs."""
+        inputs = self.producer.sources + self.inputs[1:] if self.producer else self.inputs
+        return inputs + self.operands
+
+    @property
+    def operations(self) -> int:
+        shapes = [region.shape for region in self.inputs]
+        own = self.op.operations(self.shape, *shapes) if self.op else math.prod(self.shape)
+        return own + (self.producer.operations if self.producer else 0)
+
+    def alone(self) -> Step:
+        return replace(self, producer=None)
 
     def transpose(self, order: Sequence[int]) -> Step:
         """The step with the axes of its result in another order. The head's inputs stay as they are."""
@@ -77,7 +96,9 @@ class Step:
         return head, replace(self, op=None, inputs=(), operands=(result, *self.operands))
 
     def reference(self, read: Callable[[Region], Values]) -> list[Values]:
-        head = [self.op.reference(self.shape, *map(read, self.inputs))] if self.op else []
+        first = self.producer.reference(read) if self.producer else []
+        inputs = [*first, *map(read, self.inputs[len(first) :])]
+        head = [self.op.reference(self.shape, *inputs)] if self.op else []
         return self.tail.reference(self.shape, *head, *map(read, self.operands))
 
     def _with_tail_regions(self, regions: list[Region]) -> Step:
@@ -157,3 +178,10 @@ class Candidate(NamedTuple):
     build: Callable[[], list[Launch]]
     contends: bool = True  # otherwise it is never timed: it runs on request, or if the others fail to build
     is_vendors: bool = False
+    is_doubtful: bool = False  # for a pair of steps: running them apart is the better guess
+
+
+class Choice(NamedTuple):
+    step: Step
+    candidate: Candidate
+    launches: list[Launch]

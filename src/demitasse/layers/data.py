@@ -153,7 +153,7 @@ class Data(_Transforming):
         names = list(names)
         places = {name: place for place, name in enumerate(names)}
         numbers = [places.get(name, -1) for name in self.classes]
-        self._numbers = None if names == self.classes else np.array(numbers, np.float32)
+        self._numbers = None if names == self.classes else np.array(numbers, np.int32)
         self.spec.class_name[:] = names
 
     def _next_batch(self) -> Sequence[Array]:
@@ -162,7 +162,7 @@ class Data(_Transforming):
             return pixels, labels
         if labels.min() < 0 or labels.max() >= len(self._numbers):
             raise DataError(f"{self._database.path} has labels that its {class_names.FILE} does not name")
-        return pixels, self._numbers[labels.astype(np.intp)]
+        return pixels, self._numbers[labels]
 
 
 @register("ImageData")

@@ -5,6 +5,7 @@ from demitasse.errors import ModelError
 from demitasse.formats.schema import Message
 from demitasse.layers.layer import Trace
 from demitasse.ops import Array, Tensor, describe
+from demitasse.ops.types import INT32
 
 
 def by_class(x: Tensor, axis: int) -> Tensor:
@@ -40,7 +41,7 @@ class Labels:
             )
         self._given = labels.reshape(outer, 1, inner)
         self._ignored = ignored
-        self.values = ops.truncate(self._given)
+        self.values = ops.cast(self._given, INT32)
 
     def counted(self) -> Tensor | None:
         """0 for the labels to ignore and 1 for the others. None if there is no label to ignore."""

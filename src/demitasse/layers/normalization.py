@@ -6,7 +6,6 @@ from demitasse import ops
 from demitasse.errors import ModelError
 from demitasse.formats import schema
 from demitasse.formats.schema import TEST
-from demitasse.layers.folding import peel, scale_and_shift
 from demitasse.layers.layer import Layer, Trace
 from demitasse.layers.powers import power
 from demitasse.layers.registry import register
@@ -24,16 +23,6 @@ def _mean(x: Tensor, axes: list[int]) -> Tensor:
 def _variance(x: Tensor, mean: Tensor, axes: list[int]) -> Tensor:
     centred = x - mean
     return ops.dot(centred, centred, axes) / _count(x, axes)
-
-
-def _standardized_gradient(y: Tensor, scale: Tensor, diff: Tensor, axes: list[int]) -> Tensor:
-    """The gradient of y = (x - mean) * scale, where scale is one over the deviation."""
-    # Without the factor that a Scale layer above applied, the sums are the two that it needs for itself.
-    diff, factor = peel(diff, "multiply", scale.shape)
-    scale = scale if factor is None else scale * factor
-    total, along_y = ops.sum_and_dot(diff, y, axes)
-    # The sums meet the large tensors as they are: to divide them first would take kernels of its own.
-    return (diff - (y * along_y + total) * (1 / _count(y, axes))) * scale
 
 
 @register("BatchNorm")
@@ -99,7 +88,7 @@ class BatchNorm(Layer):
             if self.scales:
                 factor, offset = self._per_channel(trace, x, 3, 4)
                 scale, shift = scale * factor, shift * factor + offset
-            return scale_and_shift(self, x, scale, shift)
+            return x * scale + shift
         mean, variance = ops.channel_moments(x)
         self._update(trace, x, mean, variance)
         scale = 1 / ops.sqrt(variance + self.options.eps)
@@ -129,7 +118,7 @@ class BatchNorm(Layer):
             diff = self._before_scaling(trace, y, diff)
         else:
             y = trace.top()
-        return _standardized_gradient(y, scale, diff, ops.other_axes(diff, 1))
+        return ops.standardized_gradient(diff, y, scale, ops.other_axes(diff, 1))
 
 
 @register("MVN")
@@ -152,7 +141,7 @@ class MVN(Layer):
     def backward(self, trace: Trace, diff: Tensor) -> Tensor:
         if not self.spec.mvn_param.normalize_variance:
             return diff - _mean(diff, self._axes(diff))
-        return _standardized_gradient(trace.top(), trace.saved("scale"), diff, self._axes(diff))
+        return ops.standardized_gradient(diff, trace.top(), trace.saved("scale"), self._axes(diff))
 
 
 @register("LRN")

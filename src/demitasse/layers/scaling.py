@@ -3,7 +3,6 @@
 from demitasse import ops
 from demitasse.errors import ModelError
 from demitasse.formats.schema import Message
-from demitasse.layers.folding import scale_and_shift
 from demitasse.layers.layer import Layer, Trace, axis_of
 from demitasse.layers.registry import register
 from demitasse.ops import Shape, Tensor, describe
@@ -58,8 +57,8 @@ class Scale(_Broadcasting):
             self.add_parameter(shape, options.bias_filler)
 
     def forward(self, trace: Trace, x: Tensor, *_: Tensor) -> Tensor:
-        shift = None if self.bias is None else self._aligned(trace.parameter(self.bias), x)
-        return scale_and_shift(self, x, self._operand(trace, x), shift)
+        y = x * self._operand(trace, x)
+        return y if self.bias is None else y + self._aligned(trace.parameter(self.bias), x)
 
     def backward(self, trace: Trace, diff: Tensor) -> list[Tensor]:
         scale = self._operand(trace, diff)

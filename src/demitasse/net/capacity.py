@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from demitasse.devices.base import Device
 from demitasse.errors import DeviceError
-from demitasse.plan.variable import Variable
+from demitasse.runtime.variable import Variable
 from demitasse.system import memory_bytes
 
 

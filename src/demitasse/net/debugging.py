@@ -5,7 +5,7 @@ import numpy as np
 from demitasse.log import log
 from demitasse.net.graph import Parameter
 from demitasse.net.node import Node
-from demitasse.plan.variable import Variable
+from demitasse.runtime.variable import Variable
 
 
 def _magnitude(variable: Variable) -> float:

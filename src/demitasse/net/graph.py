@@ -13,7 +13,7 @@ from demitasse.net.node import Node, Recording, Value
 from demitasse.net.wiring import layer_specs
 from demitasse.ops.tensor import Read, describe, in_order
 from demitasse.ownership import Ownership
-from demitasse.plan.variable import Variable
+from demitasse.runtime.variable import Variable
 
 
 @dataclass
@@ -214,6 +214,7 @@ class Graph:
                 except ModelError:
                     continue  # it is reported if a backward pass is ever run
                 reads = [tensor.op for tensor in in_order(recording.assignments.values())]
-                self._stored.update(
+                node.backward_reads = [
                     op.source for op in reads if isinstance(op, Read) and isinstance(op.source, Variable)
-                )
+                ]
+                self._stored.update(node.backward_reads)

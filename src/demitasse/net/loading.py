@@ -14,7 +14,7 @@ from demitasse.formats.schema import Message
 from demitasse.net import classes
 from demitasse.net import weights as net_weights
 from demitasse.net.net import Net
-from demitasse.plan.tuning import Options
+from demitasse.runtime.tuning import Options
 
 
 def _set_state(definition: Message, phase: int, level: int, stages: Iterable[str]) -> None:

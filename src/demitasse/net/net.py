@@ -1,6 +1,6 @@
 """A net that can be run."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Literal
@@ -19,8 +19,8 @@ from demitasse.net.graph import Graph
 from demitasse.net.node import Node
 from demitasse.net.program import Action, Program, Traced
 from demitasse.ownership import FairLock, Ownership
-from demitasse.plan.tuning import Options
-from demitasse.plan.variable import Variable
+from demitasse.runtime.tuning import Options
+from demitasse.runtime.variable import Variable
 
 Moment = Literal["before_forward", "after_forward", "before_backward", "after_backward"]
 
@@ -62,19 +62,21 @@ class Net:
         self.inputs = [
             name for node in self.nodes if node.layer.type == "Input" for name in node.layer.spec.top
         ]
-        self.trains = keep is None
-        self._unstored = frozenset[Variable]() if keep is None else self._keep_only(keep)
+        self.transient = frozenset[Variable]()  # what is stored only as long as the device needs it
+        self.keeps_all = True
         self._checked = [node for node in self.nodes if node.faults or node.layer.type == "Python"]
         self._weighted = [(index, node) for index, node in enumerate(self.nodes) if any(node.loss_weights)]
         self.hooks: list[tuple[Moment, Callable[[int], None]]] = []
         self._programs: dict[tuple[str, int, int | None, bool], Program] = {}
+        if keep is not None:
+            self.keep_only([keep] if isinstance(keep, str) else keep)
 
-    def _keep_only(self, names: Collection[str]) -> frozenset[Variable]:
-        names = [names] if isinstance(names, str) else names
-        unstored = keeping.unstored_values(self.nodes, map(self.blob, [*names, *self.outputs]))
+    def keep_only(self, names: Collection[str]) -> None:
+        """Before the first pass. A backward pass must then be in one program with the forward one."""
+        self.transient = keeping.transient_variables(self.nodes, map(self.blob, [*names, *self.outputs]))
+        self.keeps_all = False
         for blob in self.blobs.values():
-            blob.is_stored = blob.values not in unstored
-        return unstored
+            blob.is_stored = blob.values not in self.transient
 
     @property
     def device(self) -> Device:
@@ -130,33 +132,40 @@ class Net:
                 if node.layer.type != "Input":
                     yield node.forward_on_host
             else:
-                yield Traced(node.trace_forward, node.feed if node.layer.feeds else None)
+                needs = [blob.values for blob in node.bottoms]
+                yield Traced(node.trace_forward, node.feed if node.layer.feeds else None, needs)
             if self.debug_info:
                 yield partial(debugging.log_forward, node)
             yield from self._hook_actions("after_forward", index)
 
     def backward_actions(self, start: int = 0, stop: int | None = None) -> Iterator[Action]:
-        if not self.trains:
-            raise ModelError("a net that was loaded with `keep` has no backward pass")
         for index, node in reversed(self._range(start, stop)):
             yield from self._hook_actions("before_backward", index)
             if node.needs_backward and node.layer.type != "Input":
                 on_host = isinstance(node.layer, HostLayer)
-                yield node.backward_on_host if on_host else Traced(node.trace_backward)
+                yield (
+                    node.backward_on_host
+                    if on_host
+                    else Traced(node.trace_backward, None, node.backward_reads)
+                )
                 if self.debug_info:
                     yield partial(debugging.log_backward, node)
             yield from self._hook_actions("after_backward", index)
         if self.debug_info and (start, stop) == (0, None):
             yield partial(debugging.log_norms, self.parameters)
 
+    def program_of(self, actions: Iterable[Action]) -> Program:
+        return Program(actions, self.options, frozenset() if self.is_watched else self.transient)
+
     def program(self, direction: str, start: int = 0, stop: int | None = None) -> Program:
         key = direction, start, stop, self.debug_info
         if key not in self._programs:
-            actions = self.forward_actions if direction == "forward" else self.backward_actions
             if direction == "forward":
-                keeping.check_start(self.nodes[start:stop], self._unstored)
-            unstored = frozenset() if self.is_watched else self._unstored
-            self._programs[key] = Program(actions(start, stop), self.options, unstored)
+                keeping.check_start(self.nodes[start:stop], self.transient)
+            elif not self.keeps_all:
+                raise ModelError("a net that was given `keep` has no backward pass of its own")
+            actions = self.forward_actions if direction == "forward" else self.backward_actions
+            self._programs[key] = self.program_of(actions(start, stop))
         return self._programs[key]
 
     def forward(self, start: int = 0, stop: int | None = None) -> None:

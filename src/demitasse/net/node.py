@@ -12,14 +12,15 @@ from demitasse.kernels.language import translate
 from demitasse.layers.layer import HostLayer, Layer
 from demitasse.ops import Shape, Tensor
 from demitasse.ops.custom import Checked, faults_in
-from demitasse.ops.tensor import Read
-from demitasse.plan.variable import Variable
+from demitasse.ops.tensor import Read, Saved
+from demitasse.runtime.variable import Variable
 
 
 class Recording:
     """The assignments that a stretch of traced work makes, and the blobs whose shapes it assumed."""
 
-    def __init__(self) -> None:
+    def __init__(self, unstored: frozenset[Variable] = frozenset()) -> None:
+        self._unstored = unstored
         self.assignments: dict[Variable, Tensor] = {}
         self.assumed: dict[Blob, tuple[Shape, Variable, Variable]] = {}
         self.shaped: dict[Blob, Shape] = {}
@@ -28,9 +29,24 @@ class Recording:
     def _read(self, blob: Blob, variable: Variable) -> Tensor:
         if blob not in self.shaped:
             self.assumed.setdefault(blob, (blob.shape, blob.values, blob.gradients))
-        if variable not in self.assignments and variable not in self._reads:
-            self._reads[variable] = Tensor(Read(variable), [], blob.shape)
-        return self.assignments.get(variable, self._reads.get(variable)).reshape(*blob.shape)  # type: ignore[union-attr]
+        tensor = self.assignments.get(variable)
+        if tensor is None and (tensor := self._reads.get(variable)) is None:
+            tensor = self._reads[variable] = Tensor(Read(variable), [], blob.shape, variable.dtype)
+        return tensor if tensor.shape == blob.shape else tensor.reshape(*blob.shape)
+
+    def stored(self) -> dict[Variable, Tensor]:
+        """The assignments that outlast the work. One whose old value it asked for is among them."""
+        return {
+            variable: tensor
+            for variable, tensor in self.assignments.items()
+            if variable not in self._unstored or variable in self._reads
+        }
+
+    def saved(self, blob: Blob) -> Tensor:
+        """The values, for a backward pass."""
+        tensor = self.values(blob)
+        is_own = blob.values in self._unstored and blob.values in self.assignments
+        return Tensor(Saved(), [tensor], tensor.shape, tensor.dtype) if is_own else tensor
 
     def values(self, blob: Blob) -> Tensor:
         return self._read(blob, blob.values)
@@ -73,6 +89,7 @@ class Node:
     # By message, a value that failed. By user's kernel, the number of its fault. Otherwise -inf.
     faults: dict[str | Checked, Blob] = field(default_factory=dict)
     stored: set[Variable] = field(default_factory=set)  # the net's: saved and shadowed values that are read
+    backward_reads: list[Variable] = field(default_factory=list)
     _weighted_sizes: list[int] = field(default_factory=list)
 
     def blamed(self) -> AbstractContextManager[None]:
@@ -196,9 +213,7 @@ class _Trace:
     def _value(self, blob: Blob, value: Value) -> Tensor:
         current = self.recording.values(blob)
         return (
-            self.recording.values(value.shadow).reshape(*blob.shape)
-            if value.shadow and self.is_backward
-            else current
+            self.recording.saved(value.shadow or blob).reshape(*blob.shape) if self.is_backward else current
         )
 
     def bottom(self, index: int = 0) -> Tensor:
@@ -213,10 +228,7 @@ class _Trace:
     def add_gradient(self, index: int, gradient: Tensor) -> None:
         if self.node.learns[index]:
             blob = self.node.layer.blobs[index]
-            # In the gradient's own shape, the sum fuses with the kernel that computes it.
-            total = self.recording.gradients(blob).reshape(*gradient.shape)
-            cleared = self.recording.gradients(blob).is_zeros
-            self.recording.set_gradients(blob, gradient if cleared else total + gradient)
+            self.recording.set_gradients(blob, self.recording.gradients(blob) + gradient.reshape(*blob.shape))
 
     def propagates_down(self, index: int) -> bool:
         return self.node.propagates_down[index]
@@ -225,7 +237,7 @@ class _Trace:
         self.node.keep(self.recording, self.node.saved.setdefault(name, Blob()), tensor)
 
     def saved(self, name: str) -> Tensor:
-        return self.recording.values(self.node.saved[name])
+        return self.recording.saved(self.node.saved[name])
 
     def read(self, blob: Blob) -> Tensor:
         return self.recording.values(blob)

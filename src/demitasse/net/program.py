@@ -8,9 +8,9 @@ from demitasse import interrupts
 from demitasse.devices.base import Device
 from demitasse.net import capacity
 from demitasse.net.node import Recording
-from demitasse.plan.plan import Plan
-from demitasse.plan.tuning import Options
-from demitasse.plan.variable import Variable, Watch
+from demitasse.runtime.plan import Plan
+from demitasse.runtime.tuning import Options
+from demitasse.runtime.variable import Variable, Watch
 
 _PLANS_KEPT = 32  # for each stretch: enough for the levels of an image pyramid
 _BYTES_KEPT = 1 << 30  # of the working memory of the plans that are not in use
@@ -21,6 +21,7 @@ class Traced(NamedTuple):
 
     trace: Callable[[Recording], None]
     feed: Callable[[], None] | None = None
+    needs: Collection[Variable] = ()  # of those that may be transient
 
 
 Action = Traced | Callable[[], None]
@@ -37,14 +38,18 @@ class _Entry(NamedTuple):
     plan: Plan
 
     def fits(self, device: Device) -> bool:
-        return self.plan.device is device and all(
-            assumed == (blob.shape, blob.values, blob.gradients)
-            for blob, assumed in self.recording.assumed.items()
+        return (
+            self.plan.device is device
+            and self.plan.fits_layouts()
+            and all(
+                assumed == (blob.shape, blob.values, blob.gradients)
+                for blob, assumed in self.recording.assumed.items()
+            )
         )
 
 
 class _Stretch:
-    def __init__(self, actions: Iterable[Traced], options: Options, unstored: Collection[Variable]) -> None:
+    def __init__(self, actions: Iterable[Traced], options: Options, unstored: frozenset[Variable]) -> None:
         self.actions, self.options, self.unstored = list(actions), options, unstored
         self.feeds = [action.feed for action in self.actions if action.feed]
         self.entries: list[_Entry] = []  # the one used last comes first
@@ -57,12 +62,10 @@ class _Stretch:
                 blob.reshape(*shape)
             self.entries = [entry, *(other for other in self.entries if other is not entry)]
         else:
-            recording = Recording()
+            recording = Recording(self.unstored)
             for action in self.actions:
                 action.trace(recording)
-            stored = {
-                key: tensor for key, tensor in recording.assignments.items() if key not in self.unstored
-            }
+            stored = recording.stored()
             capacity.check(stored, device)
             self._make_room()
             self.entries.insert(0, _Entry(recording, Plan(stored, device, self.options)))
@@ -81,19 +84,23 @@ class _Stretch:
             self._watch = None
             self._select(device)
             recording = self.entries[0].recording
-            self._watch = Watch(blob.values.planners for blob in (*recording.assumed, *recording.shaped))
+            variables = {blob.values for blob in (*recording.assumed, *recording.shaped)}
+            self._watch = Watch(variable.planners for variable in variables.union(self.entries[0].plan.reads))
         self.entries[0].plan.run()
 
 
 class Program:
     def __init__(
-        self, actions: Iterable[Action], options: Options, unstored: Collection[Variable] = ()
+        self, actions: Iterable[Action], options: Options, transient: frozenset[Variable] = frozenset()
     ) -> None:
-        """The `unstored` variables are assigned and read inside a stretch, and never looked at outside it."""
+        """A `transient` variable is stored only if a later stretch needs it."""
         self._parts: list[_Stretch | Callable[[], None]] = []
-        for is_traced, group in itertools.groupby(actions, lambda action: isinstance(action, Traced)):
-            run: list[Any] = list(group)
-            self._parts += [_Stretch(run, options, unstored)] if is_traced else run
+        backwards = reversed(list(actions))
+        for is_traced, group in itertools.groupby(backwards, lambda action: isinstance(action, Traced)):
+            run: list[Any] = list(group)[::-1]
+            self._parts[:0] = [_Stretch(run, options, transient)] if is_traced else run
+            if is_traced and transient:
+                transient = transient.difference(*(action.needs for action in run))
 
     def run(self, device: Device) -> None:
         for part in self._parts:

@@ -16,9 +16,9 @@ from demitasse.net.node import Recording
 from demitasse.net.program import Program, Traced
 from demitasse.ops import Tensor
 from demitasse.ownership import Ownership
-from demitasse.plan.plan import Plan
-from demitasse.plan.tuning import RUNS_BEFORE_TUNING, Options
-from demitasse.plan.variable import Variable
+from demitasse.runtime.plan import Plan
+from demitasse.runtime.tuning import RUNS_BEFORE_TUNING, Options
+from demitasse.runtime.variable import Variable
 
 _QUIET_PASSES = 3
 _PATIENCE_GROWTH = 10  # after each change of mind, which plans the net twice
@@ -73,7 +73,7 @@ class SparingForward:
     def _spared(self) -> frozenset[Variable]:
         """Nothing, unless the pass depends on nothing but the inputs and on what it leaves as it was."""
         plan = self._net.program("forward").sole_plan
-        if plan is None or self._net.is_watched or not self._net.trains:
+        if plan is None or self._net.is_watched or not self._net.keeps_all:
             return frozenset()
         inputs, terminals = ({blob.values for blob in blobs} for blobs in (self._copies, self._terminals))
         read, spared = plan.reads.keys() - inputs, plan.writes.keys() - terminals

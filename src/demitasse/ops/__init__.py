@@ -3,6 +3,7 @@
 from demitasse.ops.convolution import convolve, convolve_transposed, weight_gradient
 from demitasse.ops.custom import Array, compute, noise, uniform
 from demitasse.ops.elementwise import (
+    cast,
     equal,
     exp,
     floor,
@@ -17,6 +18,7 @@ from demitasse.ops.elementwise import (
     truncate,
     where,
 )
+from demitasse.ops.normalization import standardized_gradient
 from demitasse.ops.pooling import (
     max_pool,
     max_pool_gradient,
@@ -44,6 +46,7 @@ __all__ = [
     "Shape",
     "Tensor",
     "Window",
+    "cast",
     "channel_moments",
     "compute",
     "concatenate",
@@ -73,6 +76,7 @@ __all__ = [
     "sign",
     "softmax",
     "sqrt",
+    "standardized_gradient",
     "sum_and_dot",
     "sum_pool",
     "sum_pool_gradient",

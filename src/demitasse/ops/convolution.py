@@ -27,11 +27,14 @@ def _filters(weights: Values, tap: Shape, groups: int) -> Values:
 
 
 @dataclass(frozen=True)
-class Convolution(Op):
-    """(images, weights) to outputs. As in Caffe, this is cross-correlation."""
-
+class AnyConvolution(Op):
     window: Window
     groups: int
+
+
+@dataclass(frozen=True)
+class Convolution(AnyConvolution):
+    """(images, weights) to outputs. As in Caffe, this is cross-correlation."""
 
     def reference(self, shape: Shape, *inputs: Values) -> Values:
         images, weights = inputs
@@ -46,11 +49,8 @@ class Convolution(Op):
 
 
 @dataclass(frozen=True)
-class ConvolutionDataGradient(Op):
+class ConvolutionDataGradient(AnyConvolution):
     """(output gradients, weights) to image gradients. Deconvolution is this too."""
-
-    window: Window
-    groups: int
 
     def reference(self, shape: Shape, *inputs: Values) -> Values:
         gradients, weights = inputs
@@ -66,11 +66,8 @@ class ConvolutionDataGradient(Op):
 
 
 @dataclass(frozen=True)
-class ConvolutionWeightGradient(Op):
+class ConvolutionWeightGradient(AnyConvolution):
     """(images, output gradients) to weight gradients."""
-
-    window: Window
-    groups: int
 
     def reference(self, shape: Shape, *inputs: Values) -> Values:
         images, gradients = inputs

@@ -1,6 +1,9 @@
 """Elementwise functions of tensors, beyond the operators that `Tensor` has."""
 
-from demitasse.ops.tensor import Operand, Tensor, apply
+import numpy as np
+
+from demitasse.ops.tensor import Cast, Operand, Tensor, apply
+from demitasse.ops.types import INTEGERS
 
 
 def where(condition: Tensor, then: Operand, otherwise: Operand) -> Tensor:
@@ -54,3 +57,14 @@ def sign(x: Tensor) -> Tensor:
 def truncate(x: Tensor) -> Tensor:
     """Round toward zero, as C's cast to int does."""
     return where(x < 0, -floor(-x), floor(x))
+
+
+def cast(x: Tensor, dtype: np.dtype) -> Tensor:
+    """To a type of integers, this truncates and saturates, and NaN gives the lowest."""
+    if x.dtype == dtype:
+        return x
+    if dtype in INTEGERS:
+        limits = np.iinfo(dtype)
+        highest = np.floor(np.nextafter(np.float32(limits.max + 1), 0))  # that a float32 holds
+        x = truncate(where(x >= limits.min, minimum(x, float(highest)), limits.min))
+    return Tensor(Cast(), [x], x.shape, dtype)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from demitasse.ops.tensor import Op, Shape, Tensor, Values, table
+from demitasse.ops.types import INT32
 from demitasse.ops.window import Window
 
 
@@ -24,7 +25,7 @@ def _maxima(images: Values, shape: Shape, window: Window) -> tuple[Values, Value
 
 
 @dataclass(frozen=True)
-class _Pooling(Op):
+class Pooling(Op):
     window: Window
 
     def operations(self, shape: Shape, *inputs: Shape) -> int:
@@ -32,13 +33,13 @@ class _Pooling(Op):
 
 
 @dataclass(frozen=True)
-class MaxPool(_Pooling):
+class MaxPool(Pooling):
     def reference(self, shape: Shape, *inputs: Values) -> Values:
         return _maxima(inputs[0], shape, self.window)[0]
 
 
 @dataclass(frozen=True)
-class MaxPoolIndex(_Pooling):
+class MaxPoolIndex(Pooling):
     """Where in its plane each maximum is. The first wins a tie."""
 
     def reference(self, shape: Shape, *inputs: Values) -> Values:
@@ -46,7 +47,7 @@ class MaxPoolIndex(_Pooling):
 
 
 @dataclass(frozen=True)
-class MaxPoolGradient(_Pooling):
+class MaxPoolGradient(Pooling):
     """(images, output gradients) to image gradients."""
 
     def reference(self, shape: Shape, *inputs: Values) -> Values:
@@ -59,7 +60,7 @@ class MaxPoolGradient(_Pooling):
 
 
 @dataclass(frozen=True)
-class SumPool(_Pooling):
+class SumPool(Pooling):
     def reference(self, shape: Shape, *inputs: Values) -> Values:
         result = np.zeros(shape)
         for _, sources, targets in self.window.overlaps(inputs[0].shape[2:], shape[2:]):
@@ -68,7 +69,7 @@ class SumPool(_Pooling):
 
 
 @dataclass(frozen=True)
-class SumPoolGradient(_Pooling):
+class SumPoolGradient(Pooling):
     def reference(self, shape: Shape, *inputs: Values) -> Values:
         result = np.zeros(shape)
         for _, sources, targets in self.window.overlaps(shape[2:], inputs[0].shape[2:]):
@@ -81,7 +82,7 @@ def max_pool(images: Tensor, window: Window, output: Shape) -> Tensor:
 
 
 def max_pool_index(images: Tensor, window: Window, output: Shape) -> Tensor:
-    return Tensor(MaxPoolIndex(window), [images], images.shape[:2] + output)
+    return Tensor(MaxPoolIndex(window), [images], images.shape[:2] + output, INT32)
 
 
 def max_pool_gradient(images: Tensor, gradients: Tensor, window: Window) -> Tensor:

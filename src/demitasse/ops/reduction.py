@@ -13,16 +13,20 @@ from demitasse.ops.tensor import Op, Shape, Tensor, Values, common_shape
 
 @dataclass(frozen=True)
 class Reduce(Op):
-    """The reduced axes stay, with size one. "dot" sums the products of two inputs of one shape."""
+    """The result may have any axes of size one. "dot" sums the products of two inputs of one shape."""
 
     kind: Literal["sum", "dot", "max"]
     axes: tuple[int, ...]
 
     def reference(self, shape: Shape, *inputs: Values) -> Values:
         if self.kind == "max":
-            return np.asarray(np.fmax.reduce(inputs[0], self.axes, keepdims=True, initial=-np.inf))
+            return np.reshape(np.fmax.reduce(inputs[0], self.axes, initial=-np.inf), shape)
         terms = inputs[0] * inputs[1] if self.kind == "dot" else inputs[0]
-        return np.asarray(np.sum(terms, self.axes, keepdims=True))
+        return np.reshape(np.sum(terms, self.axes), shape)
+
+    def kept_shape(self, shape: Shape) -> Shape:
+        """That of the result, with the reduced axes in their places."""
+        return tuple([1 if axis in self.axes else size for axis, size in enumerate(shape)])
 
     def operations(self, shape: Shape, *inputs: Shape) -> int:
         return math.prod(inputs[0]) * len(inputs)
@@ -67,7 +71,8 @@ def _reduce(kind: Literal["sum", "dot", "max"], inputs: list[Tensor], axes: Iter
     chosen = tuple(axis for axis in sorted(range(len(shape)) if axes is None else axes) if shape[axis] != 1)
     if not chosen:
         return inputs[0] * inputs[1] if kind == "dot" else inputs[0]
-    return Tensor(Reduce(kind, chosen), inputs, [1 if axis in chosen else n for axis, n in enumerate(shape)])
+    op = Reduce(kind, chosen)
+    return Tensor(op, inputs, op.kept_shape(shape))
 
 
 def total(x: Tensor, axes: Iterable[int] | None = None) -> Tensor:

@@ -6,13 +6,14 @@ import itertools
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from demitasse.errors import ModelError
 from demitasse.ops.functions import FUNCTIONS
+from demitasse.ops.types import FLOAT32
 
 Shape = tuple[int, ...]
 Values = NDArray[Any]
@@ -83,8 +84,26 @@ class Elementwise(Op):
             return np.broadcast_to(np.asarray(FUNCTIONS[self.function](*inputs), np.float64), shape)
 
 
+_ELEMENTWISE = {function: Elementwise(function) for function in FUNCTIONS}
+
+
+@dataclass(frozen=True)
+class Cast(Elementwise):
+    """The same values in the result's type. For a type of integers, they are whole and within its range."""
+
+    function: str = "copy"
+
+
 class View(Op):
     """An op that only changes how elements are addressed."""
+
+
+@dataclass(frozen=True)
+class Saved(View):
+    """A tensor of the forward pass, as the backward pass asks for it. It may be kept, or computed again."""
+
+    def reference(self, shape: Shape, *inputs: Values) -> Values:
+        return inputs[0]
 
 
 @dataclass(frozen=True)
@@ -125,27 +144,31 @@ class Concatenate(Op):
 
 
 class Tensor:
-    """The result of an op, in float32. Comparisons give 1 where they hold and 0 elsewhere."""
+    """The result of an op. It never changes. Comparisons give 1 where they hold and 0 elsewhere."""
 
-    __slots__ = ("inputs", "op", "serial", "shape")
+    __slots__ = ("dtype", "inputs", "op", "serial", "shape", "size")
     __array_ufunc__ = None  # a NumPy scalar on the left must defer to our operators
 
-    def __init__(self, op: Op, inputs: Sequence[Tensor], shape: Iterable[int]) -> None:
-        self.op = op
-        self.inputs = tuple(inputs)
-        self.shape: Shape = tuple(map(int, shape))
-        self.serial: float = next(_serials)  # plans run in the order in which tensors were made
-        check_size(self.shape)
+    def __init__(
+        self, op: Op, inputs: Sequence[Tensor], shape: Iterable[int], dtype: np.dtype = FLOAT32
+    ) -> None:
+        self.op: Final = op
+        self.inputs: Final = tuple(inputs)
+        self.shape: Final[Shape] = tuple(map(int, shape))
+        self.size: Final = math.prod(self.shape)
+        self.dtype: Final = dtype
+        self.serial: Final = next(_serials)  # a graph starts out in the order in which its tensors were made
+        if not 0 < self.size <= MAX_ELEMENTS or (self.shape and min(self.shape) < 0):
+            check_size(self.shape)
+
+    def with_inputs(self, inputs: Sequence[Tensor]) -> Tensor:
+        return Tensor(self.op, inputs, self.shape, self.dtype)
 
     def __repr__(self) -> str:
-        return f"Tensor({type(self.op).__name__}, {describe(self.shape)})"
+        return f"Tensor({type(self.op).__name__}, {describe(self.shape)}, {self.dtype})"
 
     def __bool__(self) -> bool:
         raise TypeError("a lazy tensor has no truth value: use where()")
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def rank(self) -> int:
@@ -153,7 +176,7 @@ class Tensor:
 
     @property
     def is_zeros(self) -> bool:
-        return self.op == Elementwise("copy") and self.inputs[0].op == Constant(0)
+        return self.op is _ELEMENTWISE["copy"] and self.inputs[0].op == Constant(0)
 
     def axis(self, axis: int) -> int:
         """An axis that may count from the end, counted from the start."""
@@ -169,26 +192,26 @@ class Tensor:
         if math.prod(shape) != self.size:
             raise ModelError(f"{describe(self.shape)} cannot be reshaped to {describe(shape)}")
         source = self.inputs[0] if isinstance(self.op, Reshape) else self
-        return source if shape == source.shape else Tensor(Reshape(), [source], shape)
+        return source if shape == source.shape else Tensor(Reshape(), [source], shape, self.dtype)
 
     def transpose(self, *order: int) -> Tensor:
         if sorted(order) != list(range(self.rank)):
             raise ModelError(f"{list(order)} is not an order of the axes of {describe(self.shape)}")
         if list(order) == sorted(order):
             return self
-        return Tensor(Transpose(order), [self], [self.shape[axis] for axis in order])
+        return Tensor(Transpose(order), [self], [self.shape[axis] for axis in order], self.dtype)
 
     def slice(self, axis: int, start: int, stop: int) -> Tensor:
         axis = self.axis(axis)
         if not 0 <= start <= stop <= self.shape[axis]:
             raise ModelError(f"{start}:{stop} is outside axis {axis} of {describe(self.shape)}")
         shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
-        return self if shape == self.shape else Tensor(Slice(axis, start), [self], shape)
+        return self if shape == self.shape else Tensor(Slice(axis, start), [self], shape, self.dtype)
 
     def broadcast(self, *shape: int) -> Tensor:
         if common_shape(self.shape, shape) != shape:
             raise ModelError(f"{describe(self.shape)} cannot be broadcast to {describe(shape)}")
-        return self if shape == self.shape else Tensor(Broadcast(), [self], shape)
+        return self if shape == self.shape else Tensor(Broadcast(), [self], shape, self.dtype)
 
     def along(self, axis: int, rank: int) -> Tensor:
         """Pad the shape with ones so that it lines up, from `axis` on, with a tensor of the given rank."""
@@ -251,6 +274,8 @@ def _is_number(operand: Operand, value: float) -> bool:
 
 def common_shape(*shapes: Shape) -> Shape:
     """The shape that NumPy's broadcasting gives."""
+    if len(distinct := {*shapes, ()}) <= 2:
+        return max(distinct)
     result = []
     for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         stretched = set(sizes) - {1}
@@ -266,11 +291,11 @@ def _constant(value: float) -> Tensor:
 
 def apply(function: str, *operands: Operand) -> Tensor:
     inputs = [operand if isinstance(operand, Tensor) else _constant(operand) for operand in operands]
-    return Tensor(Elementwise(function), inputs, common_shape(*(tensor.shape for tensor in inputs)))
+    return Tensor(_ELEMENTWISE[function], inputs, common_shape(*(tensor.shape for tensor in inputs)))
 
 
 def full(shape: Shape, value: float) -> Tensor:
-    return Tensor(Elementwise("copy"), [_constant(value)], shape)
+    return Tensor(_ELEMENTWISE["copy"], [_constant(value)], shape)
 
 
 def table(values: ArrayLike) -> Tensor:
@@ -292,7 +317,8 @@ def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:
                 f"{describe(first.shape)} and {describe(tensor.shape)} may differ only on axis {axis}"
             )
     total = sum(tensor.shape[axis] for tensor in tensors)
-    return first if len(tensors) == 1 else Tensor(Concatenate(axis), tensors, (*before, total, *after))
+    dtype = first.dtype if all(tensor.dtype == first.dtype for tensor in tensors) else FLOAT32
+    return first if len(tensors) == 1 else Tensor(Concatenate(axis), tensors, (*before, total, *after), dtype)
 
 
 def pad(tensor: Tensor, axis: int, before: int, after: int) -> Tensor:

@@ -16,8 +16,8 @@ from demitasse.layers.layer import HostLayer
 from demitasse.net.net import Net
 from demitasse.net.node import Node, Recording
 from demitasse.ops.tensor import Concatenate, Constant, Read, Table, Tensor, View, in_order
-from demitasse.plan.plan import Plan
-from demitasse.plan.tuning import Options
+from demitasse.runtime.plan import Plan
+from demitasse.runtime.tuning import Options
 
 _ROUNDS, _SECONDS = 5, 0.5  # at least so many, and for so long
 

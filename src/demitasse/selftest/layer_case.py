@@ -12,7 +12,7 @@ from demitasse.formats import prototxt, schema
 from demitasse.formats.schema import Message
 from demitasse.net.net import Net
 from demitasse.ops import Shape, describe
-from demitasse.plan.tuning import Options
+from demitasse.runtime.tuning import Options
 
 
 class Values(NamedTuple):

@@ -8,8 +8,8 @@ from demitasse.net.node import Recording
 from demitasse.net.program import Traced
 from demitasse.ops.reference import evaluate, relative_error
 from demitasse.ops.tensor import Values
-from demitasse.plan.tuning import Options
-from demitasse.plan.variable import Variable
+from demitasse.runtime.tuning import Options
+from demitasse.runtime.variable import Variable
 from demitasse.selftest import fork_layer_cases, layer_cases
 from demitasse.selftest.layer_case import Case
 

@@ -7,7 +7,7 @@ from demitasse.devices.base import Device, Traits
 from demitasse.devices.kernel import Kernel
 from demitasse.devices.precision import Precision
 from demitasse.errors import DeviceError
-from demitasse.kernels import catalog
+from demitasse.kernels import registry
 from demitasse.selftest import interface, layers, steps, training
 from demitasse.selftest.layer_case import Case
 
@@ -18,7 +18,7 @@ Group = Callable[[Device], Iterable[Check]]
 def kernels(build: steps.Build, traits: Traits, precision: Precision = "fp32") -> list[Kernel]:
     """The kernels of every candidate of one of the op cases."""
     lowered = steps.lower(build(), traits, precision)
-    candidates = [item for step in lowered for item in catalog.candidates(step, traits)]
+    candidates = [item for step in lowered for item in registry.candidates(step, traits)]
     return list(dict.fromkeys(launch.kernel for item in candidates for launch in item.build()))
 
 

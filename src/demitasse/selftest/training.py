@@ -12,7 +12,7 @@ from demitasse.formats import prototxt, schema
 from demitasse.kernels.step import Candidate, Step
 from demitasse.log import log
 from demitasse.ops.reference import relative_error
-from demitasse.plan.tuning import RUNS_BEFORE_TUNING
+from demitasse.runtime.tuning import RUNS_BEFORE_TUNING
 from demitasse.selftest import layers
 from demitasse.solvers.solver import Solver
 

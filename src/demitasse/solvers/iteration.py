@@ -68,7 +68,7 @@ class Iteration:
         if key not in self._programs:
             before, passes, after = self._stages()
             stages = [before + passes + after] if self._passes == 1 else [before, passes, after]
-            programs = [Program(actions, net.options) for actions in stages]
+            programs = list(map(net.program_of, stages))
             self._programs[key] = [programs[0], *programs[1:2] * self._passes, *programs[2:]]
         return self._programs[key]
 

@@ -14,7 +14,7 @@ from demitasse.formats.files import FilePath
 from demitasse.formats.schema import Message
 from demitasse.net.loading import load_net
 from demitasse.net.net import Net
-from demitasse.plan.tuning import Options
+from demitasse.runtime.tuning import Options
 
 MAX_AVERAGE_LOSS = 1_000_000
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from typing import Any
 
@@ -17,6 +17,7 @@ from demitasse.formats.schema import Message
 from demitasse.layers import randomness
 from demitasse.log import log
 from demitasse.net import weights
+from demitasse.net.net import Net
 from demitasse.solvers import positions
 from demitasse.solvers import settings as solver_settings
 from demitasse.solvers.iteration import Callback, Iteration
@@ -35,6 +36,14 @@ from demitasse.solvers.update import Update
 _SECONDS_BETWEEN_CHECKS = 0.25
 
 
+def _keep_only(nets: list[Net], names: Collection[str]) -> None:
+    for name in names:
+        if not any(name in net.blobs for net in nets):
+            nets[0].blob(name)  # which says so
+    for net in nets:
+        net.keep_only([name for name in names if name in net.blobs])
+
+
 class Solver:
     """Trains the net of a solver file or a SolverParameter. With no device, each step takes the thread's."""
 
@@ -46,11 +55,13 @@ class Solver:
         rank: int = 0,
         ranks: int = 1,
         precision: Precision = "fp32",
+        keep: Collection[str] | None = None,
         **changes: Any,
     ) -> None:
         """`changes` replace fields of the solver, as in `Solver("solver.prototxt", base_lr=0.1)`.
 
         One of several `ranks` reads its share of the records. It meets the others in `connect`.
+        With `keep`, the nets store only those blobs, their outputs, and what the backward pass needs.
         """
         self.settings = settings = solver_settings.read(source)
         with concerning(str(source)) if isinstance(source, str | os.PathLike) else nullcontext():
@@ -61,6 +72,8 @@ class Solver:
         if settings.random_seed >= 0:
             randomness.seed(settings.random_seed)
         self.net, self.test_nets = solver_settings.build_nets(settings, device, precision)
+        if keep is not None:
+            _keep_only([self.net, *self.test_nets], [keep] if isinstance(keep, str) else keep)
         self.iteration = 0  # how many updates the weights have had
         self.observers: list[Observer] = []
         self.requests: Requests | None = None

@@ -12,7 +12,6 @@ from demitasse.net.graph import Parameter
 from demitasse.net.net import Net
 from demitasse.net.node import Recording
 from demitasse.ops import Tensor
-from demitasse.ops.tensor import Reshape
 from demitasse.solvers.loss_scale import LossScale, needs_loss_scale
 from demitasse.solvers.rules import rule_for
 
@@ -93,11 +92,8 @@ class Update:
     ) -> None:
         """Where the gradients may have overflowed, nothing changes unless they are finite."""
         settings, blob = self._settings, parameter.blob
-        gradient = recording.gradients(blob)
-        if isinstance(gradient.op, Reshape):
-            gradient = gradient.inputs[0]  # in its own shape, the update fuses with the gradient's kernel
-        weights, *before = (recording.values(item).reshape(*gradient.shape) for item in (blob, *history))
-        gradient = gradient * factor * (1 / settings.iter_size)
+        weights, *before = map(recording.values, (blob, *history))
+        gradient = recording.gradients(blob) * factor * (1 / settings.iter_size)
         if decay := settings.weight_decay * parameter.spec.decay_mult:
             gradient = gradient + decay * (
                 ops.sign(weights) if settings.regularization_type == "L1" else weights
@@ -110,5 +106,5 @@ class Update:
             change = ops.where(is_finite, change, 0)
             after = [ops.where(is_finite, new, old) for new, old in zip(after, before)]
         for target, tensor in zip((blob, *history), (weights - change, *after)):
-            recording.set_values(target, tensor.reshape(*blob.shape))
+            recording.set_values(target, tensor)
         recording.set_gradients(blob, change)

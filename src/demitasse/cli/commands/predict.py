@@ -16,11 +16,11 @@ from demitasse.errors import FileError, ModelError, concerning
 from demitasse.formats.files import accessing, atomic_write
 from demitasse.formats.labels import read_labels
 from demitasse.net.wiring import layer_specs
-from demitasse.plan.tuning import Options
 from demitasse.prediction.predictor import Predictor
 from demitasse.prediction.preparation import Preparation, numbers_in, read_mean
 from demitasse.reports.annotation import Mark, annotated
 from demitasse.reports.terminal import printable, table
+from demitasse.runtime.tuning import Options
 
 Answer = dict[str, Any]  # as in the JSON
 

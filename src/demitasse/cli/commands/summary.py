@@ -9,10 +9,10 @@ from demitasse.formats import schema
 from demitasse.net.net import Net
 from demitasse.net.node import Node
 from demitasse.ops import describe
-from demitasse.plan.tuning import Options
 from demitasse.reports import costs
 from demitasse.reports.costs import with_prefix
 from demitasse.reports.terminal import printable, table
+from demitasse.runtime.tuning import Options
 
 
 def _row(net: Net, node: Node) -> list[str]:

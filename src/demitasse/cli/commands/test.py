@@ -8,7 +8,7 @@ from demitasse.formats import schema
 from demitasse.log import log
 from demitasse.net.loading import load_net
 from demitasse.net.net import Net
-from demitasse.plan.tuning import Options
+from demitasse.runtime.tuning import Options
 from demitasse.solvers.reporting import output_lines
 from demitasse.solvers.scoring import outputs_of, warn_of_resizing
 
@@ -62,6 +62,7 @@ def main(arguments: list[str]) -> int:
             weights=flags.weights,
             device=device,
             options=Options(precision=flags.precision),
+            keep=(),
         )
         _score(net, flags.iterations)
     return 0

@@ -11,7 +11,7 @@ from demitasse.log import log
 from demitasse.net.loading import load_net
 from demitasse.net.net import Net
 from demitasse.net.program import Program
-from demitasse.plan.tuning import Options
+from demitasse.runtime.tuning import Options
 
 
 def _milliseconds(net: Net, programs: list[Program]) -> list[float]:

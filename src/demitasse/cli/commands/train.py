@@ -73,6 +73,7 @@ def _solver(flags: argparse.Namespace, names: list[str], team: Team) -> Solver:
         weights=weights,
         train_state=state,
         precision=flags.precision,
+        keep=(),
     )
     if resumes:
         solver.restore(flags.snapshot)

@@ -16,7 +16,9 @@ from demitasse.kernels.cpu.tiles import Cut, Factor, cuts, multiply
 from demitasse.kernels.cpu.walk import Walk
 from demitasse.kernels.region import Region, Slot, divide_up, grouped, merged_shape
 from demitasse.kernels.step import Candidate, Kind, Launch, Step
+from demitasse.ops.convolution import AnyConvolution, ConvolutionDataGradient
 from demitasse.ops.product import MatrixProduct
+from demitasse.ops.tensor import Op
 from demitasse.ops.window import Window
 
 _FOLDED_FLOATS = 1 << 17  # for each thread: the products that wait to be folded should stay in its cache
@@ -112,9 +114,13 @@ def _correlations(problem: Correlation, step: Step, traits: CpuTraits) -> list[C
     return found + [candidate._replace(contends=False) for candidate in others]
 
 
-def forward_or_data_gradient(
-    step: Step, window: Window, groups: int, traits: CpuTraits, *, backwards: bool
-) -> list[Candidate]:
+def is_picture(op: Op, images: Region) -> bool:
+    """Whether the images have so few channels that bringing them together would gain nothing."""
+    return isinstance(op, AnyConvolution) and op.groups == 1 and images.shape[1] <= 4
+
+
+def forward_or_data_gradient(step: Step, op: AnyConvolution, traits: CpuTraits) -> list[Candidate]:
+    window, groups, backwards = op.window, op.groups, isinstance(op, ConvolutionDataGradient)
     source, weights = step.inputs
     walk = Walk.of(window, source.shape, step.shape, backwards=backwards)
     if groups == source.shape[1] == step.shape[1] > 1:
@@ -136,7 +142,7 @@ def forward_or_data_gradient(
             Region.dense(weights.shape[:2], weights.slot).transpose([1, 0]),
         )
         if row := replace(step, op=MatrixProduct(), inputs=factors).reshape((1, step.shape[1])):
-            return product.candidates(row, traits)
+            return product.candidates(row, MatrixProduct(), traits)
     is_strided, found = max(window.stride) > 1, []
     if not (backwards and is_strided):
         problem = (Correlation.backward if backwards else Correlation.forward)(step, window, groups)
@@ -195,7 +201,8 @@ def _weight_gradient(
     return launches + as_matrix(filters_last, step.shape[0], traits, build)
 
 
-def weight_gradient(step: Step, window: Window, groups: int, traits: CpuTraits) -> list[Candidate]:
+def weight_gradient(step: Step, op: AnyConvolution, traits: CpuTraits) -> list[Candidate]:
+    window, groups = op.window, op.groups
     if groups == step.shape[0] > 1 == step.shape[1]:
         return [
             Candidate("depthwise", "direct", partial(_weight_gradient, step, window, groups, None, traits))

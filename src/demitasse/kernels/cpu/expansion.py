@@ -60,23 +60,21 @@ def _build(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits)
     return [packing, *copies, main]
 
 
-def candidate(first: Step, second: Step, traits: CpuTraits) -> Candidate | None:
-    """Only the second step may need the first one's result."""
-    if not (isinstance(first.op, Convolution) and isinstance(second.op, Convolution)):
-        return None
+def candidates(step: Step, op: Convolution, traits: CpuTraits) -> list[Candidate]:
+    first, second = step.producer, step.alone()
+    assert first and isinstance(first.op, Convolution)
     images, channels = first.inputs[0], second.shape[1]
     is_pointwise = first.op.groups == first.op.window.taps == max(first.op.window.stride) == 1
     is_pointwise &= images.shape[2:] == first.shape[2:] and not any(first.op.window.pad)
     is_pointwise &= images.is_dense(channels_last=True) and images.shape[1] <= _DEEPEST
-    walk = Walk.of(second.op.window, first.shape, second.shape)
-    is_depthwise = second.op.groups == first.shape[1] == channels and slide.fits(walk)
+    walk = Walk.of(op.window, first.shape, second.shape)
+    is_depthwise = op.groups == first.shape[1] == channels and slide.fits(walk)
     widths = [width for width in range(widest(traits), 1, -1) if channels % (width * traits.lanes) == 0]
     head, rest = _as_matrix(first), _as_matrix(second)
     if not (is_pointwise and is_depthwise and widths and head and rest):
-        return None
+        return []
+    if any(region.strides[0] for region in head.operands):
+        return []
     pays = channels >= 2 * images.shape[1] and first.outputs[0].size > _CACHED * traits.threads
-    if not pays or any(region.strides[0] for region in head.operands):
-        return None
-    return Candidate(
-        "expansion_and_depthwise", "direct", partial(_build, head, rest, walk, widths[0], traits)
-    )
+    build = partial(_build, head, rest, walk, widths[0], traits)
+    return [Candidate("expansion_and_depthwise", "direct", build, is_doubtful=not pays)]

@@ -14,7 +14,6 @@ from demitasse.kernels.cpu.walk import Walk
 from demitasse.kernels.region import Region, Slot, divide_up
 from demitasse.kernels.step import Arguments, Launch, Step
 from demitasse.ops import pooling
-from demitasse.ops.window import Window
 
 _MODES: dict[type, str] = {pooling.MaxPool: "LARGEST", pooling.MaxPoolIndex: "PLACE"}
 
@@ -69,14 +68,13 @@ def gather(
     return [launch("gather", traits, arguments, tasks, {"MODE": mode}, tail=step)]
 
 
-def pool(step: Step, window: Window, traits: CpuTraits) -> list[Launch]:
-    source, before, places = step.inputs[-1], [], None
+def pool(step: Step, op: pooling.Pooling, traits: CpuTraits) -> list[Launch]:
+    source, window, before, places = step.inputs[-1], op.window, [], None
     mode = _MODES.get(type(step.op), "SUM")
     if isinstance(step.op, pooling.MaxPoolGradient):
         index = Region.dense(source.shape, channels_last=True)
-        before = pool(
-            Step(pooling.MaxPoolIndex(window), step.inputs[:1], index.shape, (index,)), window, traits
-        )
+        placing = pooling.MaxPoolIndex(window)
+        before = pool(Step(placing, step.inputs[:1], index.shape, (index,)), placing, traits)
         mode, places = "MATCHING", index.slot
     backwards = isinstance(step.op, pooling.MaxPoolGradient | pooling.SumPoolGradient)
     walk = Walk.of(window, source.shape, step.shape, backwards=backwards)

@@ -10,6 +10,7 @@ from demitasse.kernels.cpu.template import given, launch, offsets, task_count
 from demitasse.kernels.cpu.tiles import Cut, Factor, cuts, multiply
 from demitasse.kernels.region import Region, Slot, divide_up
 from demitasse.kernels.step import Arguments, Candidate, Launch, Step
+from demitasse.ops.product import MatrixProduct
 from demitasse.ops.tensor import Shape
 
 _LARGE_MATRIX = 1 << 20  # floats; more than a core's own caches hold
@@ -63,7 +64,7 @@ def _tiled(step: Step, cut: Cut, traits: CpuTraits) -> list[Launch]:
     return as_matrix(step, step.shape[-1], traits, partial(multiply, *factors, cut=cut, traits=traits))
 
 
-def candidates(step: Step, traits: CpuTraits) -> list[Candidate]:
+def candidates(step: Step, op: MatrixProduct, traits: CpuTraits) -> list[Candidate]:
     left, right = step.inputs
     tiled = [
         Candidate(f"tiles_{cut}", "gemm", partial(_tiled, step, cut, traits))

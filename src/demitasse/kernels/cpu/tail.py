@@ -1,9 +1,9 @@
 """A step's tail as C macros that work on vectors."""
 
-from demitasse.devices.precision import FLOAT
 from demitasse.kernels.region import Region
 from demitasse.kernels.step import Step
 from demitasse.kernels.tail import macro, statements
+from demitasse.ops.types import FLOAT32
 
 _FUNCTIONS = {
     "copy": "{}",
@@ -30,7 +30,7 @@ _FUNCTIONS = {
 
 
 def _is_packed(region: Region) -> bool:
-    return region.slot.dtype == FLOAT and (region.strides[-1] == 1 or region.shape[-1] == 1)
+    return region.slot.dtype == FLOAT32 and (region.strides[-1] == 1 or region.shape[-1] == 1)
 
 
 def _address(name: str, region: Region) -> str:
@@ -60,7 +60,9 @@ def vector_tail(step: Step, prefix: str = "") -> str:
             values.append(f"splat(*({address}))")
     for index, (region, value) in enumerate(zip(step.outputs, formula.outputs)):
         address = _address(f"{prefix}output{index}", region)
-        if not _is_packed(region):
+        if region.slot.dtype != FLOAT32:
+            stores.append(f"STORE_SPREAD({address}, {prefix}output{index}_stride{last}, tail{value}, count);")
+        elif not _is_packed(region):
             stores.append(f"store_spread({address}, {prefix}output{index}_stride{last}, tail{value}, count);")
         elif region.slot in step.unread:
             stores.append(f"store_past_caches({address}, tail{value}, count);")

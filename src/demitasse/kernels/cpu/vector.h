@@ -68,6 +68,9 @@ FUNCTION void store_some(float *to, Vector value, int count) {
     spread; \
 })
 
+#define STORE_SPREAD(to, stride, value, count) \
+    for (int lane = 0; lane < MIN(count, LANES); lane++) (to)[(int64_t)lane * (stride)] = (value)[lane]
+
 FUNCTION void store_spread(float *to, int64_t stride, Vector value, int count) {
     float lanes[LANES];
     store(lanes, value);

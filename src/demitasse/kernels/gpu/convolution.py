@@ -15,6 +15,8 @@ from demitasse.kernels.gpu.tail import channels_last
 from demitasse.kernels.gpu.tiles import Cut, Sizes, best_cuts, cuts, first_cut
 from demitasse.kernels.region import Region, grouped
 from demitasse.kernels.step import Candidate, Launch, Step
+from demitasse.ops.convolution import AnyConvolution
+from demitasse.ops.product import MatrixProduct
 from demitasse.ops.window import Window
 
 _LARGEST_UNFOLDED = 1 << 28  # floats: what a card with 1 GB for each allocation can hold
@@ -65,7 +67,8 @@ def _is_depthwise(step: Step, groups: int) -> bool:
     return step.inputs[0].shape[1] == step.shape[1] == groups > 1
 
 
-def forward_candidates(step: Step, window: Window, groups: int, traits: GpuTraits) -> list[Candidate]:
+def forward_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) -> list[Candidate]:
+    window, groups = op.window, op.groups
     if _is_depthwise(step, groups):
         return windows.depthwise_candidates(step, window, traits, backward=False)
     problem = correlation.forward(step, window, groups)
@@ -98,7 +101,8 @@ def _by_folding(step: Step, window: Window, groups: int, cut: Cut, traits: GpuTr
     ]
 
 
-def data_gradient_candidates(step: Step, window: Window, groups: int, traits: GpuTraits) -> list[Candidate]:
+def data_gradient_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) -> list[Candidate]:
+    window, groups = op.window, op.groups
     can_gather = windows.can_gather_backward(window)
     if _is_depthwise(step, groups) and can_gather:
         return windows.depthwise_candidates(step, window, traits, backward=True)
@@ -135,7 +139,8 @@ def _weight_gradient(
     return launches + multiply(left, right, channels_last(step), cut, traits)
 
 
-def weight_gradient_candidates(step: Step, window: Window, groups: int, traits: GpuTraits) -> list[Candidate]:
+def weight_gradient_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) -> list[Candidate]:
+    window, groups = op.window, op.groups
     images, gradients = step.inputs
     patches = Patches.of(images, window, gradients.shape[2:], groups)
     if images.shape[1] == gradients.shape[1] == groups > 1:
@@ -156,7 +161,7 @@ def weight_gradient_candidates(step: Step, window: Window, groups: int, traits: 
     return _by_precision(tensor_cores.weight_gradient_candidates(step, patches, traits), found, sizes)
 
 
-def product_candidates(step: Step, traits: GpuTraits) -> list[Candidate]:
+def product_candidates(step: Step, op: MatrixProduct, traits: GpuTraits) -> list[Candidate]:
     left, right = (
         replace(region, shape=(1, *region.shape)[-3:], strides=(0, *region.strides)[-3:])
         for region in step.inputs

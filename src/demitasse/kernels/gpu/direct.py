@@ -119,4 +119,5 @@ def methods(problem: Correlation, traits: GpuTraits) -> list[Method]:
             partial(_build, block=block, traits=traits, fixed=True),
         )
         for block in dict.fromkeys(blocks)
+        if math.prod(problem.sizes) // terms * block.shares < 1 << 32  # HIP counts threads in 32 bits
     ]

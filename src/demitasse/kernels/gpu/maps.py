@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from demitasse.devices.base import GpuTraits
+from demitasse.kernels import registry
 from demitasse.kernels.gpu.tail import channels_last, matrix_tail, starts_runs
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
-from demitasse.kernels.portable import elements
 from demitasse.kernels.region import Region, divide_up
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.ops.reduction import NeighbourSum
@@ -28,7 +28,7 @@ def _build(step: Step, *, wide: bool) -> list[Launch]:
     return [_MAP.launch(prelude, blocks, ROWS=tail.rows_at_once)]
 
 
-def candidates(step: Step) -> list[Candidate]:
+def candidates(step: Step, op: None, traits: GpuTraits) -> list[Candidate]:
     """Runs lie along the channels only: along another axis, they would come and go with the images' size."""
     if len(step.shape) > 1 and step.shape[1] % 4 == 0 and all(starts_runs(r, 1) for r in step.outputs):
         return [Candidate("map", "direct", partial(_build, channels_last(step), wide=True))]
@@ -39,11 +39,10 @@ def candidates(step: Step) -> list[Candidate]:
 
 def run_map(step: Step, traits: GpuTraits) -> list[Launch]:
     """For a step whose channels are its last axis."""
-    found = candidates(step.transpose([0, -1, *range(1, len(step.shape) - 1)]))
-    return found[0].build() if found else elements.run_map(step, traits)
+    return registry.by_guess(step.transpose([0, -1, *range(1, len(step.shape) - 1)]), traits=traits)
 
 
-def neighbour_candidates(step: Step, op: NeighbourSum) -> list[Candidate]:
+def neighbour_candidates(step: Step, op: NeighbourSum, traits: GpuTraits) -> list[Candidate]:
     channels = step.shape[1]
     tail = matrix_tail(channels_last(step), channels)
     if tail.width < 4 or max(op.before, op.after) > _FARTHEST_NEIGHBOUR:

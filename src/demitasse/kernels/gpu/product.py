@@ -12,8 +12,9 @@ from demitasse.kernels.gpu.template import Divisor, Template, arrays, given
 from demitasse.kernels.gpu.tensor_tiles import TensorTile
 from demitasse.kernels.gpu.tiles import Cut, Sizes, Tile
 from demitasse.kernels.portable.elements import run_map
-from demitasse.kernels.region import C_TYPES, Region, Slot, divide_up
+from demitasse.kernels.region import Region, Slot, divide_up
 from demitasse.kernels.step import Launch, Step
+from demitasse.ops.types import C_TYPES
 
 _PRODUCT, _TENSOR_PRODUCT = Template("product", "factor.h"), Template("tensor_product", "factor.h")
 

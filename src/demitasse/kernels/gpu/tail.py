@@ -11,11 +11,11 @@ have the loads of several rows in flight before it stores the first.
 import math
 from typing import NamedTuple
 
-from demitasse.devices.precision import FLOAT
 from demitasse.kernels.gpu.template import Divisor, Prelude, given
 from demitasse.kernels.region import Region, merged_shape
 from demitasse.kernels.step import Step, defines
 from demitasse.kernels.tail import SCALAR_FUNCTIONS, macro, statements, tail_arguments
+from demitasse.ops.types import FLOATS, INTEGERS
 
 
 class Tail(NamedTuple):
@@ -33,7 +33,7 @@ def starts_runs(region: Region, axis: int) -> bool:
     """Whether every fourth element along an axis starts a run of four real numbers."""
     others = [stride for number, stride in enumerate(region.strides) if number != axis]
     aligned = all(distance % 4 == 0 for distance in (region.offset, *others))
-    return aligned and region.strides[axis] == 1 and (region.slot.dtype == FLOAT or region.is_narrow)
+    return aligned and region.strides[axis] == 1 and region.slot.dtype in FLOATS
 
 
 def _merged(step: Step, columns: int) -> tuple[Step, int]:
@@ -89,7 +89,9 @@ def matrix_tail(step: Step, columns: int, *, wide: bool = True) -> Tail:
         *(f"finished[{index}][part_] = tail{value};" for index, value in enumerate(formula.outputs)),
         "}",
         *(
-            f"store_run({address(f'output{index}', region, True)}, finished[{index}], WIDTH);"
+            f"*({address(f'output{index}', region, True)}) = finished[{index}][0];"
+            if region.slot.dtype in INTEGERS
+            else f"store_run({address(f'output{index}', region, True)}, finished[{index}], WIDTH);"
             for index, region in enumerate(step.outputs)
         ),
     ]

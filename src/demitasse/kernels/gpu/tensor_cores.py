@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from demitasse.devices.base import GpuTraits
-from demitasse.devices.precision import STORAGE, Precision
+from demitasse.devices.precision import Precision
 from demitasse.kernels.gpu.correlation import Correlation, Method
 from demitasse.kernels.gpu.maps import repack
 from demitasse.kernels.gpu.patches import Patches, by_group
@@ -14,7 +14,7 @@ from demitasse.kernels.gpu.tensor_tiles import tensor_cuts
 from demitasse.kernels.gpu.tiles import Cut, Sizes
 from demitasse.kernels.portable.elements import run_map
 from demitasse.kernels.region import Region, divide_up
-from demitasse.kernels.step import Candidate, Launch, Step
+from demitasse.kernels.step import STORAGE, Candidate, Launch, Step
 from demitasse.ops.tensor import MAX_ELEMENTS
 
 _FEWEST_FILTERS = 8

@@ -89,7 +89,8 @@ def _pool(step: Step, window: Window, *, fixed: bool) -> list[Launch]:
     ]
 
 
-def pooling_candidates(step: Step, window: Window) -> list[Candidate]:
+def pooling_candidates(step: Step, op: pooling.Pooling, traits: GpuTraits) -> list[Candidate]:
+    window = op.window
     if not can_gather_backward(window) or window.taps > _EXACT_INTEGERS:
         return []
     return _general_and_fixed("pooling", partial(_pool, step, window))

@@ -13,8 +13,8 @@ FUNCTION int checked_index(int *fault, int site, int index, int size) {
     return require(fault, site, index >= -size && index < size) ? index + (index < 0 ? size : 0) : 0;
 }
 
-FUNCTION float checked_read(int *fault, GLOBAL const float *values, int offset) {
-    return *fault ? 0.0f : values[offset];
+FUNCTION float checked_read(int *fault, GLOBAL const void *values, int type, int offset) {
+    return *fault ? 0.0f : array_element(values, type, offset);
 }
 
 FUNCTION int checked_add(int *fault, int site, int a, int b) {

@@ -68,7 +68,7 @@ class _CheckingPrinter(Printer):
             + f" * {array}.stride[{axis}]"
             for axis, at in enumerate(indices)
         ]
-        return f"checked_read(fault, {array}.values, {' + '.join(terms) or 0})"
+        return f"checked_read(fault, {array}.values, {array}.type, {' + '.join(terms) or 0})"
 
     def negated(self, node: ast.expr, value: Value) -> Value:
         if value.type == "float":

@@ -225,7 +225,7 @@ class Printer:
 
     def element(self, node: ast.expr, array: str, indices: list[str]) -> str:
         terms = [f"{index} * {array}.stride[{axis}]" for axis, index in enumerate(indices)]
-        return f"{array}.values[{' + '.join(terms) or 0}]"
+        return f"array_element({array}.values, {array}.type, {' + '.join(terms) or 0})"
 
     def expression(self, node: ast.expr) -> Value:
         match node:

@@ -4,19 +4,24 @@ from dataclasses import replace
 from functools import partial
 
 from demitasse.devices.base import Traits
+from demitasse.kernels import registry
 from demitasse.kernels.portable import windows
 from demitasse.kernels.portable.elements import each_element, run_map
 from demitasse.kernels.portable.sums import neighbour_sum, product, reduce
 from demitasse.kernels.region import Region, Slot
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.ops.custom import Custom
+from demitasse.ops.formula import Formula
 from demitasse.ops.product import MatrixProduct
-from demitasse.ops.reduction import NeighbourSum, Reduce
+from demitasse.ops.reduction import NeighbourSum, Reduce, SumAndDot
+from demitasse.ops.tensor import Op
+
+_DIFFERENCE = Formula(2, (), (("subtract", (0, 1)),), (2,))
 
 
 def _build(step: Step, traits: Traits) -> list[Launch]:
     for index, region in enumerate(step.inputs):
-        if region.is_narrow:  # the kernel language's arrays hold floats
+        if region.is_narrow:  # the kernel language's arrays have no 16-bit types
             whole, copy = Region.dense((region.slot.size,), region.slot), Slot(region.slot.size)
             inputs = (*step.inputs[:index], replace(region, slot=copy), *step.inputs[index + 1 :])
             widening = run_map(Step.copy(whole, replace(whole, slot=copy)), traits)
@@ -35,5 +40,19 @@ def _build(step: Step, traits: Traits) -> list[Launch]:
     return windows.build(step, traits)
 
 
-def candidates(step: Step, traits: Traits) -> list[Candidate]:
+def candidates(step: Step, op: Op | None, traits: Traits) -> list[Candidate]:
     return [Candidate("portable", "portable", partial(_build, step, traits), contends=False)]
+
+
+def _two_passes(step: Step, op: SumAndDot, traits: Traits) -> list[Launch]:
+    (x, y), parts = step.inputs, []
+    if op.centred:
+        x = y = Region.dense(x.shape, channels_last=x.has_channels_last)
+        parts.append(Step(None, (), x.shape, (x,), _DIFFERENCE, step.inputs))
+    parts.append(replace(step.at(0), op=Reduce("sum", op.axes), inputs=(x,)))
+    parts.append(replace(step.at(1), op=Reduce("dot", op.axes), inputs=(x, y)))
+    return registry.by_guess(*parts, traits=traits)
+
+
+def in_two_passes(step: Step, op: SumAndDot, traits: Traits) -> list[Candidate]:
+    return [Candidate("two_passes", "direct", partial(_two_passes, step, op, traits), contends=False)]

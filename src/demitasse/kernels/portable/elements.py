@@ -15,7 +15,7 @@ from demitasse.kernels.tail import scalar_tail, tail_arguments
 from demitasse.ops.tensor import Shape
 
 _TEMPLATE = read_source("demitasse.kernels.portable", "elements.c")
-_LANGUAGE = read_source("demitasse.kernels", "language.h")
+_LANGUAGE = read_source("demitasse.kernels.language", "language.h")
 _OPERATIONS_PER_TASK = 8192
 _THREADS = 128
 
@@ -60,7 +60,7 @@ def _declare_array(name: str, region: Region, arguments: Arguments) -> str:
     arguments.reads[f"{name}_values"] = region.slot
     arguments.numbers |= {f"{name}_offset": region.offset, **sizes, **strides}
     lists = ", ".join("{" + (", ".join(names) or "0") + "}" for names in (sizes, strides))
-    return f"Array {name} = {{{name}_values + {name}_offset, {lists}}}; "
+    return f"Array {name} = {{{name}_values + {name}_offset, OF_{region.slot.dtype.name.upper()}, {lists}}}; "
 
 
 def each_element(

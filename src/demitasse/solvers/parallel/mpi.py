@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from demitasse.devices.base import Device
 from demitasse.errors import DeviceError, MissingExtraError, concerning, import_extra
 from demitasse.log import log
-from demitasse.plan.variable import Variable
+from demitasse.runtime.variable import Variable
 from demitasse.solvers.parallel import heartbeat, nccl
 from demitasse.solvers.parallel.team import Team
 

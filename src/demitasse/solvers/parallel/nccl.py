@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from demitasse.devices.base import Device
 from demitasse.devices.cuda_like.api import STREAM_NON_BLOCKING
 from demitasse.errors import DeviceError, MissingExtraError, import_extra
-from demitasse.plan.variable import Variable
+from demitasse.runtime.variable import Variable
 from demitasse.solvers.parallel.team import Team
 
 _SUM = 0  # ncclSum

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demitasse.devices.base import Device
-from demitasse.plan.variable import Variable
+from demitasse.runtime.variable import Variable
 
 
 class Team:

@@ -12,6 +12,7 @@ import numpy as np
 from demitasse.devices.base import GpuTraits, Traits
 from demitasse.devices.kernel import read_source
 from demitasse.kernels.region import Slot
+from demitasse.kernels.registry import Entry, Rank, register
 from demitasse.kernels.step import Arguments, Candidate, Launch, Step, defines
 from demitasse.kernels.tail import scalar_tail, tail_arguments
 from demitasse.ops.tensor import Op, Shape, Tensor, Values
@@ -78,8 +79,8 @@ def _build(step: Step, op: Draws, traits: Traits) -> list[Launch]:
     return [arguments.launch("draws", source, -(-runs // (threads or 1)), threads=threads or 1)]
 
 
-def with_draws(traits: Traits, step: Step, candidates: list[Candidate]) -> list[Candidate]:
-    """For `Options.choose`: the catalog knows nothing of this op."""
-    if isinstance(step.op, Draws):
-        return [Candidate("draws", "direct", partial(_build, step, step.op, traits))]
-    return candidates
+def _candidates(step: Step, op: Draws, traits: Traits) -> list[Candidate]:
+    return [Candidate("draws", "direct", partial(_build, step, op, traits))]
+
+
+register(Entry([(Draws,)], _candidates, rank=Rank.PORTABLE))

@@ -6,17 +6,16 @@ that vectors run along the long axis. The C program stores them the other way ro
 """
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
 from demitasse import ops
 from demitasse.devices.base import Device
 from demitasse.ops.tensor import Read, Shape, Tensor, Values, check_size
-from demitasse.plan.plan import Plan
-from demitasse.plan.tuning import Options
-from demitasse.plan.variable import Variable
-from demitasse.workloads.backprop.draws import draws, with_draws
+from demitasse.runtime.plan import Plan
+from demitasse.runtime.tuning import Options
+from demitasse.runtime.variable import Variable
+from demitasse.workloads.backprop.draws import draws
 
 RATE, MOMENTUM, TARGET = 0.3, 0.3, 0.1
 _DUMP_PIECE = 1 << 20
@@ -62,7 +61,7 @@ class Network:
         drawn = draws(1, inputs, seed, first.size + second.size + 1)
         start = first.start(seed, 0) | second.start(seed, first.size)
         start[sample] = ops.concatenate([ops.table([[1]]), ops.pad(drawn, 1, 0, padding)], 1)
-        Plan(start, device, Options("never", partial(with_draws, device.traits))).run()
+        Plan(start, device, Options("never")).run()
 
         sample_row = _read(sample, (1, sample.size))
         hiddens = first.forward(sample_row)
@@ -72,7 +71,7 @@ class Network:
         hidden_errors = hidden_row * (1 - hidden_row) * second.backward(result_errors)
         updates = second.update(result_errors, hidden_row) | first.update(hidden_errors, sample_row)
         plan = Plan(updates, device, Options("never"))
-        plan.warm()
+        device.warm(plan.replay().whole)
         self.step = plan.run
 
     @property

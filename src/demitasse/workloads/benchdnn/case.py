@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from demitasse.ops.tensor import Read, Shape, Tensor, View, in_order
-from demitasse.plan.variable import Variable
+from demitasse.runtime.variable import Variable
 from demitasse.system import memory_bytes
 from demitasse.workloads.benchdnn import tags
 from demitasse.workloads.benchdnn.outcome import NotRun

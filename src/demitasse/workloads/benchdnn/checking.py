@@ -9,8 +9,8 @@ import numpy as np
 
 from demitasse.ops.reference import evaluate
 from demitasse.ops.tensor import Read, Tensor, Values
-from demitasse.plan.plan import Plan
-from demitasse.plan.variable import Variable
+from demitasse.runtime.plan import Plan
+from demitasse.runtime.variable import Variable
 from demitasse.workloads.benchdnn.case import EPSILON, Case, Fill, Result
 
 # Whole numbers make sums exact, so that one wrong term shows. Real ones show a loss of precision.

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from demitasse.errors import ModelError, suggestion
-from demitasse.plan.plan import Plan
+from demitasse.runtime.plan import Plan
 
 _FIGURES = "%Gops%,%+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%"
 TEMPLATES = {

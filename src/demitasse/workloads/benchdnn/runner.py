@@ -10,8 +10,8 @@ import numpy as np
 
 from demitasse.errors import DeviceError, ModelError, concerning
 from demitasse.log import log
-from demitasse.plan.plan import Plan
-from demitasse.plan.tuning import Options
+from demitasse.runtime.plan import Plan
+from demitasse.runtime.tuning import Options
 from demitasse.workloads.benchdnn import batch, options, performance, selection
 from demitasse.workloads.benchdnn.case import Case
 from demitasse.workloads.benchdnn.checking import Numbers, Sample

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from demitasse.devices.base import Device
 from demitasse.kernels.step import Candidate, Step
-from demitasse.plan.lowering import Lowering
-from demitasse.plan.tuning import operations, supported
+from demitasse.passes.graph import Target
+from demitasse.runtime.plan import lower
+from demitasse.runtime.tuning import supported
 from demitasse.workloads.benchdnn.case import Case
 from demitasse.workloads.benchdnn.outcome import NotRun
 
@@ -15,7 +16,7 @@ ALL = "all"
 
 def weight(step: Step) -> tuple[bool, bool, int]:
     """The step with the greatest is the primitive itself. The others reorder, or add a bias's gradient."""
-    return step.op is not None, bool(step.tail.instructions), operations(step)
+    return step.op is not None, bool(step.tail.instructions), step.operations
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Selection:
 
     def names(self, case: Case, device: Device) -> list[str]:
         """The kernels that the case's main step may use."""
-        steps = Lowering(case.assignments, device.traits).steps
+        steps = lower(case.assignments, Target(device.traits)).steps
         if not steps:
             raise NotRun("SKIPPED", "there is nothing to compute")
         offered = supported(max(steps, key=weight), device)

@@ -9,12 +9,14 @@ import numpy as np
 
 from demitasse.devices.base import Device
 from demitasse.devices.kernel import Buffer
-from demitasse.kernels.step import Candidate, Kind, Step
+from demitasse.kernels.step import Candidate, Choice, Kind, Step
 from demitasse.ops.reference import evaluate, relative_error
 from demitasse.ops.tensor import Read, Tensor, Values
-from demitasse.plan import inspection, memory, tuning
-from demitasse.plan.lowering import Lowering
-from demitasse.plan.variable import Variable
+from demitasse.passes import allocate
+from demitasse.passes.graph import Target
+from demitasse.runtime import inspection, tuning
+from demitasse.runtime.plan import lower
+from demitasse.runtime.variable import Variable
 from demitasse.workloads.dl_mnist import nets
 
 
@@ -44,18 +46,18 @@ class Tracer:
 class Layer:
     """Making one uploads its weights and brings them into the form that its kernel wants."""
 
-    def __init__(self, choice: tuning.Choice, device: Device) -> None:
+    def __init__(self, choice: Choice, device: Device) -> None:
         self.choice, self.device = choice, device
         self.source, self.filters = (region.slot for region in choice.step.inputs)
         self.target = choice.step.outputs[0].slot
         self.runs, self.seconds = 0, 0.0
         ends = [self.source, self.target]
-        once = memory.steady_launches(choice.launches, choice.step.steady, ends)
+        once = allocate.steady_launches(choice.launches, choice.step.steady, ends)
         preparation = [launch for number, launch in enumerate(choice.launches) if number in once]
         self._launches = [launch for number, launch in enumerate(choice.launches) if number not in once]
         slots = dict.fromkeys(slot for launch in choice.launches for slot in launch.slots if slot not in ends)
-        buffers = {slot: memory.own_buffer(device, slot) for slot in slots}
-        inspection.record(device, [choice], preparation, buffers, "prepare")()
+        buffers = {slot: allocate.own_buffer(device, slot) for slot in slots}
+        inspection.WatchedReplay(device, [choice], preparation, buffers, "prepare")()
         device.synchronize()
         used = {slot for launch in self._launches for slot in launch.slots}
         self._buffers = {slot: buffer for slot, buffer in buffers.items() if slot in used}
@@ -65,7 +67,9 @@ class Layer:
     def convolve(self, source: Buffer, target: Buffer) -> float:
         """Run and wait. Returns the seconds."""
         buffers = self._buffers | {self.source: source, self.target: target}
-        seconds = self.device.time(inspection.record(self.device, [self.choice], self._launches, buffers))
+        seconds = self.device.time(
+            inspection.WatchedReplay(self.device, [self.choice], self._launches, buffers)
+        )
         self.runs, self.seconds = self.runs + 1, self.seconds + seconds
         return seconds
 
@@ -91,7 +95,7 @@ class Chain:
         with tracer.function(f"create {self.name}"):
             image = Tensor(Read(Variable(int(np.prod(nets.IMAGE_SHAPE)))), [], nets.IMAGE_SHAPE)
             self._result = nets.forward(net, image)
-            steps = Lowering({Variable(self._result.size): self._result}, device.traits).steps
+            steps = lower({Variable(self._result.size): self._result}, Target(device.traits)).steps
             options = tuning.Options(choose=partial(_of_kind, kind))
             choices = tuning.choose(steps, device, options, measure=measure)
             self.layers = [Layer(choice, device) for choice in choices]

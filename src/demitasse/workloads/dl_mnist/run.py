@@ -9,7 +9,6 @@ import numpy as np
 from demitasse.devices.base import Device
 from demitasse.kernels.step import Kind
 from demitasse.ops.tensor import Shape, Values
-from demitasse.plan import tuning
 from demitasse.workloads.dl_mnist import nets
 from demitasse.workloads.dl_mnist.chain import Chain, Layer, Tracer
 
@@ -57,7 +56,7 @@ class Results:
 
 def _layer_result(layer: Layer) -> LayerResult:
     step, candidate, _ = layer.choice
-    operations, seconds = tuning.operations(step), max(layer.seconds / layer.runs, 1e-12)
+    operations, seconds = step.operations, max(layer.seconds / layer.runs, 1e-12)
     shapes = step.inputs[0].shape[1:], step.shape[1:]
     rate = operations / seconds / 1e9
     return LayerResult(*shapes, candidate.name, candidate.kind, operations, 1e3 * seconds, rate)

@@ -4,7 +4,7 @@ import itertools
 import weakref
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,22 +12,10 @@ from numpy.typing import DTypeLike, NDArray
 from demitasse.devices.base import Device
 from demitasse.devices.cpu.memory import aligned_zeros
 from demitasse.devices.kernel import Buffer
-from demitasse.devices.precision import FLOAT, stored_as, widened
 from demitasse.errors import concerning
+from demitasse.ops.types import FLOAT32
+from demitasse.passes.graph import Layout, Port
 
-
-class ChannelsLast(NamedTuple):
-    batch: int
-    channels: int
-    positions: int
-    dtype: np.dtype = FLOAT  # or one of the 16-bit types
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.batch, self.channels, self.positions
-
-
-Layout = ChannelsLast | None  # None is row-major, as users see it
 _HOST = None
 
 
@@ -55,13 +43,20 @@ class Variable:
         self.size = self._capacity = size
         self.dtype = np.dtype(dtype)
         self.steady = steady  # it rarely changes, so what follows from it is worth keeping
-        self.layout: Layout = None  # how a plan last stored it
+        self.layout: Layout = None  # how a plan last stored it. Plans that read it are made for that
         self.name = "a working array"  # for messages
         self.version = 0
         self.readers: dict[int, set[Variable]] = {}
         self.writers: dict[int, set[Variable]] = {}
         self.planners: dict[int, set[Variable]] = {}
         self._forget()
+
+    def port(self, image_type: np.dtype) -> Port:
+        """How a plan with images of this type would take it now."""
+        layout = self.layout
+        if layout and layout.dtype != image_type:
+            layout = layout._replace(dtype=FLOAT32)
+        return Port(self.name, self.size, self.dtype, layout, self.steady)
 
     def outdate(self) -> None:
         self._tell(self.planners)
@@ -71,6 +66,7 @@ class Variable:
         self._forget()
         self.layout = None
         self._changed()
+        self.outdate()
 
     def _forget(self) -> None:
         self._host: NDArray[Any] | None = None
@@ -114,7 +110,7 @@ class Variable:
         if layout:
             stored = np.empty((layout.batch, layout.positions, layout.channels), layout.dtype)
             device.download(buffer, stored)
-            target[: stored.size].reshape(layout.shape)[...] = widened(stored).swapaxes(1, 2)
+            target[: stored.size].reshape(layout.shape)[...] = stored.swapaxes(1, 2)
         elif self.size:
             device.download(buffer, target[: self.size])
 
@@ -198,7 +194,9 @@ class Variable:
         if self._current.get(buffer) != (device, layout):
             values = self.read()
             if layout:
-                device.upload(buffer, stored_as(values.reshape(layout.shape).swapaxes(1, 2), layout.dtype))
+                with np.errstate(over="ignore"):
+                    stored = np.ascontiguousarray(values.reshape(layout.shape).swapaxes(1, 2), layout.dtype)
+                device.upload(buffer, stored)
             elif self.size and not device.shares_host_memory:
                 device.upload(buffer, values)
             if buffer in self._current:
@@ -209,7 +207,9 @@ class Variable:
             self._tell(self.writers)  # this reader must hear of their next write
         return buffer
 
-    def after_writing(self, device: Device, layout: Layout, buffer: Buffer, *, was_read: bool) -> None:
+    def after_writing(
+        self, device: Device, layout: Layout, buffer: Buffer, *, was_read: bool = False
+    ) -> None:
         current: dict[Buffer | None, tuple[Device, Layout] | None] = {buffer: (device, layout)}
         if layout is None and device.shares_host_memory:
             current[_HOST] = None
@@ -217,7 +217,9 @@ class Variable:
         if self.steady or current != self._current:
             self._current = current
             self._changed()
-        self.layout = layout
+        if layout != self.layout:
+            self.layout = layout
+            self.outdate()
         is_dropped = self._owner() is None  # asked first, because it may be written and dropped any moment
         if seen is not None:
             self._take_unedited(np.frombuffer(seen, self.dtype))

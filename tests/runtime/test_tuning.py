@@ -12,10 +12,11 @@ from workloads.wrong_kernels import plant
 import caffe
 import demitasse
 from caffe import layers as L
-from demitasse.kernels import catalog
+from demitasse.devices import selection
+from demitasse.kernels import registry
 from demitasse.net.loading import load_net
-from demitasse.plan import tuning
-from demitasse.plan.trial import Trial
+from demitasse.runtime import tuning
+from demitasse.runtime.trial import Trial
 from demitasse.selftest import steps
 
 
@@ -50,11 +51,11 @@ def test_only_a_plan_that_recurs_is_tuned_and_only_once(searches):
 
 
 def test_a_fast_but_wrong_kernel_does_not_win(searches, monkeypatch):
-    sound = catalog.candidates
+    sound = registry.candidates
     plant(monkeypatch)
-    planted = catalog.candidates
+    planted = registry.candidates
     monkeypatch.setattr(
-        catalog, "candidates", lambda *given: sound(*given) + planted(*given)[:1] * bool(given[0].op)
+        registry, "candidates", lambda *given: sound(*given) + planted(*given)[:1] * bool(given[0].op)
     )
     monkeypatch.setattr(
         tuning, "_median_times", lambda _, built, __: {n: float(n != "planted") for n in built}
@@ -67,7 +68,7 @@ def test_a_fast_but_wrong_kernel_does_not_win(searches, monkeypatch):
 
 def test_a_large_result_is_compared_on_the_device(device):
     (step,) = steps.lower(steps.convolution((9, 32, 64, 64), 32, (1, 1))[:1], device.traits)
-    sound = catalog.candidates(step, device.traits)[0].build
+    sound = registry.candidates(step, device.traits)[0].build
     short = [
         launch._replace(tasks=launch.tasks - (step.outputs[0].slot in launch.writes and launch.tasks > 0))
         for launch in sound()
@@ -75,7 +76,7 @@ def test_a_large_result_is_compared_on_the_device(device):
     trial = Trial(step, device)
     assert trial.difference(sound(), sound()) == 0
     assert trial.difference(short, sound()) == math.inf
-    assert trial.difference(catalog.candidates(step, device.traits)[-1].build(), sound()) < 1e-5
+    assert trial.difference(registry.candidates(step, device.traits)[-1].build(), sound()) < 1e-5
 
 
 def test_onednn_contends_and_survives_a_fork():
@@ -120,3 +121,14 @@ def test_a_profile_has_a_slice_for_each_step():
     )
     assert event["dur"] > 0
     assert "ic16oc24" in event["name"]
+
+
+@pytest.mark.parametrize("winner", ["apart", "expansion_and_depthwise"])
+def test_a_fused_pair_is_timed_against_its_two_steps(winner, searches, monkeypatch):
+    cpu = selection.named("cpu")
+    pair = steps.lower(steps.CASES["inverted bottleneck"](), cpu.traits)
+    monkeypatch.setattr(tuning, "_median_times", lambda _, built, __: {n: 1.0 + (n != winner) for n in built})
+    choices = tuning.choose(pair, cpu, tuning.Options(), measure=True)
+    assert [candidate.name for candidate in searches[-1][2]] == ["apart", "expansion_and_depthwise"]
+    assert len(choices) == (2 if winner == "apart" else 1)
+    assert (choices[0].candidate.name == winner) == (winner != "apart")

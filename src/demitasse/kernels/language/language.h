@@ -1,9 +1,19 @@
 /* What functions of the kernel language rely on. */
 
+enum { OF_FLOAT32, OF_INT32, OF_INT8, OF_UINT8 };
+
 typedef struct {
-    GLOBAL const float *values;
-    int size[6], stride[6];
+    GLOBAL const void *values;
+    int type, size[6], stride[6];
 } Array;
+
+/* Every function is inlined, so the type is known when compiling. */
+FUNCTION float array_element(GLOBAL const void *values, int type, int offset) {
+    if (type == OF_FLOAT32) return ((GLOBAL const float *)values)[offset];
+    if (type == OF_INT32) return (float)((GLOBAL const int *)values)[offset];
+    if (type == OF_INT8) return (float)((GLOBAL const signed char *)values)[offset];
+    return (float)((GLOBAL const unsigned char *)values)[offset];
+}
 
 /* Python rounds a quotient down, and C toward zero. */
 FUNCTION int floor_divide(int a, int b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }

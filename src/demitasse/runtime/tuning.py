@@ -1,22 +1,21 @@
 """Choosing among a step's candidates: by a stored result, by the best guess, or by timing them."""
 
-import itertools
-import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Literal
 
 from demitasse.devices import cache
 from demitasse.devices.base import Device
 from demitasse.devices.precision import PRECISIONS, TOLERANCES, Precision
 from demitasse.errors import DeviceError, ModelError, UnsupportedError
-from demitasse.kernels import catalog
+from demitasse.kernels import registry
 from demitasse.kernels.fingerprint import fingerprint
-from demitasse.kernels.step import Candidate, Launch, Step
+from demitasse.kernels.step import Candidate, Choice, Launch, Step
 from demitasse.ops.reference import relative_error
-from demitasse.plan import inspection
-from demitasse.plan.trial import Neighbours, Trial
+from demitasse.runtime import inspection
+from demitasse.runtime.trial import Neighbours, Trial
 
 RUNS_BEFORE_TUNING = 10  # a one-off run does not pay for tuning
 _SMALLEST_TUNED = 200_000  # operations; the timing of less work is mostly noise
@@ -41,30 +40,29 @@ class Options:
             raise ModelError(f"the precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
 
 
-class Choice(NamedTuple):
-    step: Step
-    candidate: Candidate
-    launches: list[Launch]
-
-
-def operations(step: Step) -> int:
-    shapes = [region.shape for region in step.inputs]
-    return step.op.operations(step.shape, *shapes) if step.op else math.prod(step.shape)
+def _problem(step: Step) -> object:
+    inputs = [(r.shape, r.strides, r.slot.dtype.name, r.slot in step.steady) for r in step.inputs]
+    tail = [(region.strides, region.slot.dtype.name) for region in step.tail_regions]
+    return step.op, step.shape, step.precision, inputs, tail, step.producer and _problem(step.producer)
 
 
 def _key(
     step: Step, device: Device, candidates: Sequence[Candidate], neighbours: Neighbours
 ) -> tuple[str, ...]:
-    inputs = [(r.shape, r.strides, r.slot.dtype.name, r.slot in step.steady) for r in step.inputs]
-    tail = [(region.strides, region.slot.dtype.name) for region in step.tail_regions]
-    problem = repr((step.op, step.shape, step.precision, inputs, tail, device.traits, neighbours.bytes))
+    problem = repr((_problem(step), device.traits, neighbours.bytes))
     return "tuning", device.identity, fingerprint(), problem, *(candidate.name for candidate in candidates)
 
 
 def _median_times(
     trial: Trial, built: Mapping[str, list[Launch]], neighbours: Neighbours
 ) -> dict[str, float]:
-    replays = {name: trial.replay(launches) for name, launches in built.items()}
+    replays = {}
+    for name, launches in built.items():
+        try:
+            replays[name] = trial.replay(launches)
+        except DeviceError:  # its scratch does not fit
+            if not replays:
+                raise
     samples: dict[str, list[float]] = {name: [] for name in replays}
     disturb = neighbours.before(trial)
     for done in range(1, _ROUNDS + 1):
@@ -81,11 +79,13 @@ def _median_times(
 def _is_exact(step: Step, device: Device, name: str, guess: str) -> bool:
     """Check the head alone, since a tail may not suit random data, unless the kernel needs its tail."""
     for checked in (step.split(step.outputs[0])[0], step):
-        builds = {candidate.name: candidate.build for candidate in catalog.candidates(checked, device.traits)}
+        builds = {
+            candidate.name: candidate.build for candidate in registry.candidates(checked, device.traits)
+        }
         if name in builds:
             break
     trial, elements = Trial(checked, device), max(region.size for region in step.inputs + step.outputs)
-    if operations(step) <= _MOST_REFERENCE_OPERATIONS and elements <= _MOST_REFERENCE_ELEMENTS:
+    if step.operations <= _MOST_REFERENCE_OPERATIONS and elements <= _MOST_REFERENCE_ELEMENTS:
         error = relative_error(trial.run(builds[name]())[0], trial.expected()[0])
     else:
         error = trial.difference(builds[name](), builds[guess]())
@@ -95,7 +95,7 @@ def _is_exact(step: Step, device: Device, name: str, guess: str) -> bool:
 def supported(step: Step, device: Device) -> list[Candidate]:
     """The step's candidates, without those that a vendor's library or the driver turns down."""
     found = []
-    for candidate in catalog.candidates(step, device.traits):
+    for candidate in registry.candidates(step, device.traits):
         doubtful = [item.kernel for item in candidate.build() if device.may_turn_down(item.kernel)]
         if not any(isinstance(error, UnsupportedError) for error in device.compile(doubtful).values()):
             found.append(candidate)
@@ -117,53 +117,73 @@ def _fastest(step: Step, device: Device, candidates: Sequence[Candidate], neighb
 
 
 class _Contest:
-    """The candidates of one step."""
+    """The candidates of one step. A pair's include its two steps apart, each with its own best kernel."""
 
     def __init__(self, step: Step, device: Device, options: Options, neighbours: Neighbours) -> None:
-        self._step, self._device, self._neighbours = step, device, neighbours
-        self._offered = catalog.candidates(step, device.traits)
+        self.step, self._device, self._neighbours = step, device, neighbours
+        self.parts: list[_Contest] = []
+        if step.producer:
+            self.parts = [
+                _Contest(part, device, options, neighbours) for part in (step.producer, step.alone())
+            ]
+            apart = partial(_by_ranking, self.parts)
+            self._offered = registry.with_apart(registry.fused_candidates(step, device.traits), apart)
+        else:
+            self._offered = registry.candidates(step, device.traits)
         self._allowed = options.choose(step, self._offered) if options.choose else self._offered
         self.tuned = [candidate for candidate in self._allowed if candidate.contends]
-        is_worthwhile = step.op and len(self.tuned) > 1 and operations(step) >= _SMALLEST_TUNED
+        is_worthwhile = step.op and len(self.tuned) > 1 and step.operations >= _SMALLEST_TUNED
         is_held = is_worthwhile and options.tune != "never"
-        self.key = _key(step, device, self.tuned, neighbours) if is_held else None
+        self._key = _key(step, device, self.tuned, neighbours) if is_held else None
+        self._winner = cache.read(self._key) if self._key else None
+        self._timing = "stored" if self._winner else None
 
-    def ranking(self, measure: bool) -> list[Candidate]:
-        winner = cache.read(self.key) if self.key else None
-        timing = "stored" if winner else None
-        if self.key and winner is None and measure:
-            winner, timing = _fastest(self._step, self._device, self.tuned, self._neighbours).encode(), "new"
-            cache.write(self.key, winner)
-        ranking = sorted(self._allowed, key=lambda candidate: candidate.name.encode() != winner)
-        inspection.report_ranking(self._device, self._step, self._offered, ranking, timing)
-        return ranking
+    def undecided(self) -> list["_Contest"]:
+        """In the order in which they must be decided."""
+        if self._winner and self._winner != registry.APART.encode():
+            return []
+        own = [self] if self._key and not self._winner else []
+        return [contest for part in self.parts for contest in part.undecided()] + own
+
+    def decide(self) -> None:
+        assert self._key
+        self._winner, self._timing = (
+            cache.read(self._key),
+            "stored",
+        )  # a step just like it may have come first
+        if not self._winner:
+            self._winner = _fastest(self.step, self._device, self.tuned, self._neighbours).encode()
+            self._timing = "new"
+            cache.write(self._key, self._winner)
+
+    @property
+    def ranking(self) -> list[Candidate]:
+        return sorted(self._allowed, key=lambda candidate: candidate.name.encode() != self._winner)
+
+    def outcome(self) -> list[tuple[Step, list[Candidate]]]:
+        ranking = self.ranking
+        inspection.report_ranking(self._device, self.step, self._offered, ranking, self._timing)
+        if self.parts and ranking[0].name == registry.APART:
+            return [item for part in self.parts for item in part.outcome()]
+        return [(self.step, ranking)]
 
 
-def _joined(steps: Sequence[Step], device: Device) -> dict[int, Candidate]:
-    """For the pairs of steps that one kernel runs: the first has no launches, and the second has them all."""
-    found: dict[int, Candidate] = {}
-    heads = [number for number, step in enumerate(steps) if step.op]
-    for first, second in itertools.pairwise(heads):
-        if not steps[first].feeds_next or first in found:
-            continue
-        if joint := catalog.joint_candidate(steps[first], steps[second], device.traits):
-            found |= {first: joint._replace(build=list), second: joint}
-    return found
+def _by_ranking(contests: Sequence[_Contest]) -> list[Launch]:
+    return [launch for contest in contests for launch in contest.ranking[0].build()]
 
 
 def choose(steps: Sequence[Step], device: Device, options: Options, *, measure: bool) -> list[Choice]:
     """A compiled candidate for each step. One that fails to build gives way to the next."""
     neighbours = Neighbours(steps, device)
-    joined = {} if options.choose else _joined(steps, device)
-    contests = {
-        n: _Contest(step, device, options, neighbours) for n, step in enumerate(steps) if n not in joined
-    }
-    if measure:  # all at once, which keeps every core busy
-        undecided = {
-            item.key: item.tuned for item in contests.values() if item.key and not cache.read(item.key)
-        }
-        device.compile(item.kernel for tuned in undecided.values() for each in tuned for item in each.build())
-    rankings = [iter([joined[n]] if n in joined else contests[n].ranking(measure)) for n in range(len(steps))]
+    contests = [_Contest(step, device, options, neighbours) for step in steps]
+    if measure:
+        undecided = [item for contest in contests for item in contest.undecided()]
+        # All at once, which keeps every core busy.
+        device.compile(launch.kernel for item in undecided for each in item.tuned for launch in each.build())
+        for contest in undecided:
+            contest.decide()
+    outcomes = [item for contest in contests for item in contest.outcome()]
+    steps, rankings = [step for step, _ in outcomes], [iter(ranking) for _, ranking in outcomes]
     choices: dict[int, Choice] = {}
     waiting: dict[int, DeviceError] = dict.fromkeys(
         range(len(steps)), DeviceError("no kernel can run a step")

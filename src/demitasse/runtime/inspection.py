@@ -12,19 +12,16 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from demitasse.devices.base import Device, Replay, compile_observers
 from demitasse.devices.kernel import Buffer, Kernel
 from demitasse.errors import FileError, ModelError
 from demitasse.kernels.region import Slot
-from demitasse.kernels.step import Candidate, Launch, Step
-from demitasse.plan import memory
-from demitasse.plan.description import Description, describe_step
+from demitasse.kernels.step import Candidate, Choice, Launch, Step
+from demitasse.passes import allocate
+from demitasse.runtime.description import Description, describe_step
 from demitasse.version import __version__
-
-if TYPE_CHECKING:
-    from demitasse.plan.tuning import Choice
 
 MAX_EVENTS = 1_000_000  # in one trace: about 250 MB
 
@@ -104,47 +101,45 @@ def profile(path: str | os.PathLike[str]) -> Iterator[None]:
                 print(f"{path} holds the first {MAX_EVENTS:,} of {trace.events:,} events", file=sys.stderr)
 
 
-def record(
-    device: Device,
-    choices: Sequence["Choice"],
-    launches: Sequence[Launch],
-    buffers: dict[Slot, Buffer],
-    event: str = "exec",
-    *,
-    warm: bool = False,
-) -> Replay:
+class WatchedReplay:
     """A replay of some of the choices' launches, which reports each step if anyone is watching."""
-    verbose = verbosity()
-    whole = device.record(memory.bind(launches, buffers))
-    if warm:
-        device.warm(whole)
 
-    @functools.cache
-    def steps() -> list[tuple[Replay, Description, str]]:
-        owners = {id(launch): number for number, choice in enumerate(choices) for launch in choice.launches}
-        return [
-            (
-                device.record(memory.bind(list(own), buffers)),
-                describe_step(choices[n].step),
-                choices[n].candidate.name,
-            )
-            for n, own in itertools.groupby(launches, lambda launch: owners[id(launch)])
-        ]
+    def __init__(
+        self,
+        device: Device,
+        choices: Sequence[Choice],
+        launches: Sequence[Launch],
+        buffers: dict[Slot, Buffer],
+        event: str = "exec",
+    ) -> None:
+        self._device, self._choices, self._launches, self._buffers = device, choices, launches, buffers
+        self._event, self._is_verbose = event, verbosity()
+        self.whole = device.record(allocate.bind(launches, buffers))
 
-    def replay() -> None:
-        if not verbose and not _traces:
-            return whole()
-        for run, about, kernel in steps():
+    @functools.cached_property
+    def _steps(self) -> list[tuple[Replay, Description, str]]:
+        owners = {id(launch): choice for choice in self._choices for launch in choice.launches}
+        steps = []
+        for _, group in itertools.groupby(self._launches, lambda launch: id(owners[id(launch)])):
+            launches = list(group)
+            step, candidate, _ = owners[id(launches[0])]
+            replay = self._device.record(allocate.bind(launches, self._buffers))
+            steps.append((replay, describe_step(step), candidate.name))
+        return steps
+
+    def __call__(self) -> None:
+        if not self._is_verbose and not _traces:
+            return self.whole()
+        device = self._device
+        for run, about, kernel in self._steps:
             device.synchronize()
             start = time.perf_counter()
             seconds = device.time(run)
-            if verbose:
-                _say(event, device, about.op, kernel, *about[1:], f"{1e3 * seconds:.6g}")
+            if self._is_verbose:
+                _say(self._event, device, about.op, kernel, *about[1:], f"{1e3 * seconds:.6g}")
             if _traces:
                 details = {"device": device.name, "kernel": kernel, **about._asdict()}
-                _trace(f"{about.op} {about.descriptor}", event, start, seconds, details)
-
-    return replay
+                _trace(f"{about.op} {about.descriptor}", self._event, start, seconds, details)
 
 
 def _report_compile(device: Device, kernel: Kernel, seconds: float, cached: bool) -> None:
@@ -171,7 +166,7 @@ def report_ranking(
     """Why each candidate but the first is not used. A "new" timing has given its own reasons."""
     if verbosity() > 1 and ranking:
         allowed, winner = {candidate.name for candidate in ranking}, ranking[0].name
-        for name, _, _, contends, _ in offered:
+        for name, contends in ((candidate.name, candidate.contends) for candidate in offered):
             if name not in allowed:
                 report_loss(device, step, name, "not of the kind that was asked for")
             elif name != winner and not contends:

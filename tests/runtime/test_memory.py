@@ -7,7 +7,7 @@ import pytest
 from demitasse.devices.cpu.device import CpuDevice
 from demitasse.kernels.region import Slot
 from demitasse.kernels.step import Arguments
-from demitasse.plan import memory
+from demitasse.passes import allocate
 
 
 @pytest.mark.parametrize(
@@ -23,4 +23,4 @@ def test_threads_reuse_a_cached_buffer_only_for_a_like_size(threads, sizes, buff
     device = CpuDevice()
     device.traits = replace(device.traits, threads=threads)
     launches = [Arguments(writes={"result": Slot(size)}).launch("fill", "", 1) for size in sizes]
-    assert len(set(memory.allocate(device, launches, ()).values())) == buffers
+    assert len(set(allocate.buffers(device, launches, ()).values())) == buffers

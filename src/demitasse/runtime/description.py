@@ -76,4 +76,5 @@ def describe_step(step: Step) -> Description:
     head = [step.op.function.__name__.strip("_")] if isinstance(step.op, Custom) else []
     head = head or ([type(step.op).__name__] if step.op else [])
     tail = [function for function, _ in step.tail.instructions]
-    return _problem(step)._replace(work="+".join(head + tail) or "copy")
+    before = [describe_step(step.producer).work] if step.producer else []
+    return _problem(step)._replace(work="+".join(before + head + tail) or "copy")

@@ -44,20 +44,20 @@ def _class_and_rest(slot: Slot, device: Device) -> tuple[int, int]:
     return 0, 0
 
 
-def allocate(device: Device, launches: Sequence[Launch], placed: Collection[Slot]) -> dict[Slot, Buffer]:
+def buffers(device: Device, launches: Sequence[Launch], placed: Collection[Slot]) -> dict[Slot, Buffer]:
     """Buffers for the slots that are not placed yet. Slots that are never needed together share one."""
     last_use = {slot: number for number, launch in enumerate(launches) for slot in launch.slots}
-    buffers: dict[Slot, Buffer] = {}
+    own_buffers: dict[Slot, Buffer] = {}
     sizes: list[int] = []  # of the shared buffers, which grow until all slots are dealt with
     shares: dict[Slot, int] = {}
     free: dict[int, list[tuple[int, int]]] = defaultdict(list)
     released = defaultdict(list)
     for number, launch in enumerate(launches):
         for slot in launch.slots:
-            if slot in placed or slot in buffers or slot in shares:
+            if slot in placed or slot in own_buffers or slot in shares:
                 continue
             if slot.contents is not None:
-                buffers[slot] = own_buffer(device, slot)
+                own_buffers[slot] = own_buffer(device, slot)
                 continue
             kind, rest = _class_and_rest(slot, device)
             if not (own := free[kind]):
@@ -69,7 +69,7 @@ def allocate(device: Device, launches: Sequence[Launch], placed: Collection[Slot
         for own, share in released.pop(number, ()):
             bisect.insort(own, (sizes[share], share))
     shared = [device.allocate(max(size, 1)) for size in sizes]
-    return buffers | {slot: shared[share] for slot, share in shares.items()}
+    return own_buffers | {slot: shared[share] for slot, share in shares.items()}
 
 
 def own_buffer(device: Device, slot: Slot) -> Buffer:

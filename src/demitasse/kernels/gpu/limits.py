@@ -1,0 +1,28 @@
+"""Which steps the GPU's templates can take at all."""
+
+import math
+
+from demitasse.devices.base import GpuTraits
+from demitasse.kernels.gpu.template import THREADS
+from demitasse.kernels.step import Step
+from demitasse.ops.tensor import MAX_ELEMENTS
+
+_SHARED_BYTES = 32 * 1024  # the least that OpenCL 1.1 promises
+
+
+def _has_room(step: Step) -> bool:
+    """Kernels compute offsets a little past their arrays and into the padding. These must fit an int."""
+    window = getattr(step.op, "window", None)
+    sizes = [region.slot.size for region in step.inputs + step.tail_regions] + [math.prod(step.shape)]
+    if window:
+        reach = [
+            2 * abs(pad) + span + 8 * stride
+            for pad, span, stride in zip(window.pad, window.extent, window.stride)
+        ]
+        for shape in (step.inputs[0].shape, step.shape):
+            sizes.append(shape[1] * math.prod(size + more for size, more in zip(shape[2:], reach)))
+    return max(sizes) <= MAX_ELEMENTS // 2
+
+
+def fits(step: Step, traits: GpuTraits) -> bool:
+    return traits.threads >= THREADS and traits.shared_bytes >= _SHARED_BYTES and _has_room(step)

@@ -1,0 +1,68 @@
+"""The passes that turn a graph of tensors into steps for one kind of device, in their order."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from demitasse.errors import ModelError
+from demitasse.passes import (
+    constants,
+    decompose,
+    fuse,
+    layouts,
+    outputs,
+    pairs,
+    printing,
+    recompute,
+    schedule,
+    share,
+    simplify,
+    store,
+    types,
+)
+from demitasse.passes.graph import Graph, Target
+from demitasse.passes.sequence import Sequence
+
+PASSES: dict[str, Callable[[Any, Target], Any]] = {
+    "recompute": recompute.run,
+    "decompose": decompose.run,
+    "simplify": simplify.run,
+    "share": share.run,
+    "types": types.run,
+    "outputs": outputs.run,
+    "fuse": fuse.run,  # from here on, groups of tensors
+    "layouts": layouts.run,  # from here on, steps on buffers
+    "store": store.run,
+    "constants": constants.run,
+    "pairs": pairs.run,
+    "schedule": schedule.run,
+}
+# Before the passes, and after the runtime has chosen the kernels and placed their buffers.
+STAGES = ("trace", *PASSES, "allocate")
+
+
+def show(stage: str, describe: Callable[[], str]) -> None:
+    """Print, if DEMITASSE_PRINT_GRAPH names the stage."""
+    if not (wanted := os.environ.get("DEMITASSE_PRINT_GRAPH", "").lower().replace(",", " ").split()):
+        return
+    if unknown := [name for name in wanted if name not in (*STAGES, "all")]:
+        raise ModelError(
+            f"DEMITASSE_PRINT_GRAPH names {unknown[0]!r}; it may name {', '.join(STAGES)} or all"
+        )
+    if stage in wanted or "all" in wanted:
+        sys.stderr.write(f"# after {stage}\n{describe()}\n")
+
+
+def run_until(last: str, graph: Graph, target: Target) -> Any:
+    """What the pass of this name gives."""
+    result: Any = graph
+    for stage in STAGES[: STAGES.index(last) + 1]:
+        if stage in PASSES:
+            result = PASSES[stage](result, target)
+        show(stage, lambda: printing.describe(result))  # noqa: B023
+    return result
+
+
+def lower(graph: Graph, target: Target) -> Sequence:
+    return run_until(STAGES[-2], graph, target)

@@ -1,0 +1,1 @@
+"""Running graphs: variables, plans, tuning and replay."""

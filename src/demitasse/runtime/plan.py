@@ -1,0 +1,159 @@
+"""A compiled set of assignments, ready to run again and again."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+from demitasse import interrupts, passes
+from demitasse.devices.base import Device
+from demitasse.devices.kernel import Buffer
+from demitasse.kernels.region import Slot
+from demitasse.kernels.step import Choice
+from demitasse.ops.tensor import Read, Tensor, in_order
+from demitasse.passes import allocate, printing
+from demitasse.passes.graph import Graph, Target
+from demitasse.passes.sequence import Binding, Sequence
+from demitasse.runtime.inspection import WatchedReplay
+from demitasse.runtime.tuning import RUNS_BEFORE_TUNING, Options, choose
+from demitasse.runtime.variable import Variable, Watch
+
+
+def graph_of(assignments: Mapping[Variable, Tensor], target: Target) -> Graph:
+    """Each variable is a port, with the size and the layout that it has now."""
+    tensors = in_order(assignments.values())
+    variables: list[Any] = [
+        *(tensor.op.source for tensor in tensors if isinstance(tensor.op, Read)),
+        *assignments,
+    ]
+    outputs: Mapping[Any, Tensor] = assignments
+    image_type = target.image_type
+    return Graph(tensors, outputs, {variable: variable.port(image_type) for variable in variables})
+
+
+def lower(assignments: Mapping[Variable, Tensor], target: Target) -> Sequence:
+    return passes.lower(graph_of(assignments, target), target)
+
+
+class Plan:
+    """Each run computes the tensors from the variables that they read, and stores them."""
+
+    def __init__(
+        self, assignments: Mapping[Variable, Tensor], device: Device, options: Options | None = None
+    ) -> None:
+        self.device, self.options = device, options or Options()
+        device.require(self.options.precision)
+        self._target = Target(device.traits, self.options.precision, device.overlaps_calls)
+        self._sequence = lower(assignments, self._target)
+        self.reads = cast(Mapping[Variable, Binding], self._sequence.reads)
+        self.writes = cast(Mapping[Variable, Binding], self._sequence.writes)
+        # A run looks only at the variables that have put themselves into these.
+        self._reading = Watch(variable.readers for variable in self.reads)
+        self._writing = Watch(variable.writers for variable in self.writes)
+        self._runs = 0
+        self.choices: list[Choice] = []
+        self._choose(measure=self.options.tune == "now")
+
+    def fits_layouts(self) -> bool:
+        """Otherwise it is still right, but some inputs go through the host to be converted."""
+        image_type = self._target.image_type
+        return all(
+            variable.layout == layout or variable.port(image_type).layout == layout
+            for variable, (_, layout) in self.reads.items()
+        )
+
+    def _choose(self, *, measure: bool) -> None:
+        with interrupts.allowed():
+            choices = choose(self._sequence.steps, self.device, self.options, measure=measure)
+        if self.choices and [c.candidate.name for c in choices] == [c.candidate.name for c in self.choices]:
+            return
+        launches = [launch for choice in choices for launch in choice.launches]
+        bound = {binding.slot for binding in (*self.reads.values(), *self.writes.values())}
+        once = allocate.steady_launches(launches, self._sequence.constants, bound)
+        self.choices = choices
+        self._preparation = [launch for number, launch in enumerate(launches) if number in once]
+        self._launches = [launch for number, launch in enumerate(launches) if number not in once]
+        self._buffers: dict[Slot, Buffer] | None = None
+        self._unbind()
+
+    def _allocate(self) -> dict[Slot, Buffer]:
+        bound = {binding.slot for binding in (*self.reads.values(), *self.writes.values())}
+        prepared = {slot for launch in self._preparation for slot in launch.slots} - bound
+        kept = dict.fromkeys(slot for launch in self._launches for slot in launch.slots if slot in prepared)
+        buffers = {slot: allocate.own_buffer(self.device, slot) for slot in kept}
+        buffers |= allocate.buffers(self.device, self._preparation + self._launches, bound | set(kept))
+        passes.show(
+            "allocate", lambda: printing.describe_launches(self._preparation, self._launches, buffers)
+        )
+        return buffers
+
+    @property
+    def bytes(self) -> int:
+        """The memory that the plan has of its own, beside its variables'."""
+        return sum(buffer.size for buffer in set((self._buffers or {}).values()))
+
+    def _unbind(self) -> None:
+        self._bound: dict[Slot, Buffer] = {}
+        self._replays: tuple[WatchedReplay, WatchedReplay] | None = None  # the preparation, and the rest
+        self._versions: dict[Variable, int] = {}  # of the steady variables, at the last preparation
+        self._is_prepared = False
+        self._reading.touched.update(self.reads)
+        self._writing.touched.update(self.writes)
+
+    def _bindings(self) -> Iterator[tuple[Variable, Binding]]:
+        yield from self.reads.items()
+        yield from self.writes.items()
+
+    def release_outgrown(self) -> None:
+        """Let go of the memory that variables have left behind since the last run."""
+        if self._bound and not all(v.holds(self._bound[slot]) for v, (slot, _) in self._bindings()):
+            self._unbind()
+
+    def _bind(self, slot: Slot, buffer: Buffer) -> None:
+        if self._bound.get(slot) is not buffer:
+            self._bound[slot], self._replays = buffer, None
+
+    def run(self) -> None:
+        if self._runs + 1 == RUNS_BEFORE_TUNING and self.options.tune == "recurring":
+            self._buffers = None  # the trials need the room
+            self._unbind()
+            self._choose(measure=True)
+        self._runs += 1
+        interrupts.begun()
+        try:
+            self._run()
+        except BaseException:
+            self._unbind()  # variables were taken off the lists and not dealt with
+            raise
+
+    def replay(self) -> WatchedReplay:
+        """What a run gives the device, once the variables' buffers are up to date."""
+        device = self.device
+        for variable in self._reading.drain():
+            slot, layout = self.reads[variable]
+            self._bind(slot, variable.before_reading(device, layout))
+            if slot in self._sequence.constants and self._versions.get(variable) != variable.version:
+                self._versions[variable], self._is_prepared = variable.version, False
+        for variable in tuple(self._writing.touched):
+            slot, layout = self.writes[variable]
+            self._bind(slot, variable.buffer(device, layout))
+        if self._buffers is None:
+            self._buffers = self._allocate()
+        if self._replays is None:
+            buffers = self._buffers | self._bound
+            self._replays = (
+                WatchedReplay(device, self.choices, self._preparation, buffers, "prepare"),
+                WatchedReplay(device, self.choices, self._launches, buffers),
+            )
+        if not self._is_prepared:
+            self._replays[0]()
+            self._is_prepared = True
+        return self._replays[1]
+
+    def _run(self) -> None:
+        replay, written = self.replay(), self._writing.drain()
+        replay()
+        for variable in written:
+            slot, layout = self.writes[variable]
+            variable.after_writing(self.device, layout, self._bound[slot], was_read=variable in self.reads)
+            if not variable.is_viewed:  # its own write is no news to this plan
+                self._reading.touched.discard(variable)
+                self._writing.touched.discard(variable)
