@@ -41,7 +41,7 @@ def test_a_pass_may_start_from_a_kept_blob(nets):
     np.testing.assert_allclose(lean.forward(start="head")["score"][0], lean.params["head"][1].data)
 
 
-def test_blobs_that_cross_host_work_are_stored():
+def test_values_outlast_the_hosts_work():
     spec = caffe.NetSpec()
     spec.data = L.Input(shape={"dim": [2, 3]})
     spec.before = L.Power(spec.data, shift=1)
@@ -52,7 +52,7 @@ def test_blobs_that_cross_host_work_are_stored():
     net = loaded(spec, keep=[])
     net.forward()
     assert net.blobs["sum"].data.tolist() == [[11] * 3] * 2
-    assert [name for name, blob in net.blobs.items() if not blob.is_stored] == ["inner"]
+    assert [name for name, blob in net.blobs.items() if not blob.is_stored] == ["before", "inner"]
 
 
 def test_memory_does_not_grow_with_depth(device):

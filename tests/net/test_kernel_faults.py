@@ -55,7 +55,7 @@ def write_net(source, shape, more=""):
 def run(net, rows):
     net.blobs["x"].reshape(*np.shape(rows))
     net.blobs["x"].data[...] = rows
-    return net.forward()["y"]
+    return net.forward(["y"])["y"]
 
 
 class Rows(list):
