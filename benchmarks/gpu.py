@@ -105,8 +105,8 @@ def compare(work: Work, peers: Sequence[str], rates: dict[str, float], folder: P
     best = [min(taken for (name, _), taken in zip(entrants, times) if name == peer) for peer in peers]
     steps = [choice.step for choice in ours.plan.choices]
     arithmetic = sum(step.operations for step in steps if step.op) / rates[work.precision]
-    regions = [r for step in steps for r in step.inputs + step.tail_regions]
-    traffic = sum(min(r.size, r.slot.size) * r.slot.dtype.itemsize for r in regions) / rates["copy"]
+    views = [r for step in steps for r in step.inputs + step.epilogue_views]
+    traffic = sum(min(r.size, r.buffer.size) * r.buffer.dtype.itemsize for r in views) / rates["copy"]
     row(
         work,
         *(f"{1e6 * value:,.{int(value < 1e-4)}f}" for value in (*best, seconds)),

@@ -11,7 +11,7 @@ from demitasse.formats.files import FilePath
 from demitasse.formats.schema import Message
 from demitasse.net import weights
 from demitasse.solvers import solver as engine
-from demitasse.solvers.parallel import meeting, nccl
+from demitasse.solvers.parallel import nccl, rendezvous
 
 __all__ = [
     "NCCL", "AdaDeltaSolver", "AdaGradSolver", "AdamSolver", "NesterovSolver", "RMSPropSolver", "SGDSolver",
@@ -185,11 +185,11 @@ class NCCL:
 
     def __init__(self, solver: Solver, uid: bytes | str) -> None:
         self._solver = solver._solver
-        self._solver.connect(meeting.meet(uid, solver._rank, solver._count, self._solver.net.device))
+        self._solver.connect(rendezvous.meet(uid, solver._rank, solver._count, self._solver.net.device))
 
     @staticmethod
     def new_uid() -> bytes:
-        return meeting.new_token()
+        return rendezvous.new_token()
 
     def bcast(self) -> None:
         """Give every rank the weights of rank 0."""

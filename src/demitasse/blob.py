@@ -24,8 +24,8 @@ class Blob:
     It must have taken the net's ownership, or be the only thread that knows the net.
     """
 
-    def __init__(self, shape: Shape = (), dtype: DTypeLike = np.float32, *, steady: bool = False) -> None:
-        self.values = Variable(1, dtype, steady=steady)
+    def __init__(self, shape: Shape = (), dtype: DTypeLike = np.float32, *, constant: bool = False) -> None:
+        self.values = Variable(1, dtype, constant=constant)
         self.gradients = Variable(1)
         self.shape: Shape = ()
         self.name = ""

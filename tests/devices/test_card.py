@@ -18,7 +18,7 @@ from demitasse.ops.reference import relative_error
 from demitasse.runtime.trial import Trial
 from demitasse.runtime.tuning import Options, supported
 from demitasse.selftest import layers, steps
-from demitasse.solvers.parallel import meeting, nccl
+from demitasse.solvers.parallel import nccl, rendezvous
 from demitasse.solvers.solver import Solver
 
 LEARNED = {"weight_filler": {"type": "msra"}}
@@ -101,7 +101,7 @@ def test_a_blob_of_16_bits_can_be_read_and_written(card):
 @pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16"])
 def test_no_kernel_lets_a_relu_hide_nan(card, precision):
     step, _ = steps.lower(steps.CASES["convolution with a residual"](), card.traits, precision)
-    trial, images = Trial(step, card), step.inputs[0].slot
+    trial, images = Trial(step, card), step.inputs[0].buffer
     card.upload(trial.inputs[images], np.full(images.size, np.nan, images.dtype))
     candidates = supported(step, card)
     for candidate in [candidates[0], *(item for item in candidates if item.is_vendors)]:
@@ -155,7 +155,7 @@ def test_one_rank_trains_through_nccl(card, device, monkeypatch):
     set_up("max_iter: 3", smooth=True)
     Solver("solver.prototxt", selection.named("cpu"), snapshot_prefix="alone").solve()
     solver = Solver("solver.prototxt", card)
-    solver.connect(meeting.meet(meeting.new_token(), 0, 1, card))
+    solver.connect(rendezvous.meet(rendezvous.new_token(), 0, 1, card))
     solver.broadcast()
     solver.solve()
     assert calls.count("ncclAllReduce") > 3

@@ -45,7 +45,7 @@ def test_the_cuda_source_of_every_kernel_gives_the_reference(case):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "precision"),
-    [("convolution, in runs", "tf32"), ("convolution with tails", "bf16"), ("product", "fp16")],
+    [("convolution, in runs", "tf32"), ("convolution with epilogues", "bf16"), ("product", "fp16")],
 )
 def test_the_tensor_cores_give_the_reference(case, precision):
     checks = steps.checks(steps.CASES[case], mock_device("cuda"), precision)

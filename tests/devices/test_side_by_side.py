@@ -110,13 +110,13 @@ from demitasse.selftest import steps
 step = steps.lower(steps.convolution((1, 16, 4, 4), 16, (3, 3), pad=1)[:1], device.traits)[-1]
 
 def caller(launches, seed):
-    slots = dict.fromkeys(slot for launch in launches for slot in launch.slots)
-    buffers = {slot: memory.own_buffer(device, slot) for slot in slots}
-    for region in step.inputs:
-        device.upload(buffers[region.slot], np.random.default_rng(seed).random(region.slot.size, "f"))
-    result = step.outputs[0].slot
+    buffers = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers)
+    placed = {buffer: memory.own_memory(device, buffer) for buffer in buffers}
+    for view in step.inputs:
+        device.upload(placed[view.buffer], np.random.default_rng(seed).random(view.buffer.size, "f"))
+    result = step.outputs[0].buffer
     answers = np.zeros((500, result.size), "f")
-    calls = [memory.bind(launches, buffers | {result: device.borrow(row)}) for row in answers]
+    calls = [memory.bind(launches, placed | {result: device.borrow(row)}) for row in answers]
     replay = device.record([call for some in calls for call in some])
     replay()
     alone = answers[0].copy()

@@ -50,20 +50,20 @@ def card_without_a_pool(name):
 
 def run(trial, candidate, planted):
     device, launches = trial.device, candidate.build()
-    slots = dict.fromkeys(slot for launch in launches for slot in launch.slots)
-    buffers = trial.inputs | {
-        slot: allocate.own_buffer(device, slot) for slot in slots if slot not in trial.inputs
+    buffers = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers)
+    memory = trial.inputs | {
+        buffer: allocate.own_memory(device, buffer) for buffer in buffers if buffer not in trial.inputs
     }
     if planted:
-        slot = trial.step.inputs[0].slot
-        buffers[slot] = replace(device.allocate(slot.bytes - 4), size=slot.bytes)
-    device.record(allocate.bind(launches, buffers))()
-    for region, expected in zip(trial.step.outputs, trial.expected()):
-        values = np.empty(region.slot.size, region.slot.dtype)
-        device.download(buffers[region.slot], values)
+        buffer = trial.step.inputs[0].buffer
+        memory[buffer] = replace(device.allocate(buffer.bytes - 4), size=buffer.bytes)
+    device.record(allocate.bind(launches, memory))()
+    for view, expected in zip(trial.step.outputs, trial.expected()):
+        values = np.empty(view.buffer.size, view.buffer.dtype)
+        device.download(memory[view.buffer], values)
         assert (
             planted
-            or relative_error(region.view(values.astype(np.float32)), expected)
+            or relative_error(view.within(values.astype(np.float32)), expected)
             <= TOLERANCES[trial.step.precision]
         ), candidate.name
 

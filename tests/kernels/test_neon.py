@@ -23,7 +23,7 @@ END_OF_BLOCK = re.compile(
 ARITHMETIC = re.compile(r"\b(?:fmla|fcmgt)\s+v")
 RESULT = re.compile(
     r"\bst\w+\s+q\d.*\[x"
-)  # a block that stores results is a tail, which runs once for a tile
+)  # a block that stores results is an epilogue, which runs once for a tile
 VECTOR_ON_STACK = re.compile(r"\b(?:ld|st)\w+\s+q\d.*\[sp\b")
 
 
@@ -43,8 +43,8 @@ def depthwise(size, stride):
 def expansion():
     wide = ops.maximum(steps.convolution((1, 16, 56, 56), 96, (1, 1))[0], 0)
     second = steps.convolution(wide.shape, 96, (3, 3), pad=1, groups=96)[0]
-    heads = [step for tensor in (wide, second) for step in steps.lower([tensor], TRAITS) if step.op]
-    return catalog.joint_candidate(*heads, TRAITS).build()[-1].kernel
+    anchors = [step for tensor in (wide, second) for step in steps.lower([tensor], TRAITS) if step.op]
+    return catalog.joint_candidate(*anchors, TRAITS).build()[-1].kernel
 
 
 KERNELS = {

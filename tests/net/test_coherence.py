@@ -32,8 +32,8 @@ def distant():
 
 
 def program(target, function, *sources):
-    def trace(recording):
-        recording.set_values(target, function(*map(recording.values, sources)))
+    def trace(tape):
+        tape.set_values(target, function(*map(tape.values, sources)))
 
     return Program([Traced(trace)], Options())
 
@@ -45,7 +45,7 @@ def channels_last(x):
 @pytest.mark.parametrize("seed", range(20))
 def test_random_sequences(seed, device, distant):
     choose = random.Random(seed)
-    a, b, c, weights = blobs = [Blob(SHAPE), Blob(SHAPE), Blob(SHAPE), Blob(SHAPE, steady=True)]
+    a, b, c, weights = blobs = [Blob(SHAPE), Blob(SHAPE), Blob(SHAPE), Blob(SHAPE, constant=True)]
     rules = [  # the target, the sources, and the same formula for the device and for NumPy
         (b, (a, weights), lambda x, w: channels_last(x) + channels_last(w), lambda x, w: x + w),
         (c, (b,), lambda x: x + 1, lambda x: x + 1),
@@ -84,16 +84,16 @@ def test_random_sequences(seed, device, distant):
 def test_random_sequences_with_threads_and_interrupts(seed, device, distant):
     """Each pass adds one to three blobs and to a count, in two plans. Nobody may see that half done."""
     choose, ownership, passes = random.Random(seed), Ownership(), []
-    a, b, weights = blobs = [Blob(SHAPE), Blob(SHAPE), Blob(SHAPE, steady=True)]
+    a, b, weights = blobs = [Blob(SHAPE), Blob(SHAPE), Blob(SHAPE, constant=True)]
     for blob in blobs:
         blob.ownership = ownership
 
-    def first(recording):
-        recording.set_values(weights, recording.values(weights) + 1)
-        recording.set_values(a, channels_last(recording.values(weights)))
+    def first(tape):
+        tape.set_values(weights, tape.values(weights) + 1)
+        tape.set_values(a, channels_last(tape.values(weights)))
 
-    def second(recording):
-        recording.set_values(b, recording.values(b) + recording.values(a) - recording.values(weights) + 1)
+    def second(tape):
+        tape.set_values(b, tape.values(b) + tape.values(a) - tape.values(weights) + 1)
 
     whole = Program([Traced(first), lambda: passes.append(1), Traced(second)], Options())
     devices = choose.choice([[device], [distant], [device, distant]])
@@ -121,7 +121,7 @@ def test_random_sequences_with_threads_and_interrupts(seed, device, distant):
 
 
 def test_a_weight_that_is_written_during_its_update_keeps_what_was_written(distant, monkeypatch):
-    weights = Blob(SHAPE, steady=True)
+    weights = Blob(SHAPE, constant=True)
     update, view = program(weights, lambda w: w + 1, weights), weights.data
     update.run(distant)
     download = distant.download
@@ -133,7 +133,7 @@ def test_a_weight_that_is_written_during_its_update_keeps_what_was_written(dista
 
 
 def test_a_run_leaves_untouched_variables_alone(device, monkeypatch):
-    x, y, z, weights = Blob(SHAPE), Blob(SHAPE), Blob(SHAPE), Blob(SHAPE, steady=True)
+    x, y, z, weights = Blob(SHAPE), Blob(SHAPE), Blob(SHAPE), Blob(SHAPE, constant=True)
     programs = [program(y, lambda a, w: a + w, x, weights), program(z, lambda a: a + 1, y)]
     for item in programs * 3:
         item.run(device)
@@ -153,7 +153,7 @@ def test_a_run_leaves_untouched_variables_alone(device, monkeypatch):
 
 
 def test_a_view_that_is_only_held_does_not_outdate_weights(device):
-    y, weights = Blob(SHAPE), Blob(SHAPE, steady=True)
+    y, weights = Blob(SHAPE), Blob(SHAPE, constant=True)
     plus_one, view = program(y, lambda w: w + 1, weights), weights.data
     plus_one.run(device)
     version = weights.values.version

@@ -7,7 +7,7 @@ from net.random_nets import RandomNet
 import caffe
 from demitasse.devices.precision import TOLERANCES
 from demitasse.net.loading import load_net
-from demitasse.net.node import Recording
+from demitasse.net.node import Tape
 from demitasse.ops import reference
 from demitasse.runtime.tuning import Options
 
@@ -16,11 +16,11 @@ QUICK_SEEDS = range(3)
 
 def by_reference(net, start, actions=None):
     """All that the actions, or both passes, assign from the variables' values in `start`."""
-    recording = Recording()
+    tape = Tape()
     for action in actions or [*net.forward_actions(), *net.backward_actions()]:
-        action.trace(recording)
-    results = reference.evaluate(list(recording.assignments.values()), lambda v: start.get(v, v.read()))
-    return {variable: values.reshape(-1) for variable, values in zip(recording.assignments, results)}
+        action.trace(tape)
+    results = reference.evaluate(list(tape.assignments.values()), lambda v: start.get(v, v.read()))
+    return {variable: values.reshape(-1) for variable, values in zip(tape.assignments, results)}
 
 
 def random_net(seed, **options):

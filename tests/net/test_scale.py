@@ -17,7 +17,7 @@ from demitasse.devices import base
 from demitasse.devices.cpu.device import CpuDevice
 from demitasse.errors import DeviceError, ModelError
 from demitasse.net import capacity, program
-from demitasse.net.node import Recording
+from demitasse.net.node import Tape
 from demitasse.ops import reference
 
 
@@ -28,11 +28,11 @@ def run(net, *shape):
 
 
 def assert_outputs_are_right(net):
-    recording = Recording()
+    tape = Tape()
     for action in net.forward_actions():
-        action.trace(recording)
+        action.trace(tape)
     for name in net.outputs:
-        (expected,) = reference.evaluate([recording.values(net.blobs[name])], lambda source: source.read())
+        (expected,) = reference.evaluate([tape.values(net.blobs[name])], lambda source: source.read())
         assert reference.relative_error(net.blobs[name].data, expected) < 1e-4
 
 

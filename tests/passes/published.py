@@ -9,7 +9,7 @@ from google.protobuf import text_format
 from demitasse.devices.base import CpuTraits, GpuTraits
 from demitasse.formats import schema
 from demitasse.net.loading import load_net
-from demitasse.net.node import Recording
+from demitasse.net.node import Tape
 from demitasse.passes.graph import Target
 from demitasse.runtime.plan import lower
 from demitasse.solvers.solver import Solver
@@ -28,10 +28,10 @@ def definition(name, batch, *, training):
 
 
 def _lowered(net, actions, target):
-    recording = Recording(net.transient)
+    tape = Tape(net.transient)
     for action in actions:
-        action.trace(recording)
-    return lower(recording.stored(), TARGETS[target])
+        action.trace(tape)
+    return lower(tape.stored(), TARGETS[target])
 
 
 def inference(name, target):
@@ -59,12 +59,12 @@ def lean_training(name, target, **fields):
 
 def traffic(steps):
     """The bytes that the steps read and write."""
-    regions = [region for step in steps for region in step.sources + step.outputs]
-    return sum(min(region.size, region.slot.size) * region.slot.dtype.itemsize for region in regions)
+    views = [view for step in steps for view in step.sources + step.outputs]
+    return sum(min(view.size, view.buffer.size) * view.buffer.dtype.itemsize for view in views)
 
 
 def _work(step):
-    functions = [function for function, _ in step.tail.instructions]
+    functions = [function for function, _ in step.epilogue.instructions]
     before = f"{_work(step.producer)}, then " if step.producer else ""
     return before + (" ".join([type(step.op).__name__] * bool(step.op) + functions) or "copy")
 

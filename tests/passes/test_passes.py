@@ -23,7 +23,7 @@ CPU, BF16 = Target(CpuTraits(8, 16, 1)), published.TARGETS["gpu bf16"]
 
 
 def given(name, *shape, weights=False):
-    variable = Variable(int(np.prod(shape)), steady=weights)
+    variable = Variable(int(np.prod(shape)), constant=weights)
     variable.name = name
     return Tensor(Read(variable), [], shape)
 

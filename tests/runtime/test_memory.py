@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from demitasse.devices.cpu.device import CpuDevice
-from demitasse.kernels.region import Slot
 from demitasse.kernels.step import Arguments
+from demitasse.kernels.view import VirtualBuffer
 from demitasse.passes import allocate
 
 
@@ -22,5 +22,5 @@ from demitasse.passes import allocate
 def test_threads_reuse_a_cached_buffer_only_for_a_like_size(threads, sizes, buffers):
     device = CpuDevice()
     device.traits = replace(device.traits, threads=threads)
-    launches = [Arguments(writes={"result": Slot(size)}).launch("fill", "", 1) for size in sizes]
-    assert len(set(allocate.buffers(device, launches, ()).values())) == buffers
+    launches = [Arguments(writes={"result": VirtualBuffer(size)}).launch("fill", "", 1) for size in sizes]
+    assert len(set(allocate.assign_memory(device, launches, ()).values())) == buffers

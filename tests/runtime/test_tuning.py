@@ -70,7 +70,7 @@ def test_a_large_result_is_compared_on_the_device(device):
     (step,) = steps.lower(steps.convolution((9, 32, 64, 64), 32, (1, 1))[:1], device.traits)
     sound = registry.candidates(step, device.traits)[0].build
     short = [
-        launch._replace(tasks=launch.tasks - (step.outputs[0].slot in launch.writes and launch.tasks > 0))
+        launch._replace(tasks=launch.tasks - (step.outputs[0].buffer in launch.writes and launch.tasks > 0))
         for launch in sound()
     ]
     trial = Trial(step, device)

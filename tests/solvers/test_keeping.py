@@ -48,12 +48,12 @@ def most_alive(sequence):
     """The bytes of the buffers that steps fill, when they are most."""
     spans = {}
     for number, step in enumerate(sequence.steps):
-        spans |= {region.slot: [number, number] for region in step.outputs if region.slot not in spans}
-        for region in step.sources:
-            spans.get(region.slot, [0, 0])[1] = number
+        spans |= {view.buffer: [number, number] for view in step.outputs if view.buffer not in spans}
+        for view in step.sources:
+            spans.get(view.buffer, [0, 0])[1] = number
     changes = np.zeros(len(sequence.steps) + 1)
-    for slot, (first, last) in spans.items():
-        changes[[first, last + 1]] += slot.bytes, -slot.bytes
+    for buffer, (first, last) in spans.items():
+        changes[[first, last + 1]] += buffer.bytes, -buffer.bytes
     return changes.cumsum().max()
 
 
@@ -63,7 +63,7 @@ def test_resnet_keeps_one_tensor_for_each_convolution_and_one_for_each_block(tar
     sequence = published.lean_training("resnet50", target, batch=32, **fields)
     convolutions = [step for step in sequence.steps if type(step.op).__name__ == "Convolution"]
     blocks = 32 * 4 * (3 * 256 * 56**2 + 4 * 512 * 28**2 + 6 * 1024 * 14**2 + 3 * 2048 * 7**2)
-    assert most_alive(sequence) < 1.1 * (sum(step.outputs[0].slot.bytes for step in convolutions) + blocks)
+    assert most_alive(sequence) < 1.1 * (sum(step.outputs[0].buffer.bytes for step in convolutions) + blocks)
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpu bf16"])

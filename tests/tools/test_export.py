@@ -17,7 +17,7 @@ from demitasse.export.layers import ssd
 from demitasse.export.site import converters
 from demitasse.layers import registry
 from demitasse.net import weights
-from demitasse.net.node import Recording
+from demitasse.net.node import Tape
 from demitasse.ops.reference import evaluate
 from demitasse.selftest import layers
 from demitasse.selftest.layer_case import Case
@@ -52,11 +52,11 @@ def inputs_of(net):
 
 def reference(net):
     """The outputs in float64, which needs no kernels."""
-    recording = Recording()
+    tape = Tape()
     for node in net.nodes:
         if node.layer.type != "Input":
-            node.trace_forward(recording)
-    return evaluate([recording.values(net.blobs[name]) for name in net.outputs], lambda source: source.read())
+            node.trace_forward(tape)
+    return evaluate([tape.values(net.blobs[name]) for name in net.outputs], lambda source: source.read())
 
 
 def assert_same(actual, expected):

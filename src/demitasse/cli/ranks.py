@@ -16,7 +16,7 @@ from demitasse import system
 from demitasse.devices.cpu import host
 from demitasse.errors import Error, MissingExtraError, concerning, import_extra
 from demitasse.log import log
-from demitasse.solvers.parallel.mpi import MpiTeam
+from demitasse.solvers.parallel.mpi import MpiCommunicator
 
 _HEAD_START = 2  # seconds; if rank 0 has the same error, it is the only one to tell
 
@@ -34,29 +34,32 @@ def launch(count: int, arguments: list[str]) -> NoReturn:
     system.become([mpiexec, "-n", str(count), sys.executable, "-P", "-m", "demitasse", "train", *arguments])
 
 
-def _share_cores(team: MpiTeam) -> None:
+def _share_cores(communicator: MpiCommunicator) -> None:
     """Ranks that may run on the same cores divide them, unless the user has set the number of threads."""
     cores = system.cores()
-    everyone = team.gather(cores)
-    rivals = sum(not set(cores).isdisjoint(everyone[rank]) for rank in team.neighbours)
+    everyone = communicator.gather(cores)
+    rivals = sum(not set(cores).isdisjoint(everyone[rank]) for rank in communicator.neighbours)
     os.environ.setdefault("OMP_NUM_THREADS", str(max(host.thread_count() // rivals, 1)))
 
 
 @contextlib.contextmanager
-def as_rank() -> Iterator[MpiTeam]:
+def as_rank() -> Iterator[MpiCommunicator]:
     """Only rank 0 logs. A failure on any rank ends them all."""
-    team = MpiTeam()
+    communicator = MpiCommunicator()
     try:
-        _share_cores(team)
-        if team.rank:
+        _share_cores(communicator)
+        if communicator.rank:
             log.setLevel(logging.ERROR)
-        yield team
+        yield communicator
     except BaseException as error:
         try:
-            time.sleep(_HEAD_START if team.rank else 0)
+            time.sleep(_HEAD_START if communicator.rank else 0)
             if isinstance(error, Error | OSError | MemoryError):
-                print(f"demitasse: error: rank {team.rank}: {str(error) or 'out of memory'}", file=sys.stderr)
+                print(
+                    f"demitasse: error: rank {communicator.rank}: {str(error) or 'out of memory'}",
+                    file=sys.stderr,
+                )
             elif not isinstance(error, KeyboardInterrupt):
                 traceback.print_exc()
         finally:
-            team.abort()
+            communicator.abort()

@@ -11,7 +11,7 @@ from demitasse.errors import UnsupportedError
 
 class Parameter(NamedTuple):
     name: str
-    type: str  # "float", "int", or for arrays also "unsigned char" and the types of cuda_like/narrow.h
+    type: str  # "float", "int", or for arrays also "unsigned char" and the types of cuda_like/sixteen_bit.h
     writable: bool = False
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demitasse.devices.base import Traits
-from demitasse.kernels.region import Region
 from demitasse.kernels.step import Candidate, Launch, Step
+from demitasse.kernels.view import StridedView
 from demitasse.ops.tensor import Op
 from demitasse.ops.types import FLOATS
 
@@ -45,7 +45,9 @@ class Entry(NamedTuple):
     rank: Rank = Rank.TUNED
     library: str = ""  # that the device must have
     takes: Callable[[Step, Any], bool] | None = None
-    takes_planar: Callable[[Op, Region], bool] | None = None  # whether the first input may stay row-major
+    takes_planar: Callable[[Op, StridedView], bool] | None = (
+        None  # whether the first input may stay row-major
+    )
 
 
 _signatures: dict[type, Signature] = {}
@@ -74,7 +76,7 @@ def _matching(pattern: Pattern, traits: Traits) -> list[Entry]:
     ]
 
 
-def input_layouts(op: Op, inputs: Sequence[Region], traits: Traits) -> list[bool]:
+def input_layouts(op: Op, inputs: Sequence[StridedView], traits: Traits) -> list[bool]:
     """Whether each input must have its channels last. Empty if any strides will do."""
     wanted = list(signature(type(op)).images)
     for entry in _matching((type(op),), traits) if wanted else ():
@@ -85,7 +87,7 @@ def input_layouts(op: Op, inputs: Sequence[Region], traits: Traits) -> list[bool
 
 def _offered(pattern: Pattern, step: Step, traits: Traits) -> list[Candidate]:
     found: list[Candidate] = []
-    is_empty = any(region.size == 0 for region in step.inputs)
+    is_empty = any(view.size == 0 for view in step.inputs)
     for entry in _matching(pattern, traits):
         if (entry.rank != Rank.PORTABLE and is_empty) or (entry.takes and not entry.takes(step, traits)):
             continue

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from demitasse.devices.kernel import Kernel, Parameter, Routine
 from demitasse.devices.precision import Precision
-from demitasse.kernels.region import Region, Slot, merged_shape
+from demitasse.kernels.view import StridedView, VirtualBuffer, merged_shape
 from demitasse.ops.formula import COPY, Formula
 from demitasse.ops.tensor import Op, Shape, Values
 from demitasse.ops.types import BFLOAT16, C_TYPES, FLOAT16, FLOAT32
@@ -20,47 +20,47 @@ STORAGE = {"fp32": FLOAT32, "tf32": FLOAT32, "bf16": BFLOAT16, "fp16": FLOAT16}
 
 @dataclass(frozen=True)
 class Step:
-    """An op (the head) and the elementwise formula (the tail) that turns its result into the outputs.
+    """An op (the anchor) and the elementwise formula (the epilogue) that turns its result into the outputs.
 
-    Without an op the step is a map, and the tail reads only the operands. Operands and outputs have the
-    step's shape and any strides. An output may be the very region of an operand, so a kernel evaluates the
-    tail exactly once for each element, and reads before it stores.
+    Without an op the step is a map, and the epilogue reads only the operands. Operands and outputs have the
+    step's shape and any strides. An output may be the very view of an operand, so a kernel evaluates the
+    epilogue exactly once for each element, and reads before it stores.
 
     The registry's `Signature` of an op says which types and layouts its inputs have. Operands and outputs may
     be of any type.
     """
 
     op: Op | None
-    inputs: tuple[Region, ...]
+    inputs: tuple[StridedView, ...]
     shape: Shape
-    outputs: tuple[Region, ...]
-    tail: Formula = COPY
-    operands: tuple[Region, ...] = ()
+    outputs: tuple[StridedView, ...]
+    epilogue: Formula = COPY
+    operands: tuple[StridedView, ...] = ()
     precision: Precision = "fp32"  # the least in which products may be taken
-    # Launches that read only these slots, or what follows from them, run once.
-    steady: frozenset[Slot] = frozenset()
+    # Launches that read only these buffers, or what follows from them, run once.
+    constant_buffers: frozenset[VirtualBuffer] = frozenset()
     # Outputs that no later step reads: they are stored only in case the user looks.
-    unread: frozenset[Slot] = frozenset()
+    unread: frozenset[VirtualBuffer] = frozenset()
     # A step whose one output is the first input here, and is needed nowhere else. It is part of this one.
     producer: Step | None = None
 
     @classmethod
-    def copy(cls, source: Region, target: Region) -> Step:
+    def copy(cls, source: StridedView, target: StridedView) -> Step:
         return cls(None, (), target.shape, (target,), COPY, (source,))
 
     @property
-    def tail_regions(self) -> tuple[Region, ...]:
+    def epilogue_views(self) -> tuple[StridedView, ...]:
         return self.outputs + self.operands
 
     @property
-    def sources(self) -> tuple[Region, ...]:
+    def sources(self) -> tuple[StridedView, ...]:
         """All that must be there before it runs."""
         inputs = self.producer.sources + self.inputs[1:] if self.producer else self.inputs
         return inputs + self.operands
 
     @property
     def operations(self) -> int:
-        shapes = [region.shape for region in self.inputs]
+        shapes = [view.shape for view in self.inputs]
         own = self.op.operations(self.shape, *shapes) if self.op else math.prod(self.shape)
         return own + (self.producer.operations if self.producer else 0)
 
@@ -68,70 +68,68 @@ class Step:
         return replace(self, producer=None)
 
     def transpose(self, order: Sequence[int]) -> Step:
-        """The step with the axes of its result in another order. The head's inputs stay as they are."""
-        return self._with_tail_regions([region.transpose(order) for region in self.tail_regions])
+        """The step with the axes of its result in another order. The anchor's inputs stay as they are."""
+        return self._with_epilogue_views([view.transpose(order) for view in self.epilogue_views])
 
     def reshape(self, shape: Shape) -> Step | None:
-        """Likewise in another shape, or None if the strides of the tail do not allow it."""
-        regions = [region.reshape(shape) for region in self.tail_regions]
-        return self._with_tail_regions([region for region in regions if region]) if all(regions) else None
+        """Likewise in another shape, or None if the strides of the epilogue do not allow it."""
+        views = [view.reshape(shape) for view in self.epilogue_views]
+        return self._with_epilogue_views([view for view in views if view]) if all(views) else None
 
     def at(self, index: int) -> Step:
         """Likewise at one index of the first axis, which is left out."""
-        regions = [region.slice(0, index, 1) for region in self.tail_regions]
-        return self._with_tail_regions(
-            [replace(r, shape=r.shape[1:], strides=r.strides[1:]) for r in regions]
+        views = [view.slice(0, index, 1) for view in self.epilogue_views]
+        return self._with_epilogue_views(
+            [replace(r, shape=r.shape[1:], strides=r.strides[1:]) for r in views]
         )
 
     def simplified(self) -> Step:
         """A map with as few axes as possible, but at least one, in its first output's memory order."""
         order = sorted(range(len(self.shape)), key=lambda axis: -self.outputs[0].strides[axis])
-        merged = self.transpose(order).reshape(merged_shape(self.tail_regions, order) or (1,))
+        merged = self.transpose(order).reshape(merged_shape(self.epilogue_views, order) or (1,))
         assert merged
         return merged
 
-    def split(self, result: Region) -> tuple[Step, Step]:
-        """The head alone, which stores to `result`, and the tail as a map that reads it."""
-        head = replace(self, outputs=(result,), tail=COPY, operands=())
-        return head, replace(self, op=None, inputs=(), operands=(result, *self.operands))
+    def split(self, result: StridedView) -> tuple[Step, Step]:
+        """The anchor alone, which stores to `result`, and the epilogue as a map that reads it."""
+        anchor = replace(self, outputs=(result,), epilogue=COPY, operands=())
+        return anchor, replace(self, op=None, inputs=(), operands=(result, *self.operands))
 
-    def reference(self, read: Callable[[Region], Values]) -> list[Values]:
+    def reference(self, read: Callable[[StridedView], Values]) -> list[Values]:
         first = self.producer.reference(read) if self.producer else []
         inputs = [*first, *map(read, self.inputs[len(first) :])]
-        head = [self.op.reference(self.shape, *inputs)] if self.op else []
-        return self.tail.reference(self.shape, *head, *map(read, self.operands))
+        anchor = [self.op.reference(self.shape, *inputs)] if self.op else []
+        return self.epilogue.reference(self.shape, *anchor, *map(read, self.operands))
 
-    def _with_tail_regions(self, regions: list[Region]) -> Step:
+    def _with_epilogue_views(self, views: list[StridedView]) -> Step:
         count = len(self.outputs)
-        return replace(
-            self, shape=regions[0].shape, outputs=(*regions[:count],), operands=(*regions[count:],)
-        )
+        return replace(self, shape=views[0].shape, outputs=(*views[:count],), operands=(*views[count:],))
 
 
 class Launch(NamedTuple):
-    """A call on slots. A slot that is passed as writable may also be read."""
+    """A call on buffers. A buffer that is passed as writable may also be read."""
 
     kernel: Kernel
-    slots: tuple[Slot, ...]
+    buffers: tuple[VirtualBuffer, ...]
     scalars: tuple[float, ...]
     tasks: int
     scratch: int = 0
 
     @property
-    def reads(self) -> list[Slot]:
-        return [slot for slot, array in zip(self.slots, self.kernel.arrays) if not array.writable]
+    def reads(self) -> list[VirtualBuffer]:
+        return [buffer for buffer, array in zip(self.buffers, self.kernel.arrays) if not array.writable]
 
     @property
-    def writes(self) -> list[Slot]:
-        return [slot for slot, array in zip(self.slots, self.kernel.arrays) if array.writable]
+    def writes(self) -> list[VirtualBuffer]:
+        return [buffer for buffer, array in zip(self.buffers, self.kernel.arrays) if array.writable]
 
 
 @dataclass
 class Arguments:
     """A kernel's arguments by their names in C. A Python int is an int there, and a float a float."""
 
-    reads: dict[str, Slot] = field(default_factory=dict)
-    writes: dict[str, Slot] = field(default_factory=dict)
+    reads: dict[str, VirtualBuffer] = field(default_factory=dict)
+    writes: dict[str, VirtualBuffer] = field(default_factory=dict)
     numbers: dict[str, float] = field(default_factory=dict)
 
     def __or__(self, other: Arguments) -> Arguments:
@@ -150,16 +148,16 @@ class Arguments:
         routine: Routine | None = None,
         fewest_threads: int | None = None,
     ) -> Launch:
-        arrays = [Parameter(key, C_TYPES[slot.dtype]) for key, slot in self.reads.items()]
-        arrays += [Parameter(key, C_TYPES[slot.dtype], True) for key, slot in self.writes.items()]
+        arrays = [Parameter(key, C_TYPES[buffer.dtype]) for key, buffer in self.reads.items()]
+        arrays += [Parameter(key, C_TYPES[buffer.dtype], True) for key, buffer in self.writes.items()]
         scalars = [
             Parameter(key, "float" if isinstance(n, float) else "int") for key, n in self.numbers.items()
         ]
         kernel = Kernel(
             name, source, (*arrays,), (*scalars,), threads, library, shared_bytes, routine, fewest_threads
         )
-        slots = (*self.reads.values(), *self.writes.values())
-        return Launch(kernel, slots, tuple(self.numbers.values()), tasks, scratch)
+        buffers = (*self.reads.values(), *self.writes.values())
+        return Launch(kernel, buffers, tuple(self.numbers.values()), tasks, scratch)
 
 
 def defines(**values: int | str) -> str:

@@ -80,7 +80,7 @@ class Layer:
         """Check the parameters and add the blobs, once, given the Shape of each bottom."""
 
     def add_parameter(self, shape: Shape, filler: Message | float = 0.0) -> Blob:
-        blob = Blob(shape, steady=True)
+        blob = Blob(shape, constant=True)
         if self.fills:
             values = filler if isinstance(filler, int | float) else fill(filler, shape)
             if not isinstance(values, int | float) or values:

@@ -73,7 +73,7 @@ class Average(Method):
 
     def backward(self, x: Tensor, diff: Tensor) -> Tensor:
         shares = self._shares()
-        # One share for all windows can go into the tail of the kernel, which saves a pass.
+        # One share for all windows can go into the epilogue of the kernel, which saves a pass.
         return self._spread(diff * shares) if isinstance(shares, Tensor) else self._spread(diff) * shares
 
 

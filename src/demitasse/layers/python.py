@@ -14,7 +14,7 @@ from demitasse.layers.registry import register
 class Parameters(list[Blob]):
     def add_blob(self, *shape: int) -> None:
         """Add a parameter, full of zeros."""
-        self.append(Blob(shape, steady=True))
+        self.append(Blob(shape, constant=True))
 
 
 class UserLayer:

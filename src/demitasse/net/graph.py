@@ -9,7 +9,7 @@ from demitasse.formats import blobs, schema
 from demitasse.formats.schema import Message
 from demitasse.layers import registry
 from demitasse.layers.layer import MANY, HostLayer, Layer
-from demitasse.net.node import Node, Recording, Value
+from demitasse.net.node import BlobVersion, Node, Tape
 from demitasse.net.wiring import layer_specs
 from demitasse.ops.tensor import Read, describe, in_order
 from demitasse.ownership import Ownership
@@ -41,7 +41,7 @@ def _loss_weights(layer: Layer, tops: int) -> list[float]:
     return [float(layer.is_loss and index == 0) for index in range(tops)]
 
 
-class Graph:
+class NetGraph:
     def __init__(
         self,
         definition: Message,
@@ -56,7 +56,7 @@ class Graph:
         self.loaded: set[Variable] = set()
         self._unread: set[str] = set()
         self._named_parameters: dict[str, Parameter] = {}
-        self._values: dict[Variable, Value] = {}
+        self._values: dict[Variable, BlobVersion] = {}
         self._stored: set[Variable] = set()
         self._flows_down: set[Blob] = set()  # blobs that have something to learn below them
         for spec in layer_specs(definition):
@@ -115,8 +115,8 @@ class Graph:
         for blob in tops:
             if not layer.shares_values:
                 if blob.values in self._values:
-                    self._values[blob.values].shadow = Blob()
-                self._values[blob.values] = Value()
+                    self._values[blob.values].saved_activation = Blob()
+                self._values[blob.values] = BlobVersion()
             node.top_values.append(self._values[blob.values])
         self._add_parameters(node)
         node.propagates_down = list(spec.propagate_down) or [blob in self._flows_down for blob in bottoms]
@@ -206,14 +206,14 @@ class Graph:
     def _find_stored_values(self) -> None:
         for node in self.nodes:
             if node.needs_backward and isinstance(node.layer, HostLayer):
-                self._stored.update(shadow.values for shadow in node.shadows().values())
+                self._stored.update(saved.values for saved in node.saved_activations().values())
             elif node.needs_backward:
-                recording = Recording()
+                tape = Tape()
                 try:
-                    node.trace_backward(recording)
+                    node.trace_backward(tape)
                 except ModelError:
                     continue  # it is reported if a backward pass is ever run
-                reads = [tensor.op for tensor in in_order(recording.assignments.values())]
+                reads = [tensor.op for tensor in in_order(tape.assignments.values())]
                 node.backward_reads = [
                     op.source for op in reads if isinstance(op, Read) and isinstance(op.source, Variable)
                 ]

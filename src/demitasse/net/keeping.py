@@ -13,7 +13,7 @@ def transient_variables(nodes: Sequence[Node], kept: Iterable[Blob]) -> frozense
     """Those that only the device's own later work needs: not the user, the host's layers or the loss."""
     blobs, lasting = set[Blob](), {blob.values for blob in kept}
     for node in nodes:
-        own = {*node.bottoms, *node.tops, *node.saved.values(), *node.shadows().values()}
+        own = {*node.bottoms, *node.tops, *node.saved.values(), *node.saved_activations().values()}
         blobs |= own
         if isinstance(node.layer, HostLayer):
             lasting.update(blob.values for blob in own)

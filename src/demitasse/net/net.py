@@ -15,7 +15,7 @@ from demitasse.errors import ModelError, suggestion
 from demitasse.formats.schema import Message
 from demitasse.layers.layer import HostLayer
 from demitasse.net import debugging, keeping
-from demitasse.net.graph import Graph
+from demitasse.net.graph import NetGraph
 from demitasse.net.node import Node
 from demitasse.net.program import Action, Program, Traced
 from demitasse.ownership import FairLock, Ownership
@@ -51,7 +51,7 @@ class Net:
         self._device = device
         self.ownership = Ownership()
         self.turn = FairLock()  # for whole passes, during which the user's code gives up the ownership
-        self._graph = graph = Graph(definition, self.ownership, supplied, trains=keep is None)
+        self._graph = graph = NetGraph(definition, self.ownership, supplied, trains=keep is None)
         self.nodes, self.blobs, self.parameters, self.outputs = (
             graph.nodes,
             graph.blobs,
@@ -128,7 +128,7 @@ class Net:
             yield from self._hook_actions("before_forward", index)
             if isinstance(node.layer, HostLayer):
                 if any(blob in node.tops for blob in node.bottoms):
-                    yield Traced(node.trace_shadows)
+                    yield Traced(node.trace_saved_activations)
                 if node.layer.type != "Input":
                     yield node.forward_on_host
             else:

@@ -16,8 +16,8 @@ from demitasse.ops.tensor import Read, Saved
 from demitasse.runtime.variable import Variable
 
 
-class Recording:
-    """The assignments that a stretch of traced work makes, and the blobs whose shapes it assumed."""
+class Tape:
+    """The assignments that a partition of traced work makes, and the blobs whose shapes it assumed."""
 
     def __init__(self, unstored: frozenset[Variable] = frozenset()) -> None:
         self._unstored = unstored
@@ -67,10 +67,10 @@ class Recording:
 
 
 @dataclass(eq=False)
-class Value:
-    """What a blob holds between two in-place writes. Once overwritten, it lives on in a `shadow`."""
+class BlobVersion:
+    """What a blob holds between two in-place writes. Once overwritten, it lives on as a saved activation."""
 
-    shadow: Blob | None = None
+    saved_activation: Blob | None = None
 
 
 @dataclass(eq=False)
@@ -80,15 +80,15 @@ class Node:
     bottoms: list[Blob]
     tops: list[Blob]
     loss_weights: list[float]
-    bottom_values: list[Value] = field(default_factory=list)
-    top_values: list[Value] = field(default_factory=list)
+    bottom_values: list[BlobVersion] = field(default_factory=list)
+    top_values: list[BlobVersion] = field(default_factory=list)
     propagates_down: list[bool] = field(default_factory=list)
     learns: list[bool] = field(default_factory=list)  # for each of the layer's blobs
     needs_backward: bool = False
     saved: dict[str, Blob] = field(default_factory=dict)
     # By message, a value that failed. By user's kernel, the number of its fault. Otherwise -inf.
     faults: dict[str | Checked, Blob] = field(default_factory=dict)
-    stored: set[Variable] = field(default_factory=set)  # the net's: saved and shadowed values that are read
+    stored: set[Variable] = field(default_factory=set)  # the net's: what is saved, and read later
     backward_reads: list[Variable] = field(default_factory=list)
     _weighted_sizes: list[int] = field(default_factory=list)
 
@@ -98,12 +98,12 @@ class Node:
     def reshape(self) -> None:
         """Shape the tops for the bottoms as they are."""
         if isinstance(self.layer, HostLayer):
-            self.trace_shadows(Recording())
+            self.trace_saved_activations(Tape())
             with self.blamed():
                 self.layer.reshape_blobs(self.bottoms, self.tops)
             self._weigh_tops()
         else:
-            self.trace_forward(Recording())
+            self.trace_forward(Tape())
 
     def _weigh_tops(self) -> None:
         """A loss top's diff holds its weight. It is written only when the top grows: users may change it."""
@@ -125,51 +125,49 @@ class Node:
             self.layer.forward_blobs(self.bottoms, self.tops)
         self._weigh_tops()
 
-    def shadows(self) -> dict[Blob, Blob]:
+    def saved_activations(self) -> dict[Blob, Blob]:
         """For each blob that a later layer overwrites in place, where its value after this layer is kept."""
         values = dict(zip(self.bottoms + self.tops, self.bottom_values + self.top_values))
-        return {blob: value.shadow for blob, value in values.items() if value.shadow}
+        return {blob: value.saved_activation for blob, value in values.items() if value.saved_activation}
 
     def backward_on_host(self) -> None:
         assert isinstance(self.layer, HostLayer)
-        stand_ins = {blob: blob.with_values(shadow) for blob, shadow in self.shadows().items()}
+        stand_ins = {blob: blob.with_values(saved) for blob, saved in self.saved_activations().items()}
         tops, bottoms = ([stand_ins.get(blob, blob) for blob in blobs] for blobs in (self.tops, self.bottoms))
         with self.blamed():
             self.layer.backward_blobs(tops, self.propagates_down, bottoms)
 
-    def keep(self, recording: Recording, blob: Blob, tensor: Tensor) -> None:
+    def keep(self, tape: Tape, blob: Blob, tensor: Tensor) -> None:
         """Store a tensor if the backward pass will read it. Its shape is there in any case."""
         if blob.values in self.stored:
-            recording.set_values(blob, tensor)
+            tape.set_values(blob, tensor)
         else:
-            recording.reshape(blob, tensor.shape)
+            tape.reshape(blob, tensor.shape)
 
-    def trace_shadows(self, recording: Recording) -> None:
+    def trace_saved_activations(self, tape: Tape) -> None:
         """Keep what this layer is about to overwrite."""
         for blob, value in zip(self.bottoms, self.bottom_values):
-            if value.shadow and blob in self.tops:
-                self.keep(recording, value.shadow, recording.values(blob))
+            if value.saved_activation and blob in self.tops:
+                self.keep(tape, value.saved_activation, tape.values(blob))
 
-    def trace_forward(self, recording: Recording) -> None:
+    def trace_forward(self, tape: Tape) -> None:
         with self.blamed():
-            self.trace_shadows(recording)
-            tops = _as_list(
-                self.layer.forward(_Trace(self, recording, False), *map(recording.values, self.bottoms))
-            )
+            self.trace_saved_activations(tape)
+            tops = _as_list(self.layer.forward(_Trace(self, tape, False), *map(tape.values, self.bottoms)))
             for blob, tensor in zip(self.tops, tops):
                 assert tensor is not None
                 if self.layer.shares_values:
-                    recording.reshape(blob, tensor.shape)
+                    tape.reshape(blob, tensor.shape)
                 else:
-                    recording.set_values(blob, tensor)
+                    tape.set_values(blob, tensor)
         self._weigh_tops()
 
-    def trace_backward(self, recording: Recording) -> None:
+    def trace_backward(self, tape: Tape) -> None:
         if self.layer.shares_gradients or not self.bottoms + self.layer.blobs:
             return
         with self.blamed():
-            trace = _Trace(self, recording, True)
-            gradients = _as_list(self.layer.backward(trace, *map(recording.gradients, self.tops)))
+            trace = _Trace(self, tape, True)
+            gradients = _as_list(self.layer.backward(trace, *map(tape.gradients, self.tops)))
             gradients += [None] * (len(self.bottoms) - len(gradients))
             for index, (blob, gradient) in enumerate(zip(self.bottoms, gradients)):
                 if self.propagates_down[index]:
@@ -177,7 +175,7 @@ class Node:
                         raise ModelError(
                             f"no gradient can flow to the bottom {self.layer.spec.bottom[index]!r}"
                         )
-                    recording.set_gradients(blob, gradient)
+                    tape.set_gradients(blob, gradient)
 
     def raise_faults(self) -> None:
         """Raise the first, and forget them all."""
@@ -207,13 +205,15 @@ class _Trace:
     """The `Trace` that layers are given."""
 
     node: Node
-    recording: Recording
+    tape: Tape
     is_backward: bool
 
-    def _value(self, blob: Blob, value: Value) -> Tensor:
-        current = self.recording.values(blob)
+    def _value(self, blob: Blob, value: BlobVersion) -> Tensor:
+        current = self.tape.values(blob)
         return (
-            self.recording.saved(value.shadow or blob).reshape(*blob.shape) if self.is_backward else current
+            self.tape.saved(value.saved_activation or blob).reshape(*blob.shape)
+            if self.is_backward
+            else current
         )
 
     def bottom(self, index: int = 0) -> Tensor:
@@ -223,27 +223,27 @@ class _Trace:
         return self._value(self.node.tops[index], self.node.top_values[index])
 
     def parameter(self, index: int) -> Tensor:
-        return self.recording.values(self.node.layer.blobs[index])
+        return self.tape.values(self.node.layer.blobs[index])
 
     def add_gradient(self, index: int, gradient: Tensor) -> None:
         if self.node.learns[index]:
             blob = self.node.layer.blobs[index]
-            self.recording.set_gradients(blob, self.recording.gradients(blob) + gradient.reshape(*blob.shape))
+            self.tape.set_gradients(blob, self.tape.gradients(blob) + gradient.reshape(*blob.shape))
 
     def propagates_down(self, index: int) -> bool:
         return self.node.propagates_down[index]
 
     def save(self, name: str, tensor: Tensor) -> None:
-        self.node.keep(self.recording, self.node.saved.setdefault(name, Blob()), tensor)
+        self.node.keep(self.tape, self.node.saved.setdefault(name, Blob()), tensor)
 
     def saved(self, name: str) -> Tensor:
-        return self.recording.saved(self.node.saved[name])
+        return self.tape.saved(self.node.saved[name])
 
     def read(self, blob: Blob) -> Tensor:
-        return self.recording.values(blob)
+        return self.tape.values(blob)
 
     def write(self, blob: Blob, tensor: Tensor) -> None:
-        self.recording.set_values(blob, tensor.reshape(*blob.shape))
+        self.tape.set_values(blob, tensor.reshape(*blob.shape))
 
     def check_kernel(self, function: Checked, result: Tensor) -> None:
         faults = faults_in(result)

@@ -1,4 +1,4 @@
-"""Work to run again and again: stretches that the device runs as one plan, with host work between them."""
+"""Work to run again and again: partitions that the device runs as one plan, with host work between them."""
 
 import itertools
 from collections.abc import Callable, Collection, Iterable
@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 from demitasse import interrupts
 from demitasse.devices.base import Device
 from demitasse.net import capacity
-from demitasse.net.node import Recording
+from demitasse.net.node import Tape
 from demitasse.runtime.plan import Plan
 from demitasse.runtime.tuning import Options
 from demitasse.runtime.variable import Variable, Watch
 
-_PLANS_KEPT = 32  # for each stretch: enough for the levels of an image pyramid
+_PLANS_KEPT = 32  # for each partition: enough for the levels of an image pyramid
 _BYTES_KEPT = 1 << 30  # of the working memory of the plans that are not in use
 
 
 class Traced(NamedTuple):
-    """Work for the device. All `feed`s of a stretch are called on the host before it runs."""
+    """Work for the device. All `feed`s of a partition are called on the host before it runs."""
 
-    trace: Callable[[Recording], None]
+    trace: Callable[[Tape], None]
     feed: Callable[[], None] | None = None
     needs: Collection[Variable] = ()  # of those that may be transient
 
@@ -34,7 +34,7 @@ def _on_host(action: Callable[[], None]) -> None:
 
 
 class _Entry(NamedTuple):
-    recording: Recording
+    tape: Tape
     plan: Plan
 
     def fits(self, device: Device) -> bool:
@@ -43,12 +43,12 @@ class _Entry(NamedTuple):
             and self.plan.fits_layouts()
             and all(
                 assumed == (blob.shape, blob.values, blob.gradients)
-                for blob, assumed in self.recording.assumed.items()
+                for blob, assumed in self.tape.assumed.items()
             )
         )
 
 
-class _Stretch:
+class _Partition:
     def __init__(self, actions: Iterable[Traced], options: Options, unstored: frozenset[Variable]) -> None:
         self.actions, self.options, self.unstored = list(actions), options, unstored
         self.feeds = [action.feed for action in self.actions if action.feed]
@@ -58,17 +58,17 @@ class _Stretch:
     def _select(self, device: Device) -> None:
         entry = next((entry for entry in self.entries if entry.fits(device)), None)
         if entry:
-            for blob, shape in entry.recording.shaped.items():
+            for blob, shape in entry.tape.shaped.items():
                 blob.reshape(*shape)
             self.entries = [entry, *(other for other in self.entries if other is not entry)]
         else:
-            recording = Recording(self.unstored)
+            tape = Tape(self.unstored)
             for action in self.actions:
-                action.trace(recording)
-            stored = recording.stored()
+                action.trace(tape)
+            stored = tape.stored()
             capacity.check(stored, device)
             self._make_room()
-            self.entries.insert(0, _Entry(recording, Plan(stored, device, self.options)))
+            self.entries.insert(0, _Entry(tape, Plan(stored, device, self.options)))
 
     def _make_room(self) -> None:
         totals = itertools.accumulate(entry.plan.bytes for entry in self.entries[: _PLANS_KEPT - 1])
@@ -83,8 +83,8 @@ class _Stretch:
         if not self._watch or self._watch.touched or self.entries[0].plan.device is not device:
             self._watch = None
             self._select(device)
-            recording = self.entries[0].recording
-            variables = {blob.values for blob in (*recording.assumed, *recording.shaped)}
+            tape = self.entries[0].tape
+            variables = {blob.values for blob in (*tape.assumed, *tape.shaped)}
             self._watch = Watch(variable.planners for variable in variables.union(self.entries[0].plan.reads))
         self.entries[0].plan.run()
 
@@ -93,18 +93,18 @@ class Program:
     def __init__(
         self, actions: Iterable[Action], options: Options, transient: frozenset[Variable] = frozenset()
     ) -> None:
-        """A `transient` variable is stored only if a later stretch needs it."""
-        self._parts: list[_Stretch | Callable[[], None]] = []
+        """A `transient` variable is stored only if a later partition needs it."""
+        self._parts: list[_Partition | Callable[[], None]] = []
         backwards = reversed(list(actions))
         for is_traced, group in itertools.groupby(backwards, lambda action: isinstance(action, Traced)):
             run: list[Any] = list(group)[::-1]
-            self._parts[:0] = [_Stretch(run, options, transient)] if is_traced else run
+            self._parts[:0] = [_Partition(run, options, transient)] if is_traced else run
             if is_traced and transient:
                 transient = transient.difference(*(action.needs for action in run))
 
     def run(self, device: Device) -> None:
         for part in self._parts:
-            if isinstance(part, _Stretch):
+            if isinstance(part, _Partition):
                 part.run(device)
             else:
                 _on_host(part)
@@ -112,10 +112,10 @@ class Program:
     @property
     def plans(self) -> list[Plan]:
         """Those of the last run."""
-        return [part.entries[0].plan for part in self._parts if isinstance(part, _Stretch) and part.entries]
+        return [part.entries[0].plan for part in self._parts if isinstance(part, _Partition) and part.entries]
 
     @property
     def sole_plan(self) -> Plan | None:
         """The plan, if the host has no part in the work."""
-        is_one = len(self._parts) == 1 and isinstance(self._parts[0], _Stretch) and not self._parts[0].feeds
+        is_one = len(self._parts) == 1 and isinstance(self._parts[0], _Partition) and not self._parts[0].feeds
         return self.plans[0] if is_one and self.plans else None

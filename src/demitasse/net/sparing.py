@@ -12,7 +12,7 @@ from functools import partial
 from demitasse.blob import Blob
 from demitasse.devices.base import Device
 from demitasse.net.net import Net
-from demitasse.net.node import Recording
+from demitasse.net.node import Tape
 from demitasse.net.program import Program, Traced
 from demitasse.ops import Tensor
 from demitasse.ownership import Ownership
@@ -28,9 +28,9 @@ def _compute(assignments: Mapping[Variable, Tensor], device: Device, options: Op
     Plan(assignments, device, options).run()
 
 
-def _trace_copies(copies: Mapping[Blob, Blob], recording: Recording) -> None:
+def _trace_copies(copies: Mapping[Blob, Blob], tape: Tape) -> None:
     for blob, copy in copies.items():
-        recording.set_values(copy, recording.values(blob))
+        tape.set_values(copy, tape.values(blob))
 
 
 class SparingForward:
@@ -90,12 +90,12 @@ class SparingForward:
         copying = Traced(partial(_trace_copies, self._copies))
         program = Program([copying, *passes], replace(net.options, tune="now"), spared)
         program.run(device)
-        recording = Recording()
+        tape = Tape()
         for blob, copy in self._copies.items():
-            recording.set_values(blob, recording.values(copy))
+            tape.set_values(blob, tape.values(copy))
         for action in passes:
-            action.trace(recording)
-        lacking = {variable: value for variable, value in recording.assignments.items() if variable in spared}
+            action.trace(tape)
+        lacking = {variable: value for variable, value in tape.assignments.items() if variable in spared}
         # It holds no blob, so nothing forms a cycle, and a blob that outlives its net can still be read.
         ownership.put_off, self._program = partial(_compute, lacking, device, net.options), program
         net.forget_programs()

@@ -11,7 +11,7 @@ from demitasse.ops.tensor import Elementwise, Shape, Values
 class Formula:
     """Values are numbered: first the inputs, then the constants, then one for each instruction.
 
-    As the tail of an op, input 0 is that op's result.
+    As the epilogue of an op, input 0 is that op's result.
     """
 
     inputs: int

@@ -22,7 +22,7 @@ from demitasse.passes import (
     types,
 )
 from demitasse.passes.graph import Graph, Target
-from demitasse.passes.sequence import Sequence
+from demitasse.passes.step_list import StepList
 
 PASSES: dict[str, Callable[[Any, Target], Any]] = {
     "recompute": recompute.run,
@@ -64,5 +64,5 @@ def run_until(last: str, graph: Graph, target: Target) -> Any:
     return result
 
 
-def lower(graph: Graph, target: Target) -> Sequence:
+def lower(graph: Graph, target: Target) -> StepList:
     return run_until(STAGES[-2], graph, target)

@@ -7,87 +7,93 @@ from collections.abc import Collection, Sequence
 
 from demitasse.devices.base import CpuTraits, Device
 from demitasse.devices.kernel import Buffer, Call
-from demitasse.kernels.region import Slot
 from demitasse.kernels.step import Launch
+from demitasse.kernels.view import VirtualBuffer
 
-# Two slots in one buffer put their launches in order. So where launches could overlap, slots share only with
-# those of their class, and a buffer rests for some launches. A launch on large ones fills the device anyway.
+# Two buffers in the same memory put their launches in order. So where launches could overlap, buffers share
+# only within their class, and memory rests for some launches. A launch on large ones fills the device anyway.
 _CLASS_BYTES, _RESTS = (1 << 18, 1 << 25), (64, 12, 0)
-# A CPU thread writes the same fraction of every slot. In a buffer that held one of another size, it would
-# have to take that memory from the caches of other cores. Larger slots than this have left the caches.
+# A CPU thread writes the same fraction of every buffer. In memory that held one of another size, it would
+# have to take that memory from the caches of other cores. Larger buffers than this have left the caches.
 _CACHED_BYTES, _CLASSES_IN_AN_OCTAVE = 1 << 23, 3
 
 
-def steady_launches(
-    launches: Sequence[Launch], steady: Collection[Slot], bound: Collection[Slot]
+def constant_launches(
+    launches: Sequence[Launch], constant_buffers: Collection[VirtualBuffer], bound: Collection[VirtualBuffer]
 ) -> set[int]:
-    """The numbers of the launches whose results change only when the steady slots do."""
-    changing = {slot for slot in bound if slot not in steady}
+    """The numbers of the launches whose results change only when the constant buffers do."""
+    changing = {buffer for buffer in bound if buffer not in constant_buffers}
     numbers = set(range(len(launches)))
-    while True:  # a slot with several writers can be found to change after its first writer was passed
+    while True:  # a buffer with several writers can be found to change after its first writer was passed
         before = len(numbers)
         for number in sorted(numbers):
-            if not changing.isdisjoint(launches[number].slots):
+            if not changing.isdisjoint(launches[number].buffers):
                 changing.update(launches[number].writes)
                 numbers.remove(number)
         if len(numbers) == before:
             return numbers
 
 
-def _class_and_rest(slot: Slot, device: Device) -> tuple[int, int]:
-    """Which slots this one may share a buffer with, and for how many launches the buffer then rests."""
+def _class_and_rest(buffer: VirtualBuffer, device: Device) -> tuple[int, int]:
+    """Which buffers this one may share memory with, and for how many launches that memory then rests."""
     if device.overlaps_calls:
-        kind = bisect.bisect_left(_CLASS_BYTES, slot.bytes)
+        kind = bisect.bisect_left(_CLASS_BYTES, buffer.bytes)
         return kind, _RESTS[kind]
-    if isinstance(device.traits, CpuTraits) and device.traits.threads > 1 and 0 < slot.bytes < _CACHED_BYTES:
-        return round(_CLASSES_IN_AN_OCTAVE * math.log2(slot.bytes)), 0
+    if (
+        isinstance(device.traits, CpuTraits)
+        and device.traits.threads > 1
+        and 0 < buffer.bytes < _CACHED_BYTES
+    ):
+        return round(_CLASSES_IN_AN_OCTAVE * math.log2(buffer.bytes)), 0
     return 0, 0
 
 
-def buffers(device: Device, launches: Sequence[Launch], placed: Collection[Slot]) -> dict[Slot, Buffer]:
-    """Buffers for the slots that are not placed yet. Slots that are never needed together share one."""
-    last_use = {slot: number for number, launch in enumerate(launches) for slot in launch.slots}
-    own_buffers: dict[Slot, Buffer] = {}
-    sizes: list[int] = []  # of the shared buffers, which grow until all slots are dealt with
-    shares: dict[Slot, int] = {}
+def assign_memory(
+    device: Device, launches: Sequence[Launch], placed: Collection[VirtualBuffer]
+) -> dict[VirtualBuffer, Buffer]:
+    """Memory for the buffers that are not placed yet. Buffers that are never needed together share theirs."""
+    last_use = {buffer: number for number, launch in enumerate(launches) for buffer in launch.buffers}
+    unshared: dict[VirtualBuffer, Buffer] = {}
+    sizes: list[int] = []  # of the shared blocks, which grow until all buffers are dealt with
+    shares: dict[VirtualBuffer, int] = {}
     free: dict[int, list[tuple[int, int]]] = defaultdict(list)
     released = defaultdict(list)
     for number, launch in enumerate(launches):
-        for slot in launch.slots:
-            if slot in placed or slot in own_buffers or slot in shares:
+        for buffer in launch.buffers:
+            if buffer in placed or buffer in unshared or buffer in shares:
                 continue
-            if slot.contents is not None:
-                own_buffers[slot] = own_buffer(device, slot)
+            if buffer.contents is not None:
+                unshared[buffer] = own_memory(device, buffer)
                 continue
-            kind, rest = _class_and_rest(slot, device)
+            kind, rest = _class_and_rest(buffer, device)
             if not (own := free[kind]):
                 own.append((0, len(sizes)))
                 sizes.append(0)
-            _, share = own.pop(min(bisect.bisect_left(own, (slot.bytes, 0)), len(own) - 1))
-            shares[slot], sizes[share] = share, max(sizes[share], slot.bytes)
-            released[last_use[slot] + rest].append((own, share))
+            _, share = own.pop(min(bisect.bisect_left(own, (buffer.bytes, 0)), len(own) - 1))
+            shares[buffer], sizes[share] = share, max(sizes[share], buffer.bytes)
+            released[last_use[buffer] + rest].append((own, share))
         for own, share in released.pop(number, ()):
             bisect.insort(own, (sizes[share], share))
     shared = [device.allocate(max(size, 1)) for size in sizes]
-    return own_buffers | {slot: shared[share] for slot, share in shares.items()}
+    return unshared | {buffer: shared[share] for buffer, share in shares.items()}
 
 
-def own_buffer(device: Device, slot: Slot) -> Buffer:
-    buffer = device.allocate(max(slot.bytes, 1))
-    if slot.contents is not None and slot.size:
-        device.upload(buffer, slot.contents)
-    return buffer
+def own_memory(device: Device, buffer: VirtualBuffer) -> Buffer:
+    memory = device.allocate(max(buffer.bytes, 1))
+    if buffer.contents is not None and buffer.size:
+        device.upload(memory, buffer.contents)
+    return memory
 
 
-def bind(launches: Sequence[Launch], buffers: dict[Slot, Buffer]) -> list[Call]:
+def bind(launches: Sequence[Launch], memory: dict[VirtualBuffer, Buffer]) -> list[Call]:
     return [
         Call(
             launch.kernel,
-            tuple(buffers[slot] for slot in launch.slots),
+            tuple(memory[buffer] for buffer in launch.buffers),
             launch.scalars,
             launch.tasks,
             launch.scratch,
-            launch.slots,
+            launch.buffers,
         )
         for launch in launches
         if launch.tasks

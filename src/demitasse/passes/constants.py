@@ -7,20 +7,24 @@ a kernel's packing of its weights included, run again only when the weights have
 from dataclasses import replace
 
 from demitasse.passes.graph import Target
-from demitasse.passes.sequence import Sequence
+from demitasse.passes.step_list import StepList
 
 
-def run(sequence: Sequence, target: Target) -> Sequence:
+def run(step_list: StepList, target: Target) -> StepList:
     given = frozenset(
-        binding.slot
-        for key, binding in sequence.reads.items()
-        if sequence.ports[key].rarely_changes and key not in sequence.writes
+        binding.buffer
+        for key, binding in step_list.reads.items()
+        if step_list.ports[key].rarely_changes and key not in step_list.writes
     )
-    constants, bound, steps = set(given), {binding.slot for binding in sequence.writes.values()}, []
-    for step in sequence.steps:
-        slots = {region.slot for region in step.inputs + step.operands}
-        known = frozenset([slot for slot in slots if slot in constants or slot.contents is not None])
-        steps.append(replace(step, steady=known) if known else step)
-        if len(known) == len(slots):
-            constants.update(r.slot for r in step.outputs if r.size == r.slot.size and r.slot not in bound)
-    return replace(sequence, steps=steps, constants=given)
+    constants, bound, steps = set(given), {binding.buffer for binding in step_list.writes.values()}, []
+    for step in step_list.steps:
+        buffers = {view.buffer for view in step.inputs + step.operands}
+        known = frozenset(
+            [buffer for buffer in buffers if buffer in constants or buffer.contents is not None]
+        )
+        steps.append(replace(step, constant_buffers=known) if known else step)
+        if len(known) == len(buffers):
+            constants.update(
+                r.buffer for r in step.outputs if r.size == r.buffer.size and r.buffer not in bound
+            )
+    return replace(step_list, steps=steps, constants=given)

@@ -7,14 +7,14 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from demitasse.kernels import registry
-from demitasse.kernels.region import Region, Slot
 from demitasse.kernels.step import Step
+from demitasse.kernels.view import StridedView, VirtualBuffer
 from demitasse.ops.reduction import Reduce
 from demitasse.ops.tensor import Broadcast, Concatenate, Read, Reshape, Slice, Table, Tensor, Transpose
 from demitasse.ops.types import SIXTEEN_BIT
 from demitasse.passes.fuse import Group, Groups
 from demitasse.passes.graph import Graph, Target
-from demitasse.passes.sequence import Binding, Sequence, Steps
+from demitasse.passes.step_list import Binding, StepBuilder, StepList
 
 _MOST_OUTPUTS = 4
 
@@ -22,20 +22,20 @@ _MOST_OUTPUTS = 4
 class _Layouts:
     def __init__(self, graph: Graph, target: Target) -> None:
         self._ports, self._target = graph.ports, target
-        self.steps = Steps()
+        self.steps = StepBuilder()
         self.reads: dict[Hashable, Binding] = {}
-        self.regions: dict[Tensor, Region] = {}
-        self._sources: dict[Slot, int] = {}  # the number of the step that fills each
+        self.views: dict[Tensor, StridedView] = {}
+        self._sources: dict[VirtualBuffer, int] = {}  # the number of the step that fills each
 
-    def _read(self, source: Hashable) -> Region:
+    def _read(self, source: Hashable) -> StridedView:
         if source not in self.reads:
             _, size, dtype, layout, _ = self._ports[source]
-            self.reads[source] = Binding(Slot(size, layout.dtype if layout else dtype), layout)
+            self.reads[source] = Binding(VirtualBuffer(size, layout.dtype if layout else dtype), layout)
         return self.reads[source].whole
 
-    def _place(self, part: Region, target: Region) -> None:
+    def _place(self, part: StridedView, target: StridedView) -> None:
         """Fill a part of a concatenation, if possible by one more store in the step that computes it."""
-        index = self._sources.get(part.slot, -1)
+        index = self._sources.get(part.buffer, -1)
         step = self.steps[index] if index >= 0 else None
         if (
             step is None
@@ -44,20 +44,20 @@ class _Layouts:
             or part.has_channels_last != target.has_channels_last
         ):
             return self.steps.add(Step.copy(part, target))
-        values = (*step.tail.outputs, step.tail.outputs[step.outputs.index(part)])
-        tail = replace(step.tail, outputs=values)
-        self.steps[index] = replace(step, outputs=(*step.outputs, target), tail=tail)
+        values = (*step.epilogue.outputs, step.epilogue.outputs[step.outputs.index(part)])
+        epilogue = replace(step.epilogue, outputs=values)
+        self.steps[index] = replace(step, outputs=(*step.outputs, target), epilogue=epilogue)
 
-    def _concatenate(self, tensor: Tensor, axis: int, parts: list[Region]) -> Region:
+    def _concatenate(self, tensor: Tensor, axis: int, parts: list[StridedView]) -> StridedView:
         channels_last = any(part.has_channels_last for part in parts)
-        whole, start = Region.dense(tensor.shape, channels_last=channels_last, dtype=tensor.dtype), 0
+        whole, start = StridedView.dense(tensor.shape, channels_last=channels_last, dtype=tensor.dtype), 0
         for part in parts:
             self._place(part, whole.slice(axis, start, part.shape[axis]))
             start += part.shape[axis]
         return whole
 
-    def view(self, tensor: Tensor) -> Region:
-        inputs = [self.regions[item] for item in tensor.inputs]
+    def view(self, tensor: Tensor) -> StridedView:
+        inputs = [self.views[item] for item in tensor.inputs]
         match tensor.op:
             case Read(source):
                 return self.steps.reshaped(self._read(source), tensor.shape)
@@ -70,38 +70,40 @@ class _Layouts:
             case Broadcast():
                 return inputs[0].broadcast(tensor.shape)
             case Table(values):
-                return Region.holding(values)
+                return StridedView.holding(values)
             case Concatenate(axis):
                 return self._concatenate(tensor, axis, inputs)
         raise TypeError(f"{tensor} cannot be planned")
 
     def add(self, group: Group) -> None:
         anchor, shape = group.anchor, group.members[0].shape
-        operands = tuple([self.regions[tensor].broadcast(shape) for tensor in group.operands])
+        operands = tuple([self.views[tensor].broadcast(shape) for tensor in group.operands])
         if anchor is None:
-            op, inputs, channels_last = None, [], any(region.has_channels_last for region in operands)
+            op, inputs, channels_last = None, [], any(view.has_channels_last for view in operands)
         else:
-            op, inputs = anchor.op, [self.regions[tensor] for tensor in anchor.inputs]
+            op, inputs = anchor.op, [self.views[tensor] for tensor in anchor.inputs]
             if wanted := registry.input_layouts(op, inputs, self._target.traits):
                 inputs = list(map(self.steps.dense, inputs, wanted))
             channels_last = registry.signature(type(op)).gives_images
         channels_last = channels_last or any(tensor.dtype in SIXTEEN_BIT for tensor in group.outputs)
-        outputs = [Region.dense(shape, channels_last=channels_last, dtype=t.dtype) for t in group.outputs]
-        self.regions.update(zip(group.outputs, outputs))
+        outputs = [
+            StridedView.dense(shape, channels_last=channels_last, dtype=t.dtype) for t in group.outputs
+        ]
+        self.views.update(zip(group.outputs, outputs))
         if group.members[0].size:
-            self._sources.update((region.slot, len(self.steps)) for region in outputs)
+            self._sources.update((view.buffer, len(self.steps)) for view in outputs)
             step = Step(op, (*inputs,), shape, (*outputs,), group.formula(), operands, self._target.precision)
             if isinstance(op, Reduce) and shape != (kept := op.kept_shape(inputs[0].shape)):
                 step = step.reshape(kept) or step  # kernels count the axes of their inputs
             self.steps.append(step)
 
 
-def run(groups: Groups, target: Target) -> Sequence:
+def run(groups: Groups, target: Target) -> StepList:
     graph, layouts = groups.graph, _Layouts(groups.graph, target)
     for work in groups.work:
         if isinstance(work, Group):
             layouts.add(work)
         else:
-            layouts.regions[work] = layouts.view(work)
-    results = {key: layouts.regions[tensor] for key, tensor in graph.outputs.items()}
-    return Sequence(layouts.steps, graph.ports, layouts.reads, results)
+            layouts.views[work] = layouts.view(work)
+    results = {key: layouts.views[tensor] for key, tensor in graph.outputs.items()}
+    return StepList(layouts.steps, graph.ports, layouts.reads, results)

@@ -6,12 +6,12 @@ from collections.abc import Hashable, Iterator, Mapping
 from itertools import count
 
 from demitasse.devices.kernel import Buffer
-from demitasse.kernels.region import Region, Slot
 from demitasse.kernels.step import Launch, Step
+from demitasse.kernels.view import StridedView, VirtualBuffer
 from demitasse.ops.tensor import Cast, Constant, Elementwise, Op, Read, Shape, Tensor
 from demitasse.passes.fuse import Group, Groups
 from demitasse.passes.graph import Graph, Port
-from demitasse.passes.sequence import Sequence
+from demitasse.passes.step_list import StepList
 
 
 def _sizes(shape: Shape) -> str:
@@ -62,45 +62,41 @@ def _graph(graph: Graph, work: list[Group | Tensor]) -> Iterator[str]:
 
 class _Buffers:
     def __init__(self) -> None:
-        self._numbers = defaultdict[Slot, int](count().__next__)
+        self._numbers = defaultdict[VirtualBuffer, int](count().__next__)
 
-    def name(self, slot: Slot) -> str:
-        return f"b{self._numbers[slot]}"
+    def name(self, buffer: VirtualBuffer) -> str:
+        return f"b{self._numbers[buffer]}"
 
-    def view(self, region: Region) -> str:
-        place = f" strides {','.join(map(str, region.strides))}" + f" from {region.offset}" * bool(
-            region.offset
-        )
-        place = (
-            "" if region.is_dense() else " channels last" if region.is_dense(channels_last=True) else place
-        )
-        return f"{self.name(region.slot)}: {region.slot.dtype}[{_sizes(region.shape)}{place}]"
+    def view(self, view: StridedView) -> str:
+        place = f" strides {','.join(map(str, view.strides))}" + f" from {view.offset}" * bool(view.offset)
+        place = "" if view.is_dense() else " channels last" if view.is_dense(channels_last=True) else place
+        return f"{self.name(view.buffer)}: {view.buffer.dtype}[{_sizes(view.shape)}{place}]"
 
     def lines(self, step: Step) -> Iterator[str]:
         if step.producer:
             yield from self.lines(step.producer)
         work = [_op(step.op)] if step.op else []
-        work += [function for function, _ in step.tail.instructions]
+        work += [function for function, _ in step.epilogue.instructions]
         yield "and, if that is faster in the same kernel, " * bool(step.producer) + (
             " + ".join(work) or "copy"
         )
-        for region in step.inputs + step.operands:
-            yield f"    reads  {self.view(region)}" + ", constant" * (region.slot in step.steady)
-        yield from (f"    writes {self.view(region)}" for region in step.outputs)
+        for view in step.inputs + step.operands:
+            yield f"    reads  {self.view(view)}" + ", constant" * (view.buffer in step.constant_buffers)
+        yield from (f"    writes {self.view(view)}" for view in step.outputs)
 
 
-def _sequence(sequence: Sequence) -> Iterator[str]:
-    buffers, ports = _Buffers(), sequence.ports
-    yield from (f"input {ports[key].name} = {buffers.name(b.slot)}" for key, b in sequence.reads.items())
-    for step in sequence.steps:
+def _step_list(step_list: StepList) -> Iterator[str]:
+    buffers, ports = _Buffers(), step_list.ports
+    yield from (f"input {ports[key].name} = {buffers.name(b.buffer)}" for key, b in step_list.reads.items())
+    for step in step_list.steps:
         yield from buffers.lines(step)
-    for key, result in (sequence.writes or sequence.results).items():
-        yield f"output {ports[key].name} = {buffers.name(result.slot)}"
+    for key, result in (step_list.writes or step_list.results).items():
+        yield f"output {ports[key].name} = {buffers.name(result.buffer)}"
 
 
-def describe(graph: Graph | Groups | Sequence) -> str:
-    if isinstance(graph, Sequence):
-        lines = _sequence(graph)
+def describe(graph: Graph | Groups | StepList) -> str:
+    if isinstance(graph, StepList):
+        lines = _step_list(graph)
     else:
         lines = (
             _graph(graph.graph, graph.work) if isinstance(graph, Groups) else _graph(graph, [*graph.tensors])
@@ -108,12 +104,14 @@ def describe(graph: Graph | Groups | Sequence) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def describe_launches(once: list[Launch], always: list[Launch], buffers: Mapping[Slot, Buffer]) -> str:
+def describe_launches(
+    once: list[Launch], always: list[Launch], memory: Mapping[VirtualBuffer, Buffer]
+) -> str:
     """Buffers with one number share their memory. Those of the inputs and outputs are not the plan's."""
     numbers = defaultdict[Buffer, int](count().__next__)
 
-    def names(slots: list[Slot]) -> str:
-        return ", ".join(f"m{numbers[buffers[slot]]}" if slot in buffers else "port" for slot in slots)
+    def names(buffers: list[VirtualBuffer]) -> str:
+        return ", ".join(f"m{numbers[memory[buffer]]}" if buffer in memory else "port" for buffer in buffers)
 
     lines = [
         f"{when}: {launch.kernel.name}({names(launch.reads)}) -> {names(launch.writes)}"
@@ -121,5 +119,5 @@ def describe_launches(once: list[Launch], always: list[Launch], buffers: Mapping
         for launch in launches
         if launch.tasks
     ]
-    lines += [f"m{number}: {buffer.size:,} bytes" for buffer, number in numbers.items()]
+    lines += [f"m{number}: {block.size:,} bytes" for block, number in numbers.items()]
     return "".join(f"{line}\n" for line in lines)

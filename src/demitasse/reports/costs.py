@@ -14,7 +14,7 @@ from demitasse.blob import Blob
 from demitasse.devices.base import CpuTraits, Device
 from demitasse.layers.layer import HostLayer
 from demitasse.net.net import Net
-from demitasse.net.node import Node, Recording
+from demitasse.net.node import Node, Tape
 from demitasse.ops.tensor import Concatenate, Constant, Read, Table, Tensor, View, in_order
 from demitasse.runtime.plan import Plan
 from demitasse.runtime.tuning import Options
@@ -37,9 +37,9 @@ def operations(node: Node) -> int:
     """In a forward pass done the plain way. A multiplication and an addition are two."""
     if isinstance(node.layer, HostLayer):
         return 0
-    recording = Recording()
-    node.trace_forward(recording)
-    tops = [recording.assignments[top.values] for top in node.tops if top.values in recording.assignments]
+    tape = Tape()
+    node.trace_forward(tape)
+    tops = [tape.assignments[top.values] for top in node.tops if top.values in tape.assignments]
     return sum(
         tensor.op.operations(tensor.shape, *(item.shape for item in tensor.inputs))
         for tensor in in_order(tops)
@@ -64,12 +64,12 @@ def median_seconds(device: Device, runs: Sequence[Callable[[], None]]) -> list[f
 
 
 def _seconds(device: Device, function: Callable[..., Tensor], *shapes: ops.Shape) -> float:
-    blobs = [Blob(shape, steady=index > 0) for index, shape in enumerate(shapes)]
+    blobs = [Blob(shape, constant=index > 0) for index, shape in enumerate(shapes)]
     for blob in blobs:
         blob.values.write(np.random.default_rng(0).random(blob.count, np.float32))
-    recording = Recording()
-    recording.set_values(Blob(), function(*map(recording.values, blobs)))
-    return median_seconds(device, [Plan(recording.assignments, device, Options("now")).run])[0]
+    tape = Tape()
+    tape.set_values(Blob(), function(*map(tape.values, blobs)))
+    return median_seconds(device, [Plan(tape.assignments, device, Options("now")).run])[0]
 
 
 def measure_ceiling(device: Device) -> Ceiling:

@@ -42,7 +42,7 @@ def _pooling(direction: str, algorithm: str, window: Window, images: Shape, outp
 
 
 def _problem(step: Step) -> Description:
-    inputs, shape = [region.shape for region in step.inputs], step.shape
+    inputs, shape = [view.shape for view in step.inputs], step.shape
     match step.op:
         case convolution.Convolution(window, groups):
             return _convolution("FWD_D", window, groups, inputs[0], shape)
@@ -73,8 +73,8 @@ def _problem(step: Step) -> Description:
 
 def describe_step(step: Step) -> Description:
     """What has no driver of its own, such as a function of the kernel language, counts as eltwise."""
-    head = [step.op.function.__name__.strip("_")] if isinstance(step.op, Custom) else []
-    head = head or ([type(step.op).__name__] if step.op else [])
-    tail = [function for function, _ in step.tail.instructions]
+    anchor = [step.op.function.__name__.strip("_")] if isinstance(step.op, Custom) else []
+    anchor = anchor or ([type(step.op).__name__] if step.op else [])
+    epilogue = [function for function, _ in step.epilogue.instructions]
     before = [describe_step(step.producer).work] if step.producer else []
-    return _problem(step)._replace(work="+".join(before + head + tail) or "copy")
+    return _problem(step)._replace(work="+".join(before + anchor + epilogue) or "copy")

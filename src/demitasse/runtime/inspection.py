@@ -17,8 +17,8 @@ from typing import TextIO
 from demitasse.devices.base import Device, Replay, compile_observers
 from demitasse.devices.kernel import Buffer, Kernel
 from demitasse.errors import FileError, ModelError
-from demitasse.kernels.region import Slot
 from demitasse.kernels.step import Candidate, Choice, Launch, Step
+from demitasse.kernels.view import VirtualBuffer
 from demitasse.passes import allocate
 from demitasse.runtime.description import Description, describe_step
 from demitasse.version import __version__
@@ -109,12 +109,12 @@ class WatchedReplay:
         device: Device,
         choices: Sequence[Choice],
         launches: Sequence[Launch],
-        buffers: dict[Slot, Buffer],
+        memory: dict[VirtualBuffer, Buffer],
         event: str = "exec",
     ) -> None:
-        self._device, self._choices, self._launches, self._buffers = device, choices, launches, buffers
+        self._device, self._choices, self._launches, self._memory = device, choices, launches, memory
         self._event, self._is_verbose = event, verbosity()
-        self.whole = device.record(allocate.bind(launches, buffers))
+        self.whole = device.record(allocate.bind(launches, memory))
 
     @functools.cached_property
     def _steps(self) -> list[tuple[Replay, Description, str]]:
@@ -123,7 +123,7 @@ class WatchedReplay:
         for _, group in itertools.groupby(self._launches, lambda launch: id(owners[id(launch)])):
             launches = list(group)
             step, candidate, _ = owners[id(launches[0])]
-            replay = self._device.record(allocate.bind(launches, self._buffers))
+            replay = self._device.record(allocate.bind(launches, self._memory))
             steps.append((replay, describe_step(step), candidate.name))
         return steps
 

@@ -6,12 +6,12 @@ from typing import Any, cast
 from demitasse import interrupts, passes
 from demitasse.devices.base import Device
 from demitasse.devices.kernel import Buffer
-from demitasse.kernels.region import Slot
 from demitasse.kernels.step import Choice
+from demitasse.kernels.view import VirtualBuffer
 from demitasse.ops.tensor import Read, Tensor, in_order
 from demitasse.passes import allocate, printing
 from demitasse.passes.graph import Graph, Target
-from demitasse.passes.sequence import Binding, Sequence
+from demitasse.passes.step_list import Binding, StepList
 from demitasse.runtime.inspection import WatchedReplay
 from demitasse.runtime.tuning import RUNS_BEFORE_TUNING, Options, choose
 from demitasse.runtime.variable import Variable, Watch
@@ -29,7 +29,7 @@ def graph_of(assignments: Mapping[Variable, Tensor], target: Target) -> Graph:
     return Graph(tensors, outputs, {variable: variable.port(image_type) for variable in variables})
 
 
-def lower(assignments: Mapping[Variable, Tensor], target: Target) -> Sequence:
+def lower(assignments: Mapping[Variable, Tensor], target: Target) -> StepList:
     return passes.lower(graph_of(assignments, target), target)
 
 
@@ -42,9 +42,9 @@ class Plan:
         self.device, self.options = device, options or Options()
         device.require(self.options.precision)
         self._target = Target(device.traits, self.options.precision, device.overlaps_calls)
-        self._sequence = lower(assignments, self._target)
-        self.reads = cast(Mapping[Variable, Binding], self._sequence.reads)
-        self.writes = cast(Mapping[Variable, Binding], self._sequence.writes)
+        self._step_list = lower(assignments, self._target)
+        self.reads = cast(Mapping[Variable, Binding], self._step_list.reads)
+        self.writes = cast(Mapping[Variable, Binding], self._step_list.writes)
         # A run looks only at the variables that have put themselves into these.
         self._reading = Watch(variable.readers for variable in self.reads)
         self._writing = Watch(variable.writers for variable in self.writes)
@@ -62,38 +62,38 @@ class Plan:
 
     def _choose(self, *, measure: bool) -> None:
         with interrupts.allowed():
-            choices = choose(self._sequence.steps, self.device, self.options, measure=measure)
+            choices = choose(self._step_list.steps, self.device, self.options, measure=measure)
         if self.choices and [c.candidate.name for c in choices] == [c.candidate.name for c in self.choices]:
             return
         launches = [launch for choice in choices for launch in choice.launches]
-        bound = {binding.slot for binding in (*self.reads.values(), *self.writes.values())}
-        once = allocate.steady_launches(launches, self._sequence.constants, bound)
+        bound = {binding.buffer for binding in (*self.reads.values(), *self.writes.values())}
+        once = allocate.constant_launches(launches, self._step_list.constants, bound)
         self.choices = choices
         self._preparation = [launch for number, launch in enumerate(launches) if number in once]
         self._launches = [launch for number, launch in enumerate(launches) if number not in once]
-        self._buffers: dict[Slot, Buffer] | None = None
+        self._memory: dict[VirtualBuffer, Buffer] | None = None
         self._unbind()
 
-    def _allocate(self) -> dict[Slot, Buffer]:
-        bound = {binding.slot for binding in (*self.reads.values(), *self.writes.values())}
-        prepared = {slot for launch in self._preparation for slot in launch.slots} - bound
-        kept = dict.fromkeys(slot for launch in self._launches for slot in launch.slots if slot in prepared)
-        buffers = {slot: allocate.own_buffer(self.device, slot) for slot in kept}
-        buffers |= allocate.buffers(self.device, self._preparation + self._launches, bound | set(kept))
-        passes.show(
-            "allocate", lambda: printing.describe_launches(self._preparation, self._launches, buffers)
+    def _allocate(self) -> dict[VirtualBuffer, Buffer]:
+        bound = {binding.buffer for binding in (*self.reads.values(), *self.writes.values())}
+        prepared = {buffer for launch in self._preparation for buffer in launch.buffers} - bound
+        kept = dict.fromkeys(
+            buffer for launch in self._launches for buffer in launch.buffers if buffer in prepared
         )
-        return buffers
+        memory = {buffer: allocate.own_memory(self.device, buffer) for buffer in kept}
+        memory |= allocate.assign_memory(self.device, self._preparation + self._launches, bound | set(kept))
+        passes.show("allocate", lambda: printing.describe_launches(self._preparation, self._launches, memory))
+        return memory
 
     @property
     def bytes(self) -> int:
         """The memory that the plan has of its own, beside its variables'."""
-        return sum(buffer.size for buffer in set((self._buffers or {}).values()))
+        return sum(memory.size for memory in set((self._memory or {}).values()))
 
     def _unbind(self) -> None:
-        self._bound: dict[Slot, Buffer] = {}
+        self._bound: dict[VirtualBuffer, Buffer] = {}
         self._replays: tuple[WatchedReplay, WatchedReplay] | None = None  # the preparation, and the rest
-        self._versions: dict[Variable, int] = {}  # of the steady variables, at the last preparation
+        self._versions: dict[Variable, int] = {}  # of the constant variables, at the last preparation
         self._is_prepared = False
         self._reading.touched.update(self.reads)
         self._writing.touched.update(self.writes)
@@ -104,16 +104,16 @@ class Plan:
 
     def release_outgrown(self) -> None:
         """Let go of the memory that variables have left behind since the last run."""
-        if self._bound and not all(v.holds(self._bound[slot]) for v, (slot, _) in self._bindings()):
+        if self._bound and not all(v.holds(self._bound[buffer]) for v, (buffer, _) in self._bindings()):
             self._unbind()
 
-    def _bind(self, slot: Slot, buffer: Buffer) -> None:
-        if self._bound.get(slot) is not buffer:
-            self._bound[slot], self._replays = buffer, None
+    def _bind(self, buffer: VirtualBuffer, memory: Buffer) -> None:
+        if self._bound.get(buffer) is not memory:
+            self._bound[buffer], self._replays = memory, None
 
     def run(self) -> None:
         if self._runs + 1 == RUNS_BEFORE_TUNING and self.options.tune == "recurring":
-            self._buffers = None  # the trials need the room
+            self._memory = None  # the trials need the room
             self._unbind()
             self._choose(measure=True)
         self._runs += 1
@@ -125,23 +125,23 @@ class Plan:
             raise
 
     def replay(self) -> WatchedReplay:
-        """What a run gives the device, once the variables' buffers are up to date."""
+        """What a run gives the device, once the variables' memory is up to date."""
         device = self.device
         for variable in self._reading.drain():
-            slot, layout = self.reads[variable]
-            self._bind(slot, variable.before_reading(device, layout))
-            if slot in self._sequence.constants and self._versions.get(variable) != variable.version:
+            buffer, layout = self.reads[variable]
+            self._bind(buffer, variable.before_reading(device, layout))
+            if buffer in self._step_list.constants and self._versions.get(variable) != variable.version:
                 self._versions[variable], self._is_prepared = variable.version, False
         for variable in tuple(self._writing.touched):
-            slot, layout = self.writes[variable]
-            self._bind(slot, variable.buffer(device, layout))
-        if self._buffers is None:
-            self._buffers = self._allocate()
+            buffer, layout = self.writes[variable]
+            self._bind(buffer, variable.buffer(device, layout))
+        if self._memory is None:
+            self._memory = self._allocate()
         if self._replays is None:
-            buffers = self._buffers | self._bound
+            memory = self._memory | self._bound
             self._replays = (
-                WatchedReplay(device, self.choices, self._preparation, buffers, "prepare"),
-                WatchedReplay(device, self.choices, self._launches, buffers),
+                WatchedReplay(device, self.choices, self._preparation, memory, "prepare"),
+                WatchedReplay(device, self.choices, self._launches, memory),
             )
         if not self._is_prepared:
             self._replays[0]()
@@ -152,8 +152,8 @@ class Plan:
         replay, written = self.replay(), self._writing.drain()
         replay()
         for variable in written:
-            slot, layout = self.writes[variable]
-            variable.after_writing(self.device, layout, self._bound[slot], was_read=variable in self.reads)
+            buffer, layout = self.writes[variable]
+            variable.after_writing(self.device, layout, self._bound[buffer], was_read=variable in self.reads)
             if not variable.is_viewed:  # its own write is no news to this plan
                 self._reading.touched.discard(variable)
                 self._writing.touched.discard(variable)

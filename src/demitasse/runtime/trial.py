@@ -11,14 +11,14 @@ from demitasse.devices.base import Device, Replay
 from demitasse.devices.kernel import Buffer
 from demitasse.errors import DeviceError
 from demitasse.kernels import registry
-from demitasse.kernels.region import Region, Slot, divide_up
 from demitasse.kernels.step import Launch, Step
+from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
 from demitasse.ops.formula import Formula
 from demitasse.ops.reduction import Reduce
 from demitasse.ops.tensor import Values
 from demitasse.passes import allocate
 
-_GUARD = 64  # elements after the end of each written slot
+_GUARD = 64  # elements after the end of each written buffer
 _PERIOD = 262_147  # a prime. Larger inputs repeat that many values, and are filled by the device
 _MOST_DISTURBED = 1 << 26  # bytes: more than the caches that a core can count on
 # From (actual, expected) to the size of their difference, with NaN as infinity, and the size of `expected`.
@@ -35,56 +35,61 @@ def _normal(size: int, dtype: np.dtype) -> Values:
     return np.random.default_rng(size).standard_normal(min(size, _PERIOD), np.float32).astype(dtype)
 
 
-def _record(device: Device, launches: Sequence[Launch], buffers: dict[Slot, Buffer]) -> Replay:
-    return device.record(allocate.bind(launches, buffers | allocate.buffers(device, launches, buffers)))
+def _record(device: Device, launches: Sequence[Launch], memory: dict[VirtualBuffer, Buffer]) -> Replay:
+    return device.record(allocate.bind(launches, memory | allocate.assign_memory(device, launches, memory)))
 
 
-def _by_guess(device: Device, step: Step, buffers: dict[Slot, Buffer]) -> Replay:
-    return _record(device, registry.by_guess(step, traits=device.traits), buffers)
+def _by_guess(device: Device, step: Step, memory: dict[VirtualBuffer, Buffer]) -> Replay:
+    return _record(device, registry.by_guess(step, traits=device.traits), memory)
 
 
 def _repeating(device: Device, values: Values, size: int) -> Buffer:
-    period = Region.holding(values)
+    period = StridedView.holding(values)
     if values.size >= size:
-        return allocate.own_buffer(device, period.slot)
-    target = Region.dense((divide_up(size, values.size), values.size), dtype=values.dtype)
-    buffer = allocate.own_buffer(device, target.slot)
-    _by_guess(device, Step.copy(period.broadcast(target.shape), target), {target.slot: buffer})()
-    return buffer
+        return allocate.own_memory(device, period.buffer)
+    target = StridedView.dense((divide_up(size, values.size), values.size), dtype=values.dtype)
+    memory = allocate.own_memory(device, target.buffer)
+    _by_guess(device, Step.copy(period.broadcast(target.shape), target), {target.buffer: memory})()
+    return memory
 
 
 class Trial:
     def __init__(self, step: Step, device: Device) -> None:
         self.step, self.device = step, device
         self._periods = {
-            slot: _normal(slot.size, slot.dtype) if slot.contents is None else slot.contents.ravel()
-            for slot in (region.slot for region in step.sources)
+            buffer: _normal(buffer.size, buffer.dtype) if buffer.contents is None else buffer.contents.ravel()
+            for buffer in (view.buffer for view in step.sources)
         }
-        self.inputs = {slot: _repeating(device, values, slot.size) for slot, values in self._periods.items()}
+        self.inputs = {
+            buffer: _repeating(device, values, buffer.size) for buffer, values in self._periods.items()
+        }
 
     def expected(self) -> list[Values]:
         values = {
-            slot: np.resize(period.astype(np.float64), slot.size) for slot, period in self._periods.items()
+            buffer: np.resize(period.astype(np.float64), buffer.size)
+            for buffer, period in self._periods.items()
         }
-        return self.step.reference(lambda region: region.view(values[region.slot]))
+        return self.step.reference(lambda view: view.within(values[view.buffer]))
 
     def run(self, launches: Sequence[Launch]) -> list[Values]:
         """The outputs. Other memory starts as NaN, and a write outside the outputs is an error."""
-        written = dict.fromkeys(slot for launch in launches for slot in launch.writes)
-        blank = {slot: np.full(slot.bytes + 4 * _GUARD, 255, np.uint8) for slot in written}
-        buffers = {
-            slot: allocate.own_buffer(self.device, Slot.holding(values)) for slot, values in blank.items()
+        written = dict.fromkeys(buffer for launch in launches for buffer in launch.writes)
+        blank = {buffer: np.full(buffer.bytes + 4 * _GUARD, 255, np.uint8) for buffer in written}
+        memory = {
+            buffer: allocate.own_memory(self.device, VirtualBuffer.holding(values))
+            for buffer, values in blank.items()
         }
-        _record(self.device, launches, self.inputs | buffers)()
-        for slot, values in blank.items():
-            self.device.download(buffers[slot], values)
-        views = [region.view(blank[region.slot].view(region.slot.dtype)) for region in self.step.outputs]
-        outputs = [view.astype(np.float32) for view in views]
-        for view in views:
-            view.view(f"i{view.itemsize}")[...] = -1
-        targets = {region.slot for region in self.step.outputs}
+        _record(self.device, launches, self.inputs | memory)()
+        for buffer, values in blank.items():
+            self.device.download(memory[buffer], values)
+        arrays = [view.within(blank[view.buffer].view(view.buffer.dtype)) for view in self.step.outputs]
+        outputs = [array.astype(np.float32) for array in arrays]
+        for array in arrays:
+            array.view(f"i{array.itemsize}")[...] = -1
+        targets = {view.buffer for view in self.step.outputs}
         if any(
-            (values[0 if slot in targets else slot.bytes :] != 255).any() for slot, values in blank.items()
+            (values[0 if buffer in targets else buffer.bytes :] != 255).any()
+            for buffer, values in blank.items()
         ):
             raise DeviceError(
                 f"one of {[launch.kernel.name for launch in launches]} wrote outside its output"
@@ -94,37 +99,41 @@ class Trial:
     def difference(self, launches: Sequence[Launch], others: Sequence[Launch]) -> float:
         """The `relative_error` of the one output against that of the others, found on the device."""
         device, (output,) = self.device, self.step.outputs
-        results, buffers = [], {}
+        results, memory = [], {}
         for own in (launches, others):
-            twin = Slot(output.slot.size, output.slot.dtype)
-            buffers[twin] = _repeating(device, np.full(1024, np.nan, twin.dtype), twin.size)
-            _record(device, own, self.inputs | {output.slot: buffers[twin]})()
-            results.append(Region(twin, output.shape, output.strides, output.offset))
-        sizes = [Region.dense(output.shape, channels_last=output.has_channels_last) for _ in range(2)]
-        buffers |= {region.slot: allocate.own_buffer(device, region.slot) for region in sizes}
-        _by_guess(device, Step(None, (), output.shape, (*sizes,), _COMPARISON, (*results,)), buffers)()
-        largest, found = Region.dense((1,)), np.empty((2, 1), np.float32)
-        buffers[largest.slot] = allocate.own_buffer(device, largest.slot)
-        for region, value in zip(sizes, found):
-            flat = Region.dense((region.size,), region.slot)
-            _by_guess(device, Step(Reduce("max", (0,)), (flat,), (1,), (largest,)), buffers)()
-            device.download(buffers[largest.slot], value)
+            twin = VirtualBuffer(output.buffer.size, output.buffer.dtype)
+            memory[twin] = _repeating(device, np.full(1024, np.nan, twin.dtype), twin.size)
+            _record(device, own, self.inputs | {output.buffer: memory[twin]})()
+            results.append(StridedView(twin, output.shape, output.strides, output.offset))
+        sizes = [StridedView.dense(output.shape, channels_last=output.has_channels_last) for _ in range(2)]
+        memory |= {view.buffer: allocate.own_memory(device, view.buffer) for view in sizes}
+        _by_guess(device, Step(None, (), output.shape, (*sizes,), _COMPARISON, (*results,)), memory)()
+        largest, found = StridedView.dense((1,)), np.empty((2, 1), np.float32)
+        memory[largest.buffer] = allocate.own_memory(device, largest.buffer)
+        for view, value in zip(sizes, found):
+            flat = StridedView.dense((view.size,), view.buffer)
+            _by_guess(device, Step(Reduce("max", (0,)), (flat,), (1,), (largest,)), memory)()
+            device.download(memory[largest.buffer], value)
         return float(found[0, 0]) / max(float(found[1, 0]), 1e-30)
 
     def replay(self, launches: Sequence[Launch]) -> Replay:
-        """What a plan would run each time. What follows from steady inputs alone is done here, once."""
-        slots = dict.fromkeys(slot for launch in launches for slot in launch.slots)
-        buffers = self.inputs | self._outputs
-        buffers |= {slot: allocate.own_buffer(self.device, slot) for slot in slots if slot not in buffers}
-        self.device.record(allocate.bind(launches, buffers))()
-        once = allocate.steady_launches(launches, self.step.steady, [*self.inputs, *self._outputs])
+        """What a plan would run each time. What follows from constant inputs alone is done here, once."""
+        buffers = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers)
+        memory = self.inputs | self._outputs
+        memory |= {
+            buffer: allocate.own_memory(self.device, buffer) for buffer in buffers if buffer not in memory
+        }
+        self.device.record(allocate.bind(launches, memory))()
+        once = allocate.constant_launches(
+            launches, self.step.constant_buffers, [*self.inputs, *self._outputs]
+        )
         return self.device.record(
-            allocate.bind([item for n, item in enumerate(launches) if n not in once], buffers)
+            allocate.bind([item for n, item in enumerate(launches) if n not in once], memory)
         )
 
     @cached_property
-    def _outputs(self) -> dict[Slot, Buffer]:
-        return {region.slot: allocate.own_buffer(self.device, region.slot) for region in self.step.outputs}
+    def _outputs(self) -> dict[VirtualBuffer, Buffer]:
+        return {view.buffer: allocate.own_memory(self.device, view.buffer) for view in self.step.outputs}
 
 
 class Neighbours:
@@ -134,22 +143,28 @@ class Neighbours:
     def __init__(self, steps: Sequence[Step], device: Device) -> None:
         self.device, self.bytes = device, 0
         if len(steps) > 1:
-            slots = {region.slot for step in steps for region in step.sources + step.outputs}
+            buffers = {view.buffer for step in steps for view in step.sources + step.outputs}
             # Few sizes, so that similar plans share their timings.
-            self.bytes = min(4 ** (sum(slot.bytes for slot in slots).bit_length() // 2), _MOST_DISTURBED)
+            self.bytes = min(
+                4 ** (sum(buffer.bytes for buffer in buffers).bit_length() // 2), _MOST_DISTURBED
+            )
 
     @cached_property
     def _evict(self) -> Replay:
-        other = Region.holding(np.ones(self.bytes // 4, np.float32))
-        return _by_guess(self.device, Step(Reduce("sum", (0,)), (other,), (1,), (Region.dense((1,)),)), {})
+        other = StridedView.holding(np.ones(self.bytes // 4, np.float32))
+        return _by_guess(
+            self.device, Step(Reduce("sum", (0,)), (other,), (1,), (StridedView.dense((1,)),)), {}
+        )
 
     def before(self, trial: Trial) -> Callable[[Replay], None]:
         """What comes before a candidate's run in a plan: its own last run, then other memory passing through
         the caches, and then the writing of its inputs."""
         if self.bytes < 1 << 20:
             return lambda candidate: candidate()
-        changing = {region.slot for region in (trial.step.producer or trial.step).inputs} - trial.step.steady
-        copies = [Step.copy(*[Region.dense((slot.size,), slot)] * 2) for slot in changing]
+        changing = {
+            view.buffer for view in (trial.step.producer or trial.step).inputs
+        } - trial.step.constant_buffers
+        copies = [Step.copy(*[StridedView.dense((buffer.size,), buffer)] * 2) for buffer in changing]
         replays = [self._evict, *(_by_guess(self.device, copy, trial.inputs) for copy in copies)]
 
         def disturb(candidate: Replay) -> None:

@@ -41,9 +41,11 @@ class Options:
 
 
 def _problem(step: Step) -> object:
-    inputs = [(r.shape, r.strides, r.slot.dtype.name, r.slot in step.steady) for r in step.inputs]
-    tail = [(region.strides, region.slot.dtype.name) for region in step.tail_regions]
-    return step.op, step.shape, step.precision, inputs, tail, step.producer and _problem(step.producer)
+    inputs = [
+        (r.shape, r.strides, r.buffer.dtype.name, r.buffer in step.constant_buffers) for r in step.inputs
+    ]
+    epilogue = [(view.strides, view.buffer.dtype.name) for view in step.epilogue_views]
+    return step.op, step.shape, step.precision, inputs, epilogue, step.producer and _problem(step.producer)
 
 
 def _key(
@@ -77,14 +79,14 @@ def _median_times(
 
 
 def _is_exact(step: Step, device: Device, name: str, guess: str) -> bool:
-    """Check the head alone, since a tail may not suit random data, unless the kernel needs its tail."""
+    """Check the anchor alone, since an epilogue may not suit random data, unless the kernel needs it."""
     for checked in (step.split(step.outputs[0])[0], step):
         builds = {
             candidate.name: candidate.build for candidate in registry.candidates(checked, device.traits)
         }
         if name in builds:
             break
-    trial, elements = Trial(checked, device), max(region.size for region in step.inputs + step.outputs)
+    trial, elements = Trial(checked, device), max(view.size for view in step.inputs + step.outputs)
     if step.operations <= _MOST_REFERENCE_OPERATIONS and elements <= _MOST_REFERENCE_ELEMENTS:
         error = relative_error(trial.run(builds[name]())[0], trial.expected()[0])
     else:

@@ -39,10 +39,10 @@ class Variable:
     are told of what can outdate a plan.
     """
 
-    def __init__(self, size: int = 0, dtype: DTypeLike = np.float32, *, steady: bool = False) -> None:
+    def __init__(self, size: int = 0, dtype: DTypeLike = np.float32, *, constant: bool = False) -> None:
         self.size = self._capacity = size
         self.dtype = np.dtype(dtype)
-        self.steady = steady  # it rarely changes, so what follows from it is worth keeping
+        self.constant = constant  # it rarely changes, so what follows from it is worth keeping
         self.layout: Layout = None  # how a plan last stored it. Plans that read it are made for that
         self.name = "a working array"  # for messages
         self.version = 0
@@ -56,7 +56,7 @@ class Variable:
         layout = self.layout
         if layout and layout.dtype != image_type:
             layout = layout._replace(dtype=FLOAT32)
-        return Port(self.name, self.size, self.dtype, layout, self.steady)
+        return Port(self.name, self.size, self.dtype, layout, self.constant)
 
     def outdate(self) -> None:
         self._tell(self.planners)
@@ -74,7 +74,7 @@ class Variable:
         self._current: dict[Buffer | None, tuple[Device, Layout] | None] = {_HOST: None}  # who has the value
         self._owner: Any = _no_owner
         self._borrowed: tuple[Device, Buffer] | None = None
-        self._last_seen: bytes | None = None  # what a steady variable with a live view held at the last run
+        self._last_seen: bytes | None = None  # what a constant variable with a live view held at the last run
 
     def _tell(self, plans: dict[int, set["Variable"]]) -> None:
         for touched in tuple(plans.values()):  # a plan may come or go in another thread
@@ -164,8 +164,8 @@ class Variable:
         if self._owner() is None:
             self._owner = _no_owner
             self._changed_on_host()
-        elif self.steady:
-            # Comparing costs far less than redoing all that follows from the steady variables.
+        elif self.constant:
+            # Comparing costs far less than redoing all that follows from the constant variables.
             if (contents := self.read().tobytes()) != self._last_seen:
                 self._changed_on_host()
             self._last_seen = contents
@@ -203,7 +203,7 @@ class Variable:
                 self._tell(self.readers)  # they expect another layout there
             self._current[buffer] = device, layout
             self._tell(self.writers)
-        elif self.steady:
+        elif self.constant:
             self._tell(self.writers)  # this reader must hear of their next write
         return buffer
 
@@ -214,7 +214,7 @@ class Variable:
         if layout is None and device.shares_host_memory:
             current[_HOST] = None
         seen = self._last_seen if was_read and _HOST not in current else None
-        if self.steady or current != self._current:
+        if self.constant or current != self._current:
             self._current = current
             self._changed()
         if layout != self.layout:

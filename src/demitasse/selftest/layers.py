@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from demitasse.devices.base import Device
 from demitasse.net.net import Net
-from demitasse.net.node import Recording
+from demitasse.net.node import Tape
 from demitasse.net.program import Traced
 from demitasse.ops.reference import evaluate, relative_error
 from demitasse.ops.tensor import Values
@@ -27,16 +27,14 @@ def reference(
 
     `replaced` gives values to use in place of those that some variables hold.
     """
-    recording, given = Recording(), replaced or {}
+    tape, given = Tape(), replaced or {}
     for action in [*net.forward_actions(), *(net.backward_actions() if backward else ())]:
         assert isinstance(action, Traced), "a layer on the host has no reference"
-        action.trace(recording)
+        action.trace(tape)
     blobs = [*net.blobs.values(), *(parameter.blob for parameter in net.parameters)]
-    written = [
-        item for blob in blobs for item in (blob.values, blob.gradients) if item in recording.assignments
-    ]
+    written = [item for blob in blobs for item in (blob.values, blob.gradients) if item in tape.assignments]
     results = evaluate(
-        [recording.assignments[variable] for variable in written],
+        [tape.assignments[variable] for variable in written],
         lambda variable: given[variable] if variable in given else variable.read(),
     )
     return {variable: values.reshape(-1) for variable, values in zip(written, results)}

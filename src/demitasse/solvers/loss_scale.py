@@ -6,7 +6,7 @@ from demitasse import ops
 from demitasse.blob import Blob
 from demitasse.net.graph import Parameter
 from demitasse.net.net import Net
-from demitasse.net.node import Recording
+from demitasse.net.node import Tape
 from demitasse.net.program import Action, Traced
 from demitasse.ops import Tensor
 
@@ -36,9 +36,9 @@ class LossScale:
         for blob, value in zip((self._scale, self._calm), state):
             blob.values.write(value)
 
-    def _multiply(self, recording: Recording, blobs: Sequence[Blob], factor: Tensor) -> None:
+    def _multiply(self, tape: Tape, blobs: Sequence[Blob], factor: Tensor) -> None:
         for blob in blobs:
-            recording.set_gradients(blob, recording.gradients(blob) * factor)
+            tape.set_gradients(blob, tape.gradients(blob) * factor)
 
     def actions(self) -> tuple[list[Action], list[Action], list[Action]]:
         """To scale the losses' weights, to restore them, and to take the scale out of the gradients."""
@@ -48,10 +48,10 @@ class LossScale:
             [Traced(lambda now: self._multiply(now, self._parameters, 1 / now.values(self._scale)))],
         )
 
-    def adapt(self, recording: Recording, is_finite: Tensor) -> None:
+    def adapt(self, tape: Tape, is_finite: Tensor) -> None:
         """Halve the scale after an overflow."""
-        scale, calm = recording.values(self._scale), ops.where(is_finite, recording.values(self._calm) + 1, 0)
+        scale, calm = tape.values(self._scale), ops.where(is_finite, tape.values(self._calm) + 1, 0)
         grows = calm >= _PATIENCE
         factor = ops.where(is_finite, grows + 1, 0.5)
-        recording.set_values(self._scale, ops.minimum(ops.maximum(scale * factor, 1), _LARGEST))
-        recording.set_values(self._calm, ops.where(grows, 0, calm))
+        tape.set_values(self._scale, ops.minimum(ops.maximum(scale * factor, 1), _LARGEST))
+        tape.set_values(self._calm, ops.where(grows, 0, calm))

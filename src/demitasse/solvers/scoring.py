@@ -8,11 +8,11 @@ from demitasse import interrupts
 from demitasse.blob import Blob
 from demitasse.log import log
 from demitasse.net.net import Net
-from demitasse.net.node import Recording
+from demitasse.net.node import Tape
 from demitasse.net.program import Program, Traced
 from demitasse.solvers import positions
 from demitasse.solvers.losses import add_loss
-from demitasse.solvers.parallel.team import Team
+from demitasse.solvers.parallel.communicator import Communicator
 
 Outputs = dict[str, list[float]]
 
@@ -31,28 +31,28 @@ def warn_of_resizing(name: str) -> None:
     log.warning(f"The test output {name!r} changes its size from batch to batch, so it has no mean.")
 
 
-def _trace_sums(net: Net, totals: dict[str, Blob], loss: Blob, recording: Recording) -> None:
+def _trace_sums(net: Net, totals: dict[str, Blob], loss: Blob, tape: Tape) -> None:
     for name, total in totals.items():
-        values = recording.values(net.blobs[name]).reshape(total.count)
-        recording.set_values(total, recording.values(total) + values)
-    add_loss(net, recording, loss)
+        values = tape.values(net.blobs[name]).reshape(total.count)
+        tape.set_values(total, tape.values(total) + values)
+    add_loss(net, tape, loss)
 
 
 class Scorer:
     def __init__(self, net: Net, batches: int) -> None:
         self.net = net
         self._batches = self._own_batches = batches
-        self._team = Team()
+        self._communicator = Communicator()
         self._totals = {name: Blob() for name in net.outputs}
         self._loss = Blob((1,))
         self._add = self._adding()
 
-    def share_out(self, team: Team) -> None:
+    def share_out(self, communicator: Communicator) -> None:
         """Only as many ranks take part as divide the batches evenly, so the records are one process's."""
-        self._team = team
-        ranks = max(count for count in range(1, team.size + 1) if self._batches % count == 0)
-        self._own_batches = self._batches // ranks if team.rank < ranks else 0
-        positions.take_share(self.net, team.rank % ranks, ranks)
+        self._communicator = communicator
+        ranks = max(count for count in range(1, communicator.size + 1) if self._batches % count == 0)
+        self._own_batches = self._batches // ranks if communicator.rank < ranks else 0
+        positions.take_share(self.net, communicator.rank % ranks, ranks)
 
     def _adding(self) -> Program:
         return Program([Traced(partial(_trace_sums, self.net, self._totals, self._loss))], self.net.options)
@@ -90,13 +90,13 @@ class Scorer:
 
     def score(self, interrupted: Callable[[], bool]) -> Scores | None:
         """None if it was interrupted on any rank."""
-        if not all(self._team.gather(self._sum_batches(interrupted))):
+        if not all(self._communicator.gather(self._sum_batches(interrupted))):
             return None
         outputs = self._mean(self._totals)
         return Scores(outputs, self._mean({"loss": self._loss}).get("loss", [0.0])[0])
 
     def _mean(self, totals: dict[str, Blob]) -> Outputs:
         count = self._own_batches
-        return self._team.mean(
+        return self._communicator.mean(
             {name: (b.values.read() / count).tolist() for name, b in totals.items() if count}
         )

@@ -23,8 +23,8 @@ from demitasse.solvers import settings as solver_settings
 from demitasse.solvers.iteration import Callback, Iteration
 from demitasse.solvers.losses import Losses
 from demitasse.solvers.parallel import copies
+from demitasse.solvers.parallel.communicator import Communicator
 from demitasse.solvers.parallel.exchange import Exchange
-from demitasse.solvers.parallel.team import Team
 from demitasse.solvers.reporting import Observer, output_lines
 from demitasse.solvers.rules import rule_for
 from demitasse.solvers.schedules import Schedule
@@ -77,7 +77,7 @@ class Solver:
         self.iteration = 0  # how many updates the weights have had
         self.observers: list[Observer] = []
         self.requests: Requests | None = None
-        self._rank, self._ranks, self._team = rank, ranks, Team()
+        self._rank, self._ranks, self._communicator = rank, ranks, Communicator()
         if ranks > 1:
             positions.take_share(self.net, rank, ranks)
         self._update = Update(self.net, settings)
@@ -98,23 +98,25 @@ class Solver:
         with self.net.running():
             self._program.add_callbacks(on_start, on_gradients_ready)
 
-    def connect(self, team: Team) -> None:
+    def connect(self, communicator: Communicator) -> None:
         """From now on average the gradients and share out the tests."""
         overlap = self.settings.layer_wise_reduce
         with self.net.running(), interrupts.allowed():
-            self._team = team
-            self._program.average_with(Exchange(self.net, self._update.receivers, team, overlap=overlap))
+            self._communicator = communicator
+            self._program.average_with(
+                Exchange(self.net, self._update.receivers, communicator, overlap=overlap)
+            )
             for scorer in self._scorers:
-                scorer.share_out(team)
+                scorer.share_out(communicator)
 
     def broadcast(self) -> None:
         """Take the weights of rank 0, and the order in which it reads its records."""
         with self.net.running(), interrupts.allowed():
-            copies.require_same_iteration(self._team, self.iteration)
+            copies.require_same_iteration(self._communicator, self.iteration)
             for net in (self.net, *self.test_nets):
-                copies.broadcast_weights(self._team, net, None if net is self.net else self.net)
+                copies.broadcast_weights(self._communicator, net, None if net is self.net else self.net)
             if not self.iteration:  # a snapshot has given each rank its own already
-                self._snapshots.resume(self._team.gather(self._snapshots.positions())[0])
+                self._snapshots.resume(self._communicator.gather(self._snapshots.positions())[0])
 
     def step(self, count: int) -> None:
         """Run `count` iterations, with the tests and snapshots that fall among them.
@@ -234,10 +236,13 @@ class Solver:
         return sum(losses) / max(len(losses), 1)
 
     def _mean_over_ranks(self, value: float) -> float:
-        return sum(self._team.gather(value)) / self._team.size
+        return sum(self._communicator.gather(value)) / self._communicator.size
 
     def _display(self, number: int) -> None:
-        loss, outputs = self._mean_over_ranks(self._smoothed_loss()), self._team.mean(outputs_of(self.net))
+        loss, outputs = (
+            self._mean_over_ranks(self._smoothed_loss()),
+            self._communicator.mean(outputs_of(self.net)),
+        )
         now = time.monotonic()
         seconds = now - self._displayed_at
         speed = (number - self._displayed) / (seconds or 1)
@@ -275,7 +280,7 @@ class Solver:
             return
         with self.net.ownership.taken():
             self._check()
-            copies.average_statistics(self._team, self.net)
+            copies.average_statistics(self._communicator, self.net)
             before = self._snapshots.positions()
         is_whole = False
         try:
@@ -306,7 +311,7 @@ class Solver:
 
     def _answer(self, snapshot_is_due: bool) -> None:
         """Do what any rank has been asked to, on all of them at the same iteration."""
-        request = copies.agree(self._team, self.requests.take()) if self.requests else Request.NONE
+        request = copies.agree(self._communicator, self.requests.take()) if self.requests else Request.NONE
         if snapshot_is_due or Request.SNAPSHOT in request:
             self._snapshot_together()
         self._stopping = Request.STOP in request
@@ -314,8 +319,8 @@ class Solver:
     def _snapshot_together(self) -> None:
         if self._saved != self.iteration:
             self._check()
-            copies.average_statistics(self._team, self.net)
-            places = self._team.gather(self._snapshots.positions())
+            copies.average_statistics(self._communicator, self.net)
+            places = self._communicator.gather(self._snapshots.positions())
             self._write_snapshot(places[:1] if all(place == places[0] for place in places) else places)
             self._saved = self.iteration
 

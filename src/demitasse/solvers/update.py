@@ -10,7 +10,7 @@ from demitasse.formats.schema import Message
 from demitasse.log import log
 from demitasse.net.graph import Parameter
 from demitasse.net.net import Net
-from demitasse.net.node import Recording
+from demitasse.net.node import Tape
 from demitasse.ops import Tensor
 from demitasse.solvers.loss_scale import LossScale, needs_loss_scale
 from demitasse.solvers.rules import rule_for
@@ -54,37 +54,37 @@ class Update:
                 f"by scale factor {limit / norm:g}"
             )
 
-    def trace_clearing(self, recording: Recording) -> None:
+    def trace_clearing(self, tape: Tape) -> None:
         for parameter in self.receivers:
-            recording.set_gradients(parameter.blob, ops.full(parameter.blob.shape, 0))
+            tape.set_gradients(parameter.blob, ops.full(parameter.blob.shape, 0))
 
-    def _trace_norm(self, recording: Recording) -> Tensor:
-        gradients = [recording.gradients(p.blob).reshape(p.blob.count) for p in self.receivers]
+    def _trace_norm(self, tape: Tape) -> Tensor:
+        gradients = [tape.gradients(p.blob).reshape(p.blob.count) for p in self.receivers]
         norm = ops.sqrt(functools.reduce(operator.add, [ops.dot(g, g).reshape() for g in gradients]))
-        recording.set_values(self._norm, norm)
+        tape.set_values(self._norm, norm)
         return norm
 
-    def trace(self, recording: Recording) -> None:
+    def trace(self, tape: Tape) -> None:
         limit, count = self._settings.clip_gradients, len(self._parameters)
         factor: Tensor | float = 1.0
         is_finite = None
         if self.receivers and (limit >= 0 or self.loss_scale):
-            norm = self._trace_norm(recording)
+            norm = self._trace_norm(tape)
             if limit >= 0:
                 factor = ops.where(norm > limit, limit / norm, 1.0)
             if self.loss_scale:
                 is_finite = norm < math.inf
-                self.loss_scale.adapt(recording, is_finite)
+                self.loss_scale.adapt(tape, is_finite)
         for index, parameter in enumerate(self._parameters):
             if parameter.spec.lr_mult:
-                self._trace_parameter(recording, parameter, self.history[index::count], factor, is_finite)
+                self._trace_parameter(tape, parameter, self.history[index::count], factor, is_finite)
         for parameter in self.receivers:
             if not parameter.spec.lr_mult:
-                recording.set_gradients(parameter.blob, ops.full(parameter.blob.shape, 0))
+                tape.set_gradients(parameter.blob, ops.full(parameter.blob.shape, 0))
 
     def _trace_parameter(
         self,
-        recording: Recording,
+        tape: Tape,
         parameter: Parameter,
         history: list[Blob],
         factor: Tensor | float,
@@ -92,13 +92,13 @@ class Update:
     ) -> None:
         """Where the gradients may have overflowed, nothing changes unless they are finite."""
         settings, blob = self._settings, parameter.blob
-        weights, *before = map(recording.values, (blob, *history))
-        gradient = recording.gradients(blob) * factor * (1 / settings.iter_size)
+        weights, *before = map(tape.values, (blob, *history))
+        gradient = tape.gradients(blob) * factor * (1 / settings.iter_size)
         if decay := settings.weight_decay * parameter.spec.decay_mult:
             gradient = gradient + decay * (
                 ops.sign(weights) if settings.regularization_type == "L1" else weights
             )
-        rate = recording.values(self._rate)
+        rate = tape.values(self._rate)
         change, *after = self._rule.apply(
             settings, lambda x: x * parameter.spec.lr_mult * rate, gradient, *before
         )
@@ -106,5 +106,5 @@ class Update:
             change = ops.where(is_finite, change, 0)
             after = [ops.where(is_finite, new, old) for new, old in zip(after, before)]
         for target, tensor in zip((blob, *history), (weights - change, *after)):
-            recording.set_values(target, tensor)
-        recording.set_gradients(blob, change)
+            tape.set_values(target, tensor)
+        tape.set_gradients(blob, change)

@@ -14,8 +14,8 @@ from demitasse.formats import prototxt, schema
 from demitasse.formats.schema import Message
 from demitasse.log import log
 from demitasse.solvers import signals
+from demitasse.solvers.parallel.communicator import Communicator
 from demitasse.solvers.parallel.mpi import launched_ranks
-from demitasse.solvers.parallel.team import Team
 from demitasse.solvers.signals import Request
 from demitasse.solvers.snapshots import newest_first
 from demitasse.solvers.solver import Solver
@@ -40,13 +40,13 @@ def _parser() -> Parser:
     return parser
 
 
-def _device(names: list[str], settings: Message, team: Team) -> Device:
+def _device(names: list[str], settings: Message, communicator: Communicator) -> Device:
     """The flags decide, and otherwise the solver file."""
     if names:
-        return selection.named(names[team.local_rank % len(names)])
+        return selection.named(names[communicator.local_rank % len(names)])
     if schema.enum_name(settings, "solver_mode") == "GPU":
-        if selection.has_gpu() and team.size > 1:
-            return selection.gpu(team.local_rank % len(selection.gpu_names()))
+        if selection.has_gpu() and communicator.size > 1:
+            return selection.gpu(communicator.local_rank % len(selection.gpu_names()))
         if selection.has_gpu():
             return selection.gpu(settings.device_id)
         if settings.HasField("solver_mode"):
@@ -54,9 +54,9 @@ def _device(names: list[str], settings: Message, team: Team) -> Device:
     return selection.named("cpu")
 
 
-def _solver(flags: argparse.Namespace, names: list[str], team: Team) -> Solver:
+def _solver(flags: argparse.Namespace, names: list[str], communicator: Communicator) -> Solver:
     settings = prototxt.read_solver(flags.solver)
-    device = caffe_flags.announce(_device(names, settings, team))
+    device = caffe_flags.announce(_device(names, settings, communicator))
     state = settings.train_state
     state.MergeFrom(schema.NetState(level=flags.level, stage=flags.stage))
     resumes = bool(newest_first(settings) if flags.snapshot == "latest" else flags.snapshot)
@@ -68,8 +68,8 @@ def _solver(flags: argparse.Namespace, names: list[str], team: Team) -> Solver:
     solver = Solver(
         flags.solver,
         device,
-        rank=team.rank,
-        ranks=team.size,
+        rank=communicator.rank,
+        ranks=communicator.size,
         weights=weights,
         train_state=state,
         precision=flags.precision,
@@ -77,14 +77,14 @@ def _solver(flags: argparse.Namespace, names: list[str], team: Team) -> Solver:
     )
     if resumes:
         solver.restore(flags.snapshot)
-    if team.size > 1:
-        log.info(f"Training on {team.size} ranks: {', '.join(team.gather(device.name))}")
-        solver.connect(team)
+    if communicator.size > 1:
+        log.info(f"Training on {communicator.size} ranks: {', '.join(communicator.gather(device.name))}")
+        solver.connect(communicator)
         solver.broadcast()
     return solver
 
 
-def _train(flags: argparse.Namespace, names: list[str], team: Team) -> None:
+def _train(flags: argparse.Namespace, names: list[str], communicator: Communicator) -> None:
     effects = {
         signal.SIGINT: _EFFECTS[flags.sigint_effect],
         system.HANGUP: _EFFECTS[flags.sighup_effect],
@@ -92,15 +92,15 @@ def _train(flags: argparse.Namespace, names: list[str], team: Team) -> None:
         signal.SIGTERM: Request.SNAPSHOT | Request.STOP,
     }
     with contextlib.ExitStack() as stack:
-        if not team.rank:
+        if not communicator.rank:
             stack.enter_context(caffe_flags.logging_as_asked(flags))
         requests = signals.Requests()
         stack.enter_context(signals.listening(effects, requests))  # setting up compiles kernels too
-        solver = _solver(flags, names, team)
+        solver = _solver(flags, names, communicator)
         # Again, because the LLVM in an OpenCL driver puts in its own handlers when it first compiles.
         stack.enter_context(signals.listening(effects, requests))
         solver.requests = requests
-        if not team.rank:
+        if not communicator.rank:
             stack.enter_context(watching.progress_bar(solver))
             if flags.tensorboard:
                 stack.enter_context(watching.tensorboard(solver, flags.tensorboard))
@@ -115,10 +115,10 @@ def main(arguments: list[str]) -> int:
         raise ModelError("give -snapshot to resume or -weights to fine-tune, not both")
     names = chosen_names(flags)
     if launched_ranks() > 1:
-        with ranks.as_rank() as team:
-            _train(flags, names, team)
+        with ranks.as_rank() as communicator:
+            _train(flags, names, communicator)
     elif len(names) > 1:
         ranks.launch(len(names), arguments)
     else:
-        _train(flags, names, Team())
+        _train(flags, names, Communicator())
     return 0

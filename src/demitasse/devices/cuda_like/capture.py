@@ -17,7 +17,7 @@ from demitasse.devices.cuda_like.api import (
 LANES = {"cuda": 4, "hip": 1}
 
 
-class Launch(Protocol):
+class Capturable(Protocol):
     def accesses(self) -> list[overlap.Access]: ...
 
     def enqueue(self, stream: int) -> None: ...
@@ -38,7 +38,7 @@ class _Lanes:
         self._driver.record_event(self._events[number], stream)
         return self._events[number]
 
-    def capture(self, launches: Sequence[Launch]) -> int:
+    def capture(self, launches: Sequence[Capturable]) -> int:
         driver, origin = self._driver, self._streams[0]
         placements = overlap.place([launch.accesses() for launch in launches], len(self._streams))
         awaited = {number for placement in placements for number in placement.awaited}
@@ -72,7 +72,7 @@ class Capturer:
         self._driver = driver
         self._lanes: _Lanes | None = None
 
-    def graph(self, launches: Sequence[Launch]) -> int:
+    def graph(self, launches: Sequence[Capturable]) -> int:
         # A stream on which a capture has failed is not used again: ROCm may leave it capturing.
         lanes, self._lanes = self._lanes or _Lanes(self._driver), None
         captured = lanes.capture(launches)

@@ -8,8 +8,8 @@ from demitasse.devices.cuda_like.api import CallError
 from demitasse.devices.kernel import Kernel, read_source
 from demitasse.errors import CompileError
 
-_DIALECT, _NVIDIA, _NARROW = (
-    read_source("demitasse.devices.cuda_like", f"{name}.h") for name in ("dialect", "nvidia", "narrow")
+_DIALECT, _NVIDIA, _SIXTEEN_BIT = (
+    read_source("demitasse.devices.cuda_like", f"{name}.h") for name in ("dialect", "nvidia", "sixteen_bit")
 )
 _PRELUDE = _DIALECT + read_source("demitasse.devices", "common.h") + _NVIDIA
 
@@ -19,9 +19,9 @@ def translate(kernel: Kernel) -> str:
     head = f'extern "C" __global__ void __launch_bounds__({kernel.threads})'
     parameters = ", ".join(kernel.declarations)
     names = ", ".join(parameter.name for parameter in kernel.arrays + kernel.scalars)
-    narrow = _NARROW if any(array.type in ("Bfloat", "Half") for array in kernel.arrays) else ""
+    sixteen_bit = _SIXTEEN_BIT if any(array.type in ("Bfloat", "Half") for array in kernel.arrays) else ""
     return (
-        f"{_PRELUDE}{narrow}\n#define ENTRY FUNCTION void entry({parameters})\n{kernel.source}\n"
+        f"{_PRELUDE}{sixteen_bit}\n#define ENTRY FUNCTION void entry({parameters})\n{kernel.source}\n"
         f"{head} {kernel.name}({parameters}) {{ await_inputs(); entry({names}); }}\n"
     )
 

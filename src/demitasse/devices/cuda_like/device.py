@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from demitasse.devices.base import Device, GpuTraits, Replay
 from demitasse.devices.cuda_like.api import DYNAMIC_SHARED_LIMIT, OUT_OF_MEMORY, CallError
-from demitasse.devices.cuda_like.capture import LANES, Capturer, Launch
+from demitasse.devices.cuda_like.capture import LANES, Capturable, Capturer
 from demitasse.devices.cuda_like.card import Card
 from demitasse.devices.cuda_like.compiler import Compiler, translate
 from demitasse.devices.cuda_like.memory import Memory, history_of
@@ -126,7 +126,7 @@ class CudaLikeDevice(Device):
     def record(self, calls: Sequence[Call]) -> Replay:
         history = History.merged([history_of(buffer) for call in calls for buffer in call.buffers])
         workspace = self._workspace(calls, history) if any(call.kernel.routine for call in calls) else None
-        launches: list[Launch] = [
+        launches: list[Capturable] = [
             LibraryLaunch(self.program(call.kernel), call, workspace)
             if workspace and call.kernel.routine
             else self._kernel_launch(call)

@@ -7,7 +7,7 @@ from typing import Any
 
 from demitasse.devices import overlap
 from demitasse.devices.cuda_like.api import EARLY_START, LaunchAttribute, LaunchSettings
-from demitasse.devices.cuda_like.capture import Capturer, Launch
+from demitasse.devices.cuda_like.capture import Capturable, Capturer
 from demitasse.devices.cuda_like.memory import Lease, Memory, Resource
 from demitasse.devices.cuda_like.stream import History, Queue
 from demitasse.devices.kernel import Buffer, Call, StreamCall
@@ -66,7 +66,12 @@ class Recording:
     """Launches one by one the first time, which may be the only time, and as one graph from then on."""
 
     def __init__(
-        self, queue: Queue, memory: Memory, capturer: Capturer, launches: Sequence[Launch], history: History
+        self,
+        queue: Queue,
+        memory: Memory,
+        capturer: Capturer,
+        launches: Sequence[Capturable],
+        history: History,
     ) -> None:
         self._queue, self._memory, self._capturer = queue, memory, capturer
         self._graph: Lease | None = None

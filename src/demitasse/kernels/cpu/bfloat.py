@@ -12,16 +12,16 @@ from demitasse.kernels.cpu.correlation import Correlation, windows
 from demitasse.kernels.cpu.maps import as_matrix
 from demitasse.kernels.cpu.template import given, launch, offsets, task_count
 from demitasse.kernels.cpu.tiles import Cut, Factor, multiply
-from demitasse.kernels.region import Region, divide_up
 from demitasse.kernels.step import Arguments, Launch, Step
+from demitasse.kernels.view import StridedView, divide_up
 
 
-def _in_pairs(source: Region, traits: CpuTraits) -> tuple[Region, Launch]:
+def _in_pairs(source: StridedView, traits: CpuTraits) -> tuple[StridedView, Launch]:
     """A dense copy, whose last axis is half as long."""
-    target = Region.dense((*source.shape[:-1], divide_up(source.shape[-1], 2)))
+    target = StridedView.dense((*source.shape[:-1], divide_up(source.shape[-1], 2)))
     rows = offsets(source.shape[:-1], source.strides[:-1])
     tasks = task_count(rows.size, source.size // traits.lanes, traits)
-    arguments = Arguments({"source": source.slot, "source_rows": rows}, {"target": target.slot})
+    arguments = Arguments({"source": source.buffer, "source_rows": rows}, {"target": target.buffer})
     arguments |= given(source_offset=source.offset, stride=source.strides[-1], length=source.shape[-1])
     return target, launch("pairs", traits, arguments | given(rows=rows.size, tasks=tasks), tasks)
 
@@ -29,20 +29,22 @@ def _in_pairs(source: Region, traits: CpuTraits) -> tuple[Region, Launch]:
 def correlate(problem: Correlation, cut: Cut, traits: CpuTraits, step: Step) -> list[Launch]:
     """The images have their channels last, and the step's result is (pixels, channels)."""
     batch, _, *positions = problem.images.shape
-    by_group = Region.dense((problem.images.size // problem.channels, problem.channels), problem.images.slot)
+    by_group = StridedView.dense(
+        (problem.images.size // problem.channels, problem.channels), problem.images.buffer
+    )
     (pairs, rounding), (weights, packing) = _in_pairs(by_group, traits), _in_pairs(problem.weights, traits)
-    images = Region.dense(
-        (batch, problem.groups * pairs.shape[1], *positions), pairs.slot, channels_last=True
+    images = StridedView.dense(
+        (batch, problem.groups * pairs.shape[1], *positions), pairs.buffer, channels_last=True
     )
     patches, padding = windows(images, problem.window, problem.outputs, problem.groups, traits)
-    if problem.weights.slot in step.steady:
-        step = replace(step, steady=step.steady | {weights.slot})
+    if problem.weights.buffer in step.constant_buffers:
+        step = replace(step, constant_buffers=step.constant_buffers | {weights.buffer})
     left = Factor(patches, 1 + problem.window.rank)
     return [packing, rounding, *padding, *multiply(left, Factor(weights), step, cut, traits, in_pairs=True)]
 
 
 def product(step: Step, cut: Cut, traits: CpuTraits) -> list[Launch]:
-    left, right = (region.broadcast((1, *region.shape)[-3:]) for region in step.inputs)
+    left, right = (view.broadcast((1, *view.shape)[-3:]) for view in step.inputs)
     (left, rounding), (right, packing) = (
         _in_pairs(left, traits),
         _in_pairs(right.transpose([0, 2, 1]), traits),

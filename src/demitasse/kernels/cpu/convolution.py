@@ -14,8 +14,8 @@ from demitasse.kernels.cpu.product import dense, dots
 from demitasse.kernels.cpu.reduction import reduce
 from demitasse.kernels.cpu.tiles import Cut, Factor, cuts, multiply
 from demitasse.kernels.cpu.walk import Walk
-from demitasse.kernels.region import Region, Slot, divide_up, grouped, merged_shape
 from demitasse.kernels.step import Candidate, Kind, Launch, Step
+from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up, grouped, merged_shape
 from demitasse.ops.convolution import AnyConvolution, ConvolutionDataGradient
 from demitasse.ops.product import MatrixProduct
 from demitasse.ops.tensor import Op
@@ -44,14 +44,16 @@ def _dots(problem: Correlation, traits: CpuTraits, step: Step) -> list[Launch]:
 
 
 def _channel_by_channel(
-    walk: Walk, inputs: tuple[Region, ...], traits: CpuTraits, step: Step
+    walk: Walk, inputs: tuple[StridedView, ...], traits: CpuTraits, step: Step
 ) -> list[Launch]:
     source, weights = inputs
     taps, copies = product.by_tap(weights, traits)
-    return copies + gather("WEIGHTED", walk, source.slot, taps, step, traits)
+    return copies + gather("WEIGHTED", walk, source.buffer, taps, step, traits)
 
 
-def _folded(walk: Walk, source: Region, weights: Region, traits: CpuTraits, step: Step) -> list[Launch]:
+def _folded(
+    walk: Walk, source: StridedView, weights: StridedView, traits: CpuTraits, step: Step
+) -> list[Launch]:
     """Multiply each pixel by the weights of all taps, and then add up the products that belong together.
 
     This wastes nothing on the gaps of a stride or on padding, and fills the vectors when filters are few.
@@ -63,19 +65,29 @@ def _folded(walk: Walk, source: Region, weights: Region, traits: CpuTraits, step
     launches: list[Launch] = []
     if flat is None:
         flat, launches = dense(by_tap, (groups, math.prod(taps) * filters, channels), traits)
-    steady = step.steady | {flat.slot} if weights.slot in step.steady else step.steady
+    constant_buffers = (
+        step.constant_buffers | {flat.buffer}
+        if weights.buffer in step.constant_buffers
+        else step.constant_buffers
+    )
     pixels, columns = math.prod(source.shape[2:]), flat.shape[1]
     walk = walk._replace(pixel=columns, tap_pitch=filters)
     batch = divide_up(_FOLDED_FLOATS * traits.threads + 4 * weights.size, pixels * columns)
-    products = Slot(min(batch, source.shape[0]) * pixels * columns)
+    products = VirtualBuffer(min(batch, source.shape[0]) * pixels * columns)
     packed: list[Launch] = []
     for start in range(0, source.shape[0], batch):
         images = range(source.shape[0])[start : start + batch]
         rows = len(images) * pixels
-        left = Region(source.slot, (1, rows, channels), (0, channels, 1), start * pixels * channels)
-        head = Step(step.op, (), (rows, columns), (Region.dense((rows, columns), products),), steady=steady)
+        left = StridedView(source.buffer, (1, rows, channels), (0, channels, 1), start * pixels * channels)
+        anchor = Step(
+            step.op,
+            (),
+            (rows, columns),
+            (StridedView.dense((rows, columns), products),),
+            constant_buffers=constant_buffers,
+        )
         launches += multiply(
-            Factor(left), Factor(flat), head, cuts(batch * pixels, columns, traits)[0], traits, packed
+            Factor(left), Factor(flat), anchor, cuts(batch * pixels, columns, traits)[0], traits, packed
         )
         launches += gather("SUM", walk, products, None, step, traits, images)
     return launches
@@ -114,7 +126,7 @@ def _correlations(problem: Correlation, step: Step, traits: CpuTraits) -> list[C
     return found + [candidate._replace(contends=False) for candidate in others]
 
 
-def is_picture(op: Op, images: Region) -> bool:
+def is_picture(op: Op, images: StridedView) -> bool:
     """Whether the images have so few channels that bringing them together would gain nothing."""
     return isinstance(op, AnyConvolution) and op.groups == 1 and images.shape[1] <= 4
 
@@ -138,8 +150,8 @@ def forward_or_data_gradient(step: Step, op: AnyConvolution, traits: CpuTraits) 
     ):
         # One pixel and one tap: a fully connected layer in all but name.
         factors = (
-            Region.dense((1, source.size), source.slot),
-            Region.dense(weights.shape[:2], weights.slot).transpose([1, 0]),
+            StridedView.dense((1, source.size), source.buffer),
+            StridedView.dense(weights.shape[:2], weights.buffer).transpose([1, 0]),
         )
         if row := replace(step, op=MatrixProduct(), inputs=factors).reshape((1, step.shape[1])):
             return product.candidates(row, MatrixProduct(), traits)
@@ -165,10 +177,10 @@ def _spread_out(original: Step, window: Window, groups: int, traits: CpuTraits, 
     """A strided data gradient as one with a stride of one, from gradients with zeros between them."""
     (gradients, weights), ones, zeros = original.inputs, (1,) * window.rank, (0,) * window.rank
     sizes = tuple((count - 1) * stride + 1 for count, stride in zip(gradients.shape[2:], window.stride))
-    spread = Region.dense(gradients.shape[:2] + sizes, channels_last=True)
+    spread = StridedView.dense(gradients.shape[:2] + sizes, channels_last=True)
     walk = Walk.of(Window(ones, window.stride, zeros, ones), gradients.shape, spread.shape, backwards=True)
-    head = Step(original.op, (), spread.shape, (spread,))
-    launches = by_pixel(head, traits, partial(gather, "SUM", walk, gradients.slot, None, traits=traits))
+    anchor = Step(original.op, (), spread.shape, (spread,))
+    launches = by_pixel(anchor, traits, partial(gather, "SUM", walk, gradients.buffer, None, traits=traits))
     problem = Correlation.backward(
         replace(original, inputs=(spread, weights)), replace(window, stride=ones), groups
     )
@@ -183,7 +195,7 @@ def _weight_gradient(
     patches, launches = windows(images, window, gradients.shape[2:], groups, traits)
     pixel_axes, tap_axes = range(1, rank + 2), range(rank + 2, 2 * rank + 2)
     filters, pixels = step.shape[0] // groups, gradients.size // step.shape[0]
-    by_filter = Region.dense((pixels, groups, filters), gradients.slot).transpose([1, 2, 0])
+    by_filter = StridedView.dense((pixels, groups, filters), gradients.buffer).transpose([1, 2, 0])
     left = Factor(patches.transpose([0, 2 * rank + 2, *tap_axes, *pixel_axes]), 1 + rank)
     filters_last = step.transpose([*range(1, rank + 2), 0])
     if cut is None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels.cpu.template import given, launch, task_count
-from demitasse.kernels.region import Region, grouped
 from demitasse.kernels.step import Arguments, Launch, Step
+from demitasse.kernels.view import StridedView, grouped
 from demitasse.ops.tensor import Shape
 from demitasse.ops.window import Window
 
@@ -15,8 +15,8 @@ from demitasse.ops.window import Window
 class Correlation:
     """Every window of some images times every filter."""
 
-    images: Region
-    weights: Region  # (groups, filters, *taps, channels), with any strides
+    images: StridedView
+    weights: StridedView  # (groups, filters, *taps, channels), with any strides
     window: Window  # its pad may be negative
     outputs: Shape  # positions on each axis
 
@@ -51,13 +51,15 @@ class Correlation:
         return self.weights.shape[-1]
 
 
-def _padded(images: Region, pad: Shape, sizes: Shape, traits: CpuTraits) -> tuple[Region, Launch]:
+def _padded(images: StridedView, pad: Shape, sizes: Shape, traits: CpuTraits) -> tuple[StridedView, Launch]:
     (batch, channels), channels_last = images.shape[:2], images.is_dense(channels_last=True)
-    padded = Region.dense((batch, channels, *sizes), channels_last=channels_last)
+    padded = StridedView.dense((batch, channels, *sizes), channels_last=channels_last)
     pixel = channels if channels_last else 1
     lines = padded.size // (sizes[-1] * pixel)
     tasks = task_count(lines, 2 * padded.size // traits.lanes, traits)
-    arguments = Arguments({"source": images.slot}, {"padded": padded.slot}) | given(lines=lines, tasks=tasks)
+    arguments = Arguments({"source": images.buffer}, {"padded": padded.buffer}) | given(
+        lines=lines, tasks=tasks
+    )
     axes = {"": (1, 1, *sizes), "source_": (1, 1, *images.shape[2:]), "pad_": (0, 0, *pad)}
     for prefix, (*_, depth, height, width) in axes.items():
         arguments |= given(
@@ -67,9 +69,9 @@ def _padded(images: Region, pad: Shape, sizes: Shape, traits: CpuTraits) -> tupl
 
 
 def windows(
-    images: Region, window: Window, outputs: Shape, groups: int, traits: CpuTraits
-) -> tuple[Region, list[Launch]]:
-    """All windows as one region of (groups, batch, *outputs, *taps, channels), and the padding this takes."""
+    images: StridedView, window: Window, outputs: Shape, groups: int, traits: CpuTraits
+) -> tuple[StridedView, list[Launch]]:
+    """All windows as one view of (groups, batch, *outputs, *taps, channels), and the padding this takes."""
     spans = tuple(
         (count - 1) * stride + extent for count, stride, extent in zip(outputs, window.stride, window.extent)
     )
@@ -83,6 +85,6 @@ def windows(
     strides += [
         step * unit for steps in (window.stride, window.dilation) for step, unit in zip(steps, positions)
     ]
-    return Region(
-        images.slot, shape, tuple(s * (n > 1) for s, n in zip([*strides, images.strides[1]], shape))
+    return StridedView(
+        images.buffer, shape, tuple(s * (n > 1) for s, n in zip([*strides, images.strides[1]], shape))
     ), launches

@@ -4,15 +4,15 @@ from functools import partial
 
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels.cpu import slide
+from demitasse.kernels.cpu.epilogue import vector_epilogue
 from demitasse.kernels.cpu.library import tallest, widest
 from demitasse.kernels.cpu.product import by_tap
-from demitasse.kernels.cpu.tail import vector_tail
 from demitasse.kernels.cpu.template import given, launch, offsets, source
 from demitasse.kernels.cpu.tiles import Factor, pack
 from demitasse.kernels.cpu.walk import Walk
-from demitasse.kernels.region import divide_up, grouped
+from demitasse.kernels.epilogue import epilogue_arguments
 from demitasse.kernels.step import Arguments, Candidate, Launch, Step
-from demitasse.kernels.tail import tail_arguments
+from demitasse.kernels.view import divide_up, grouped
 from demitasse.ops.convolution import Convolution
 
 _DEEPEST = 128  # channels of the first convolution's source
@@ -26,9 +26,9 @@ def _as_matrix(step: Step) -> Step | None:
 
 
 def _prefixed(arguments: Arguments) -> Arguments:
-    """The first tail's arguments, but for its output, which expansion.c defines."""
+    """The first epilogue's arguments, but for its output, which expansion.c defines."""
     numbers = {f"first_{name}": n for name, n in arguments.numbers.items() if not name.startswith("output")}
-    return Arguments({f"first_{name}": slot for name, slot in arguments.reads.items()}, {}, numbers)
+    return Arguments({f"first_{name}": buffer for name, buffer in arguments.reads.items()}, {}, numbers)
 
 
 def _build(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits) -> list[Launch]:
@@ -42,20 +42,27 @@ def _build(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits)
     span = walk.window.stride[1] + walk.window.size[1]
     ring = (divide_up(span * walk.sources[2], height) + 1) * height
     reads = {
-        "source": images.slot,
+        "source": images.buffer,
         "packed": packing.writes[0],
         "terms": offsets((depth,), (1,)),
         "weights": taps,
     }
     arguments, constants = slide.parameters("WEIGHTED", walk, channels, traits)
     arguments |= (
-        Arguments(reads) | given(depth=depth, bands=bands, ring=ring) | _prefixed(tail_arguments(first))
+        Arguments(reads) | given(depth=depth, bands=bands, ring=ring) | _prefixed(epilogue_arguments(first))
     )
     constants |= {"WIDTH": width, "HEIGHT": height, "FETCHES_WEIGHTS": int(weights.size > 8192)}
-    header = source("library.h", "slide.h") + vector_tail(first, "first_")
+    header = source("library.h", "slide.h") + vector_epilogue(first, "first_")
     scratch = (ring + 1) * panel
     main = launch(
-        "expansion", traits, arguments, bands * others, constants, tail=second, scratch=scratch, header=header
+        "expansion",
+        traits,
+        arguments,
+        bands * others,
+        constants,
+        epilogue=second,
+        scratch=scratch,
+        header=header,
     )
     return [packing, *copies, main]
 
@@ -70,11 +77,11 @@ def candidates(step: Step, op: Convolution, traits: CpuTraits) -> list[Candidate
     walk = Walk.of(op.window, first.shape, second.shape)
     is_depthwise = op.groups == first.shape[1] == channels and slide.fits(walk)
     widths = [width for width in range(widest(traits), 1, -1) if channels % (width * traits.lanes) == 0]
-    head, rest = _as_matrix(first), _as_matrix(second)
-    if not (is_pointwise and is_depthwise and widths and head and rest):
+    anchor, rest = _as_matrix(first), _as_matrix(second)
+    if not (is_pointwise and is_depthwise and widths and anchor and rest):
         return []
-    if any(region.strides[0] for region in head.operands):
+    if any(view.strides[0] for view in anchor.operands):
         return []
     pays = channels >= 2 * images.shape[1] and first.outputs[0].size > _CACHED * traits.threads
-    build = partial(_build, head, rest, walk, widths[0], traits)
+    build = partial(_build, anchor, rest, walk, widths[0], traits)
     return [Candidate("expansion_and_depthwise", "direct", build, is_doubtful=not pays)]

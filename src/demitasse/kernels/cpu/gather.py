@@ -11,15 +11,15 @@ from demitasse.kernels.cpu import slide
 from demitasse.kernels.cpu.maps import by_pixel
 from demitasse.kernels.cpu.template import given, launch, task_count
 from demitasse.kernels.cpu.walk import Walk
-from demitasse.kernels.region import Region, Slot, divide_up
 from demitasse.kernels.step import Arguments, Launch, Step
+from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
 from demitasse.ops import pooling
 
 _MODES: dict[type, str] = {pooling.MaxPool: "LARGEST", pooling.MaxPoolIndex: "PLACE"}
 
 
 @functools.lru_cache(64)
-def _tables(walk: Walk, tap_unit: int | None) -> tuple[Slot, Slot]:
+def _tables(walk: Walk, tap_unit: int | None) -> tuple[VirtualBuffer, VirtualBuffer]:
     """The spans and the entries of gather.c. Without a `tap_unit`, a tap is a place in a plane."""
     window, counts, entries = walk.window, [], []
     for axis in range(3):
@@ -39,7 +39,7 @@ def _tables(walk: Walk, tap_unit: int | None) -> tuple[Slot, Slot]:
         counts.append(hits.sum(1))
     ends = np.cumsum(np.concatenate(counts))
     spans = np.c_[ends - np.concatenate(counts), ends]
-    return Slot.holding(spans.astype(np.int32)), Slot.holding(
+    return VirtualBuffer.holding(spans.astype(np.int32)), VirtualBuffer.holding(
         np.concatenate([*entries, [[0, 0]]]).astype(np.int32)
     )
 
@@ -47,8 +47,8 @@ def _tables(walk: Walk, tap_unit: int | None) -> tuple[Slot, Slot]:
 def gather(
     mode: str,
     walk: Walk,
-    source: Slot,
-    extra: Slot | None,
+    source: VirtualBuffer,
+    extra: VirtualBuffer | None,
     step: Step,
     traits: CpuTraits,
     images: range | None = None,
@@ -65,17 +65,17 @@ def gather(
     arguments |= given(depth=depth, height=height, width=width, channels=channels, lines=lines, tasks=tasks)
     arguments |= given(image_stride=math.prod(walk.sources) * walk.pixel)
     arguments |= given(first_row=images.start * depth * height * width)
-    return [launch("gather", traits, arguments, tasks, {"MODE": mode}, tail=step)]
+    return [launch("gather", traits, arguments, tasks, {"MODE": mode}, epilogue=step)]
 
 
 def pool(step: Step, op: pooling.Pooling, traits: CpuTraits) -> list[Launch]:
     source, window, before, places = step.inputs[-1], op.window, [], None
     mode = _MODES.get(type(step.op), "SUM")
     if isinstance(step.op, pooling.MaxPoolGradient):
-        index = Region.dense(source.shape, channels_last=True)
+        index = StridedView.dense(source.shape, channels_last=True)
         placing = pooling.MaxPoolIndex(window)
         before = pool(Step(placing, step.inputs[:1], index.shape, (index,)), placing, traits)
-        mode, places = "MATCHING", index.slot
+        mode, places = "MATCHING", index.buffer
     backwards = isinstance(step.op, pooling.MaxPoolGradient | pooling.SumPoolGradient)
     walk = Walk.of(window, source.shape, step.shape, backwards=backwards)
-    return before + by_pixel(step, traits, partial(gather, mode, walk, source.slot, places, traits=traits))
+    return before + by_pixel(step, traits, partial(gather, mode, walk, source.buffer, places, traits=traits))

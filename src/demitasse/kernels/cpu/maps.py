@@ -1,12 +1,12 @@
-"""Elementwise steps, and tails that their head cannot take along."""
+"""Elementwise steps, and epilogues that their anchor cannot take along."""
 
 import math
 from collections.abc import Callable
 
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels.cpu.template import given, launch, task_count
-from demitasse.kernels.region import Region, divide_up
 from demitasse.kernels.step import Launch, Step
+from demitasse.kernels.view import StridedView, divide_up
 
 _PATCH = 2048  # elements
 
@@ -31,11 +31,11 @@ def run_map(step: Step, traits: CpuTraits) -> list[Launch]:
     step = _in_planes(step, traits)
     *planes, rows, columns = step.shape
     # A narrow patch uses up the cache lines of a transposed array before they are evicted.
-    transposes = any(region.strides[-1] > 4 for region in step.tail_regions)
+    transposes = any(view.strides[-1] > 4 for view in step.epilogue_views)
     patch_columns = min(columns, traits.lanes if transposes else _PATCH)
     patch_rows = _PATCH // patch_columns
     patches = math.prod(planes) * divide_up(rows, patch_rows) * divide_up(columns, patch_columns)
-    tasks = task_count(patches, math.prod(step.shape) * len(step.tail_regions) // traits.lanes, traits)
+    tasks = task_count(patches, math.prod(step.shape) * len(step.epilogue_views) // traits.lanes, traits)
     arguments = given(rows=rows, columns=columns, patch_rows=patch_rows, patch_columns=patch_columns)
     arguments |= given(patches=patches, tasks=tasks, **{f"size{axis}": n for axis, n in enumerate(planes)})
     axes = range(len(planes))
@@ -43,18 +43,18 @@ def run_map(step: Step, traits: CpuTraits) -> list[Launch]:
         "PLANE_COORDINATES": " ".join(f"int plane{a} = rest % size{a}; rest /= size{a};" for a in axes[::-1]),
         "LEADING": "".join(f"plane{axis}, " for axis in axes),
     }
-    return [launch("map", traits, arguments, tasks, constants, tail=step)]
+    return [launch("map", traits, arguments, tasks, constants, epilogue=step)]
 
 
 def as_matrix(
     step: Step, columns: int, traits: CpuTraits, build: Callable[[Step], list[Launch]]
 ) -> list[Launch]:
-    """Build a step whose kernel sees its result as rows of `columns`, with a separate tail if it must be."""
+    """Build a step whose kernel sees its result as rows of `columns`, with its epilogue apart if need be."""
     matrix = step.reshape((math.prod(step.shape) // columns, columns))
     if matrix and matrix.outputs[0].strides[1] <= 1:
         return build(matrix)
-    head, tail = step.split(Region.dense(step.shape))
-    return as_matrix(head, columns, traits, build) + run_map(tail, traits)
+    anchor, epilogue = step.split(StridedView.dense(step.shape))
+    return as_matrix(anchor, columns, traits, build) + run_map(epilogue, traits)
 
 
 def by_pixel(step: Step, traits: CpuTraits, build: Callable[[Step], list[Launch]]) -> list[Launch]:

@@ -7,8 +7,8 @@ from functools import partial
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels.cpu.maps import as_matrix, by_pixel
 from demitasse.kernels.cpu.template import given, launch, offsets, task_count
-from demitasse.kernels.region import Region, Slot, divide_up, merged_shape
 from demitasse.kernels.step import Arguments, Candidate, Launch, Step
+from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up, merged_shape
 from demitasse.ops.reduction import NeighbourSum, Reduce
 
 _MOST_TERMS = 1024  # in one part: longer sums are done in stages, which keeps rounding errors small
@@ -17,12 +17,18 @@ _SPAN = 1024  # as in reduction.c
 
 
 def reduce(
-    kind: str, inputs: Sequence[Region], row_axes: int, step: Step, traits: CpuTraits, *, along: bool = False
+    kind: str,
+    inputs: Sequence[StridedView],
+    row_axes: int,
+    step: Step,
+    traits: CpuTraits,
+    *,
+    along: bool = False,
 ) -> list[Launch]:
     """The inputs are (*rows, *terms, neighbours), and the step's result is a matrix: see reduction.c."""
     (rows, columns), shape = step.shape, inputs[0].shape
     term_shape, length, last_length = shape[row_axes:-1], shape[-1], shape[-1]
-    term_strides = [region.strides[row_axes:-1] for region in inputs]
+    term_strides = [view.strides[row_axes:-1] for view in inputs]
     if along and not term_shape and length > _LONGEST_RUN:
         term_shape, term_strides = (divide_up(length, _LONGEST_RUN),), [(_LONGEST_RUN,)] * len(inputs)
         length, last_length = _LONGEST_RUN, (length - 1) % _LONGEST_RUN + 1
@@ -35,22 +41,26 @@ def reduce(
     tasks = task_count(pieces * parts, operations, traits)
     arguments = given(rows=rows, columns=columns, terms=terms, parts=parts, tasks=tasks)
     arguments |= given(length=length, last_length=last_length)
-    for name, region, strides in zip("xy", inputs, term_strides):
-        tables = offsets(shape[:row_axes], region.strides[:row_axes]), offsets(term_shape, strides)
-        arguments.reads |= {name: region.slot, f"{name}_rows": tables[0], f"{name}_terms": tables[1]}
-        arguments.numbers[f"{name}_offset"] = region.offset
+    for name, view, strides in zip("xy", inputs, term_strides):
+        tables = offsets(shape[:row_axes], view.strides[:row_axes]), offsets(term_shape, strides)
+        arguments.reads |= {name: view.buffer, f"{name}_rows": tables[0], f"{name}_terms": tables[1]}
+        arguments.numbers[f"{name}_offset"] = view.offset
     after = []
     if parts > 1:
-        partial_results = Region.dense((parts * rows, columns))
-        after = sum_of_parts(partial_results.slot, parts, step, traits, "max" if kind == "max" else "sum")
+        partial_results = StridedView.dense((parts * rows, columns))
+        after = sum_of_parts(partial_results.buffer, parts, step, traits, "max" if kind == "max" else "sum")
         step = Step(step.op, (), partial_results.shape, (partial_results,))
     constants = {"KIND": ord(kind[0]), "ALONG": int(along)}
-    return [launch("reduction", traits, arguments, tasks, constants, tail=step), *after]
+    return [launch("reduction", traits, arguments, tasks, constants, epilogue=step), *after]
 
 
-def sum_of_parts(slot: Slot, parts: int, step: Step, traits: CpuTraits, kind: str = "sum") -> list[Launch]:
-    """Finish a step whose result, a matrix, lies in a slot as several partial ones."""
-    return reduce(kind, [Region.dense((parts, *step.shape), slot).transpose([1, 0, 2])], 1, step, traits)
+def sum_of_parts(
+    buffer: VirtualBuffer, parts: int, step: Step, traits: CpuTraits, kind: str = "sum"
+) -> list[Launch]:
+    """Finish a step whose result, a matrix, lies in a buffer as several partial ones."""
+    return reduce(
+        kind, [StridedView.dense((parts, *step.shape), buffer).transpose([1, 0, 2])], 1, step, traits
+    )
 
 
 def _build(step: Step, op: Reduce, inner: int, traits: CpuTraits) -> list[Launch]:
@@ -65,16 +75,14 @@ def _build(step: Step, op: Reduce, inner: int, traits: CpuTraits) -> list[Launch
     order = [*range(len(rows)), *range(len(rows + columns), len(rows + columns + terms))] + [len(rows)] * (
         not along
     )
-    views = [region.transpose(kept + reduced).reshape(rows + columns + terms) for region in step.inputs]
-    inputs = [view.transpose(order) for view in views if view]
+    arranged = [view.transpose(kept + reduced).reshape(rows + columns + terms) for view in step.inputs]
+    inputs = [view.transpose(order) for view in arranged if view]
     build = partial(reduce, op.kind, inputs, len(rows), traits=traits, along=along)
     return as_matrix(step.transpose(kept + reduced), math.prod(columns), traits, build)
 
 
 def candidates(step: Step, op: Reduce, traits: CpuTraits) -> list[Candidate]:
-    packed = [
-        axis for axis in range(len(step.shape)) if all(region.strides[axis] == 1 for region in step.inputs)
-    ]
+    packed = [axis for axis in range(len(step.shape)) if all(view.strides[axis] == 1 for view in step.inputs)]
     return [Candidate("vectors", "direct", partial(_build, step, op, axis, traits)) for axis in packed[:1]]
 
 
@@ -84,9 +92,11 @@ def neighbour_sum(step: Step, op: NeighbourSum, traits: CpuTraits) -> list[Launc
         pitch = columns + op.before + op.after + 2 * traits.lanes
         batch = divide_up(1024, pitch)
         tasks = task_count(rows, 8 * rows * divide_up(columns, traits.lanes), traits)
-        arguments = Arguments({"x": step.inputs[0].slot}) | given(rows=rows, columns=columns, tasks=tasks)
+        arguments = Arguments({"x": step.inputs[0].buffer}) | given(rows=rows, columns=columns, tasks=tasks)
         arguments |= given(before=op.before, after=op.after, batch=batch)
         constants = {"OF_SQUARES": int(op.of_squares)}
-        return [launch("neighbours", traits, arguments, tasks, constants, tail=matrix, scratch=batch * pitch)]
+        return [
+            launch("neighbours", traits, arguments, tasks, constants, epilogue=matrix, scratch=batch * pitch)
+        ]
 
     return by_pixel(step, traits, build)

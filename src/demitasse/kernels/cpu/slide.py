@@ -3,8 +3,8 @@
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels.cpu.template import given, launch, source, task_count
 from demitasse.kernels.cpu.walk import Walk
-from demitasse.kernels.region import Slot, divide_up
 from demitasse.kernels.step import Arguments, Launch, Step
+from demitasse.kernels.view import VirtualBuffer, divide_up
 
 
 def fits(walk: Walk) -> bool:
@@ -34,7 +34,7 @@ def parameters(
 
 
 def build(
-    mode: str, walk: Walk, images: Slot, weights: Slot | None, step: Step, traits: CpuTraits
+    mode: str, walk: Walk, images: VirtualBuffer, weights: VirtualBuffer | None, step: Step, traits: CpuTraits
 ) -> list[Launch]:
     (pixels, channels), (_, height, width) = step.shape, walk.targets
     lines = pixels // (height * width) * divide_up(height, 2)
@@ -42,4 +42,6 @@ def build(
     arguments, constants = parameters(mode, walk, channels, traits)
     arguments |= Arguments({"source": images, "weights": weights or images}) | given(lines=lines, tasks=tasks)
     scratch, header = channels + traits.lanes, source("slide.h")
-    return [launch("slide", traits, arguments, tasks, constants, tail=step, scratch=scratch, header=header)]
+    return [
+        launch("slide", traits, arguments, tasks, constants, epilogue=step, scratch=scratch, header=header)
+    ]

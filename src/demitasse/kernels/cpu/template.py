@@ -1,4 +1,4 @@
-"""What all CPU kernels are built from: a C template, vectors, and a tail."""
+"""What all CPU kernels are built from: a C template, vectors, and an epilogue."""
 
 import functools
 from collections.abc import Mapping
@@ -7,10 +7,10 @@ import numpy as np
 
 from demitasse.devices.base import CpuTraits
 from demitasse.devices.kernel import Kernel, read_source
-from demitasse.kernels.cpu.tail import vector_tail
-from demitasse.kernels.region import Slot
+from demitasse.kernels.cpu.epilogue import vector_epilogue
+from demitasse.kernels.epilogue import epilogue_arguments
 from demitasse.kernels.step import Arguments, Launch, Step, defines
-from demitasse.kernels.tail import tail_arguments
+from demitasse.kernels.view import VirtualBuffer
 from demitasse.ops.tensor import Shape
 
 _SMALLEST_TASK = 1024  # in vector operations; handing out a task costs about a tenth of this
@@ -33,12 +33,12 @@ def source(*names: str) -> str:
 
 
 @functools.lru_cache(128)
-def offsets(shape: Shape, strides: Shape) -> Slot:
+def offsets(shape: Shape, strides: Shape) -> VirtualBuffer:
     """A table of where the elements of some axes are, in row-major order."""
     table = np.zeros(1, np.int32)
     for size, stride in zip(shape, strides):
         table = np.add.outer(table, np.arange(size, dtype=np.int32) * np.int32(stride)).ravel()
-    return Slot.holding(table)
+    return VirtualBuffer.holding(table)
 
 
 def launch(
@@ -48,16 +48,16 @@ def launch(
     tasks: int,
     constants: Mapping[str, int | str] | None = None,
     *,
-    tail: Step | None = None,
+    epilogue: Step | None = None,
     scratch: int = 0,
     library: Kernel | None = None,
     header: str = "",
 ) -> Launch:
     """The template NAME.c. Constants are compiled in, so sizes that change with the image are arguments."""
     text = defines(LANES=traits.lanes, **(constants or {})) + source("vector.h")
-    if tail:
-        text += source("functions.h") + vector_tail(tail)
-        arguments |= tail_arguments(tail)
+    if epilogue:
+        text += source("functions.h") + vector_epilogue(epilogue)
+        arguments |= epilogue_arguments(epilogue)
     if library:
         text += source("library.h") + "const Library *library;\n"
     text += header + source(f"{name}.c")

@@ -5,8 +5,8 @@ from demitasse.kernels.cpu.correlation import Correlation, windows
 from demitasse.kernels.cpu.maps import run_map
 from demitasse.kernels.cpu.template import given, launch, offsets, task_count
 from demitasse.kernels.cpu.tiles import Factor, cuts, multiply, pack
-from demitasse.kernels.region import Region, divide_up
 from demitasse.kernels.step import Arguments, Launch, Step
+from demitasse.kernels.view import StridedView, divide_up
 
 _MOST_UNFOLDED = 1 << 28  # floats
 
@@ -18,7 +18,7 @@ def can_unfold(problem: Correlation) -> bool:
 def unfolded(problem: Correlation, traits: CpuTraits, step: Step) -> list[Launch]:
     """Copy every window into a row of a matrix, and multiply. The step's result is (pixels, channels)."""
     patches, launches = windows(problem.images, problem.window, problem.outputs, problem.groups, traits)
-    matrix = Region.dense(patches.shape)
+    matrix = StridedView.dense(patches.shape)
     launches += run_map(Step.copy(patches, matrix), traits)
     cut = cuts(problem.pixels, problem.filters, traits)[0]
     return launches + multiply(
@@ -34,9 +34,9 @@ def direct(problem: Correlation, traits: CpuTraits, step: Step) -> list[Launch]:
     packing = pack(Factor(problem.weights), vectors, traits)
     items = problem.groups * divide_up(vectors, 2) * lines.size
     tasks = task_count(items, problem.pixels * problem.weights.size // traits.lanes, traits)
-    arguments = Arguments({"images": patches.slot, "packed": packing.writes[0]})
+    arguments = Arguments({"images": patches.buffer, "packed": packing.writes[0]})
     arguments |= Arguments({"line_starts": lines, "tap_starts": taps})
     arguments |= given(groups=problem.groups, filters=problem.filters, channels=problem.channels, tasks=tasks)
     arguments |= given(lines=lines.size, width=patches.shape[last], taps=taps.size)
     arguments |= given(group_stride=patches.strides[0], pixel_stride=patches.strides[last])
-    return [*launches, packing, launch("direct", traits, arguments, tasks, tail=step)]
+    return [*launches, packing, launch("direct", traits, arguments, tasks, epilogue=step)]

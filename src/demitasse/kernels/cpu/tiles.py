@@ -8,8 +8,8 @@ from demitasse.devices.base import CpuTraits
 from demitasse.kernels.cpu.library import library, tallest, widest
 from demitasse.kernels.cpu.reduction import sum_of_parts
 from demitasse.kernels.cpu.template import given, launch, offsets, task_count
-from demitasse.kernels.region import Region, Slot, divide_up
 from demitasse.kernels.step import Arguments, Launch, Step
+from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
 
 _RUN_FLOATS = 8192  # of a panel, between two visits to the sums
 _BLOCK = 96  # rows
@@ -20,26 +20,26 @@ _SHORT_TAIL = 6  # instructions, which are compiled once for each vector of a ti
 
 @dataclass(frozen=True)
 class Factor:
-    """A matrix for each group, as a region of (groups, *lines, *terms). Lines are rows or columns."""
+    """A matrix for each group, as a view of (groups, *lines, *terms). Lines are rows or columns."""
 
-    region: Region
+    view: StridedView
     line_axes: int = 1
 
     @property
     def lines(self) -> int:
-        return math.prod(self.region.shape[1 : 1 + self.line_axes])
+        return math.prod(self.view.shape[1 : 1 + self.line_axes])
 
     @property
     def depth(self) -> int:
-        return math.prod(self.region.shape[1 + self.line_axes :])
+        return math.prod(self.view.shape[1 + self.line_axes :])
 
-    def line_table(self) -> Slot:
-        return offsets(self.region.shape[1 : 1 + self.line_axes], self.region.strides[1 : 1 + self.line_axes])
+    def line_table(self) -> VirtualBuffer:
+        return offsets(self.view.shape[1 : 1 + self.line_axes], self.view.strides[1 : 1 + self.line_axes])
 
     def arguments(self, name: str) -> Arguments:
-        terms = offsets(self.region.shape[1 + self.line_axes :], self.region.strides[1 + self.line_axes :])
-        numbers = {f"{name}_offset": self.region.offset, f"{name}_group_stride": self.region.strides[0]}
-        return Arguments({name: self.region.slot, f"{name}_terms": terms}, {}, {**numbers})
+        terms = offsets(self.view.shape[1 + self.line_axes :], self.view.strides[1 + self.line_axes :])
+        numbers = {f"{name}_offset": self.view.offset, f"{name}_group_stride": self.view.strides[0]}
+        return Arguments({name: self.view.buffer, f"{name}_terms": terms}, {}, {**numbers})
 
 
 class Cut(NamedTuple):
@@ -63,19 +63,19 @@ def cuts(rows: int, columns: int, traits: CpuTraits) -> list[Cut]:
 
 
 def pack(right: Factor, panels: int, traits: CpuTraits) -> Launch:
-    groups, columns = right.region.shape[:2]
-    packed = Slot(groups * divide_up(columns, traits.lanes) * traits.lanes * right.depth)
+    groups, columns = right.view.shape[:2]
+    packed = VirtualBuffer(groups * divide_up(columns, traits.lanes) * traits.lanes * right.depth)
     tasks = task_count(packed.size, packed.size // 4, traits)
     arguments = right.arguments("right") | Arguments(writes={"packed": packed})
     arguments |= given(groups=groups, columns=columns, depth=right.depth, panels=panels, tasks=tasks)
-    return launch("pack", traits, arguments | given(right_column_stride=right.region.strides[1]), tasks)
+    return launch("pack", traits, arguments | given(right_column_stride=right.view.strides[1]), tasks)
 
 
 def _blocks(
     left: Factor, panels: int, width: int, height: int, owns_rows: bool, traits: CpuTraits
 ) -> tuple[int, int]:
     """Into how many blocks the rows are cut, and into how many parts the terms."""
-    rows, tile, others = left.lines, tallest(width, traits), left.region.shape[0] * panels
+    rows, tile, others = left.lines, tallest(width, traits), left.view.shape[0] * panels
     wanted = task_count(rows * others * left.depth, rows * others * width * left.depth // 16, traits)
     blocks, least = divide_up(rows, height), min(wanted, 4 * traits.threads)
     # Partial sums cost a pass through memory, which only a long sum pays for.
@@ -104,13 +104,15 @@ def multiply(
 
     Calls with one right factor and one cut may pass one list as `shared`, so that it is packed only once.
     """
-    (groups, columns), rows, depth = right.region.shape[:2], left.lines, left.depth
+    (groups, columns), rows, depth = right.view.shape[:2], left.lines, left.depth
     vectors = divide_up(columns, traits.lanes)
     panels = divide_up(vectors, cut.width)
     width = divide_up(vectors, panels)
     # Each block that packs for itself repeats that work, so they must be few and tall.
     packs = (
-        right.region.slot not in step.steady and right.region.strides[1] == 1 and rows <= 8 * _PACKING_BLOCK
+        right.view.buffer not in step.constant_buffers
+        and right.view.strides[1] == 1
+        and rows <= 8 * _PACKING_BLOCK
     )
     height, owns_rows = (_PACKING_BLOCK, False) if packs else (_BLOCK, not cut.by_panel)
     blocks, parts = _blocks(left, panels, width, height, owns_rows, traits)
@@ -118,7 +120,7 @@ def multiply(
     before, after = [], []
     if packs:
         arguments |= right.arguments("right")
-        arguments |= given(strip_rows=32 * math.prod(left.region.shape[2 : 1 + left.line_axes]))
+        arguments |= given(strip_rows=32 * math.prod(left.view.shape[2 : 1 + left.line_axes]))
     else:
         shared = [] if shared is None else shared
         before = [] if shared else [pack(right, panels, traits)]
@@ -128,11 +130,11 @@ def multiply(
     arguments |= given(rows_of_group=rows * is_stacked, columns_of_group=columns * (not is_stacked))
     arguments |= given(groups=groups, rows=rows, columns=columns, depth=depth, rows_of_part=step.shape[0])
     if parts > 1:
-        partial_sums = Region.dense((parts * step.shape[0], step.shape[1]))
-        after = sum_of_parts(partial_sums.slot, parts, step, traits)
+        partial_sums = StridedView.dense((parts * step.shape[0], step.shape[1]))
+        after = sum_of_parts(partial_sums.buffer, parts, step, traits)
         step = Step(step.op, (), partial_sums.shape, (partial_sums,))
     run, own_tile = _RUN_FLOATS // (width * traits.lanes), {"WIDTH": 0, "HEIGHT": 1}
-    if depth <= min(_SHORT_SUM, run) and len(step.tail.instructions) <= _SHORT_TAIL:
+    if depth <= min(_SHORT_SUM, run) and len(step.epilogue.instructions) <= _SHORT_TAIL:
         own_tile = {
             "WIDTH": width,
             "HEIGHT": tallest(width, traits),
@@ -149,7 +151,7 @@ def multiply(
         arguments,
         tasks,
         constants,
-        tail=step,
+        epilogue=step,
         scratch=scratch,
         library=library(traits, in_pairs),
     )

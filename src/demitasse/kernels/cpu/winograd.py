@@ -12,8 +12,8 @@ from demitasse.devices.base import CpuTraits
 from demitasse.kernels.cpu.correlation import Correlation
 from demitasse.kernels.cpu.library import library, tallest, weight_transform, widest
 from demitasse.kernels.cpu.template import given, launch, offsets, source, task_count
-from demitasse.kernels.region import Slot, divide_up
 from demitasse.kernels.step import Arguments, Launch, Step
+from demitasse.kernels.view import VirtualBuffer, divide_up
 
 _CACHED_FLOATS = 1 << 18  # what a core can expect to keep in its second cache
 _MOST_FLOATS = 1 << 28  # in a transformed array
@@ -129,12 +129,12 @@ def _cut(problem: Correlation, form: Form, traits: CpuTraits) -> tuple[int, int]
 def _weights(problem: Correlation, form: Form, panels: int, traits: CpuTraits) -> Launch:
     weights, taps = problem.weights, problem.window.size
     columns = divide_up(problem.filters, traits.lanes) * traits.lanes
-    packed = Slot(problem.groups * columns * math.prod(form.points) * problem.channels)
+    packed = VirtualBuffer(problem.groups * columns * math.prod(form.points) * problem.channels)
     down, across = (
-        Slot.holding(weight_transform(*pair).astype(np.float32)) for pair in zip(form.points, taps)
+        VirtualBuffer.holding(weight_transform(*pair).astype(np.float32)) for pair in zip(form.points, taps)
     )
     tasks = task_count(problem.groups * panels * problem.channels, packed.size // 2, traits)
-    arguments = Arguments({"weights": weights.slot, "down": down, "across": across}, {"packed": packed})
+    arguments = Arguments({"weights": weights.buffer, "down": down, "across": across}, {"packed": packed})
     arguments |= given(groups=problem.groups, filters=problem.filters, channels=problem.channels, tasks=tasks)
     arguments |= _pair("points", form.points) | given(panels=panels, weights_offset=weights.offset)
     axes = ("group", "filter", "y", "x", "channel")
@@ -149,7 +149,7 @@ def _pair(name: str, values: Iterable[int]) -> Arguments:
 def _tiling(problem: Correlation, points: tuple[int, int]) -> Arguments:
     """The arguments that TILING in winograd.h takes."""
     outputs, (_, channels, height, width) = _outputs(problem, points), problem.images.shape
-    arguments = Arguments({"images": problem.images.slot})
+    arguments = Arguments({"images": problem.images.buffer})
     arguments |= given(all_channels=channels, height=height, width=width) | _pair("pad", problem.window.pad)
     arguments |= _pair("points", points) | _pair("outputs", outputs)
     return arguments | _pair("tiles", map(divide_up, problem.outputs, outputs))
@@ -175,7 +175,7 @@ def build(problem: Correlation, form: Form, traits: CpuTraits, step: Step) -> li
         traits,
         arguments,
         groups * blocks * panels,
-        tail=step,
+        epilogue=step,
         scratch=16 + points * (plane + block * form.width * traits.lanes + 16),
         library=library(traits),
         header=source("winograd.h"),

@@ -9,12 +9,12 @@ from typing import TypeVar
 from demitasse.devices.base import GpuTraits
 from demitasse.kernels.gpu import correlation, direct, maps, reduction, tensor_cores, windows, winograd
 from demitasse.kernels.gpu.correlation import Correlation, Method
+from demitasse.kernels.gpu.epilogue import channels_last
 from demitasse.kernels.gpu.patches import Patches, by_group
 from demitasse.kernels.gpu.product import matrix_factor, multiply, pack, patches_factor
-from demitasse.kernels.gpu.tail import channels_last
 from demitasse.kernels.gpu.tiles import Cut, Sizes, best_cuts, cuts, first_cut
-from demitasse.kernels.region import Region, grouped
 from demitasse.kernels.step import Candidate, Launch, Step
+from demitasse.kernels.view import StridedView, grouped
 from demitasse.ops.convolution import AnyConvolution
 from demitasse.ops.product import MatrixProduct
 from demitasse.ops.window import Window
@@ -34,7 +34,7 @@ def _by_precision(on_tensor_cores: list[Way], in_float: list[Way], sizes: Sizes)
 
 def _by_product(problem: Correlation, cut: Cut, traits: GpuTraits, *, unfold: bool = False) -> list[Launch]:
     # Packed weights are read faster, but packing them in every step of training would cost more than that.
-    weights = None if problem.steady else problem.weight_matrix()
+    weights = None if problem.has_constant_weights else problem.weight_matrix()
     launches: list[Launch] = []
     if weights is None:
         weights, launches = pack(problem.weights, traits, across=True)
@@ -89,11 +89,11 @@ def _by_folding(step: Step, window: Window, groups: int, cut: Cut, traits: GpuTr
     channels, left = step.shape[1], by_group(gradients, groups)
     by_filter = grouped(weights, groups)
     packed, packing = pack(by_filter, traits, across=False)
-    unfolded = Region.dense((left.shape[1], window.taps, groups, channels // groups))
+    unfolded = StridedView.dense((left.shape[1], window.taps, groups, channels // groups))
     result = unfolded.transpose([2, 0, 1, 3])
     product = Step(step.op, (), result.shape, (result,))
     shape = (gradients.shape[0], window.taps * channels, *gradients.shape[2:])
-    source = Region.dense(shape, unfolded.slot, channels_last=True)
+    source = StridedView.dense(shape, unfolded.buffer, channels_last=True)
     return [
         *packing,
         *multiply(matrix_factor(left), matrix_factor(packed.transpose([0, 2, 1])), product, cut, traits),
@@ -163,8 +163,7 @@ def weight_gradient_candidates(step: Step, op: AnyConvolution, traits: GpuTraits
 
 def product_candidates(step: Step, op: MatrixProduct, traits: GpuTraits) -> list[Candidate]:
     left, right = (
-        replace(region, shape=(1, *region.shape)[-3:], strides=(0, *region.strides)[-3:])
-        for region in step.inputs
+        replace(view, shape=(1, *view.shape)[-3:], strides=(0, *view.strides)[-3:]) for view in step.inputs
     )
     right = right.transpose([0, 2, 1])
     batches, rows, terms = left.shape
@@ -179,9 +178,9 @@ def product_candidates(step: Step, op: MatrixProduct, traits: GpuTraits) -> list
     ]
     if batches == 1 and left.is_dense() and right.strides[2] == 1:
         # The rows are the pixels of one image, under a window of one tap.
-        image = Region.dense((1, terms, rows), left.slot, channels_last=True)
+        image = StridedView.dense((1, terms, rows), left.buffer, channels_last=True)
         patches = Patches.of(image, Window((1,), (1,), (0,), (1,)), (rows,), 1)
-        problem = Correlation(patches, right, right.slot in step.steady, step)
+        problem = Correlation(patches, right, right.buffer in step.constant_buffers, step)
         methods = direct.methods(problem, traits)[1:]
         found += [Candidate(name, kind, partial(build, problem)) for name, kind, build in methods]
     return _by_precision(tensor_cores.product_candidates(step, left, right, traits), found, sizes)

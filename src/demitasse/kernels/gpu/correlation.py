@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from demitasse.kernels.gpu.epilogue import channels_last
 from demitasse.kernels.gpu.patches import Patches
-from demitasse.kernels.gpu.tail import channels_last
 from demitasse.kernels.gpu.tiles import Sizes
-from demitasse.kernels.region import Region, grouped
 from demitasse.kernels.step import Kind, Launch, Step
+from demitasse.kernels.view import StridedView, grouped
 from demitasse.ops.tensor import Shape
 from demitasse.ops.window import Window
 
@@ -22,8 +22,8 @@ class Correlation:
     """Every window of some images times every filter."""
 
     patches: Patches
-    weights: Region  # (groups, filters, *taps, channels), with any strides
-    steady: bool  # whether a copy of the weights is made only once
+    weights: StridedView  # (groups, filters, *taps, channels), with any strides
+    has_constant_weights: bool  # whether a copy of the weights is made only once
     step: Step  # its result is (batch, *positions, groups * filters)
 
     @property
@@ -36,7 +36,7 @@ class Correlation:
         groups, rows, terms = self.patches.shape
         return Sizes(groups, rows, self.filters, terms)
 
-    def weight_matrix(self) -> Region | None:
+    def weight_matrix(self) -> StridedView | None:
         """The weights as (groups, filters, terms), if that needs no copy."""
         return self.weights.reshape((*self.weights.shape[:2], self.sizes.terms))
 
@@ -52,7 +52,9 @@ class Method(NamedTuple):
 def forward(step: Step, window: Window, groups: int) -> Correlation:
     images, weights = step.inputs
     patches = Patches.of(images, window, step.shape[2:], groups)
-    return Correlation(patches, grouped(weights, groups), weights.slot in step.steady, channels_last(step))
+    return Correlation(
+        patches, grouped(weights, groups), weights.buffer in step.constant_buffers, channels_last(step)
+    )
 
 
 def _taps_of_phase(window: Window, axis: int, phase: int) -> range:
@@ -74,12 +76,12 @@ def phases(step: Step, window: Window, groups: int) -> tuple[list[Correlation], 
     correlations, maps = [], []
     for phase in itertools.product(*(range(min(pair)) for pair in zip(window.stride, sizes))):
         positions = [range(phase[a], sizes[a], window.stride[a]) for a in axes]
-        outputs = tuple(region.pick(1, positions) for region in result.outputs)
-        operands = tuple(region.pick(1, positions) for region in result.operands)
+        outputs = tuple(view.pick(1, positions) for view in result.outputs)
+        operands = tuple(view.pick(1, positions) for view in result.operands)
         own = replace(result, shape=outputs[0].shape, outputs=outputs, operands=operands)
         taps = [_taps_of_phase(window, a, phase[a]) for a in axes]
         if not all(taps):
-            zeros = Region.holding(np.zeros((), np.float32)).broadcast(own.shape)
+            zeros = StridedView.holding(np.zeros((), np.float32)).broadcast(own.shape)
             maps.append(own.split(zeros)[1])
             continue
         pad = tuple(
@@ -87,5 +89,7 @@ def phases(step: Step, window: Window, groups: int) -> tuple[list[Correlation], 
         )
         inner = Window(tuple(map(len, taps)), (1,) * window.rank, pad, dilation)
         patches = Patches(gradients, inner, own.shape[1:-1], groups, padded=True)
-        correlations.append(Correlation(patches, filters.pick(2, taps), weights.slot in step.steady, own))
+        correlations.append(
+            Correlation(patches, filters.pick(2, taps), weights.buffer in step.constant_buffers, own)
+        )
     return correlations, maps

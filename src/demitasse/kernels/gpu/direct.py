@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from demitasse.devices.base import GpuTraits
 from demitasse.kernels.gpu.correlation import Correlation, Method
+from demitasse.kernels.gpu.epilogue import matrix_epilogue, starts_runs
 from demitasse.kernels.gpu.product import pack, reads_across
-from demitasse.kernels.gpu.tail import matrix_tail, starts_runs
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given, power_of_two
-from demitasse.kernels.region import Region, divide_up
 from demitasse.kernels.step import Launch
+from demitasse.kernels.view import StridedView, divide_up
 
 _DIRECT = Template("direct")
 _LONGEST_SLIDE = 11  # taps
@@ -30,7 +30,7 @@ class Block(NamedTuple):
 
 def _weights(
     problem: Correlation, traits: GpuTraits, across: bool, width: int
-) -> tuple[Region, list[Launch]]:
+) -> tuple[StridedView, list[Launch]]:
     matrix = problem.weight_matrix()
     if matrix and across and reads_across(matrix):
         return matrix, []
@@ -61,10 +61,10 @@ def _build(problem: Correlation, block: Block, traits: GpuTraits, *, fixed: bool
     )
     filter_blocks = divide_up(problem.filters, block.filters)
     lanes = patches.groups * coarse.shape[1] * filter_blocks
-    tail = matrix_tail(
+    epilogue = matrix_epilogue(
         problem.step, patches.groups * problem.filters, wide=across and problem.filters % 4 == 0
     )
-    prelude = arrays({"images": patches.images.slot, "weights": weights.slot}) | given(
+    prelude = arrays({"images": patches.images.buffer, "weights": weights.buffer}) | given(
         patches=coarse.geometry(),
         groups=Divisor.of(patches.groups),
         filter_blocks=Divisor.of(filter_blocks),
@@ -76,7 +76,7 @@ def _build(problem: Correlation, block: Block, traits: GpuTraits, *, fixed: bool
         **dict(zip(("group_stride", "filter_stride", "term_stride"), weights.strides)),
     )
     launch = _DIRECT.launch(
-        prelude | tail.prelude,
+        prelude | epilogue.prelude,
         divide_up(lanes, THREADS // shares),
         fixed=fixed,
         RANK=window.rank,

@@ -13,7 +13,7 @@ _SHARED_BYTES = 32 * 1024  # the least that OpenCL 1.1 promises
 def _has_room(step: Step) -> bool:
     """Kernels compute offsets a little past their arrays and into the padding. These must fit an int."""
     window = getattr(step.op, "window", None)
-    sizes = [region.slot.size for region in step.inputs + step.tail_regions] + [math.prod(step.shape)]
+    sizes = [view.buffer.size for view in step.inputs + step.epilogue_views] + [math.prod(step.shape)]
     if window:
         reach = [
             2 * abs(pad) + span + 8 * stride

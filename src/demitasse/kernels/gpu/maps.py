@@ -7,10 +7,10 @@ import numpy as np
 
 from demitasse.devices.base import GpuTraits
 from demitasse.kernels import registry
-from demitasse.kernels.gpu.tail import channels_last, matrix_tail, starts_runs
+from demitasse.kernels.gpu.epilogue import channels_last, matrix_epilogue, starts_runs
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
-from demitasse.kernels.region import Region, divide_up
 from demitasse.kernels.step import Candidate, Launch, Step
+from demitasse.kernels.view import StridedView, divide_up
 from demitasse.ops.reduction import NeighbourSum
 from demitasse.ops.tensor import Shape
 
@@ -21,11 +21,11 @@ _FARTHEST_NEIGHBOUR = 16
 
 def _build(step: Step, *, wide: bool) -> list[Launch]:
     columns = step.shape[-1]
-    tail = matrix_tail(step, columns, wide=wide)
-    rows, runs = math.prod(step.shape) // columns, columns // tail.width
-    prelude = given(rows=rows, runs=Divisor.of(runs)) | tail.prelude
-    blocks = divide_up(divide_up(rows, tail.rows_at_once) * runs, THREADS)
-    return [_MAP.launch(prelude, blocks, ROWS=tail.rows_at_once)]
+    epilogue = matrix_epilogue(step, columns, wide=wide)
+    rows, runs = math.prod(step.shape) // columns, columns // epilogue.width
+    prelude = given(rows=rows, runs=Divisor.of(runs)) | epilogue.prelude
+    blocks = divide_up(divide_up(rows, epilogue.rows_at_once) * runs, THREADS)
+    return [_MAP.launch(prelude, blocks, ROWS=epilogue.rows_at_once)]
 
 
 def candidates(step: Step, op: None, traits: GpuTraits) -> list[Candidate]:
@@ -44,20 +44,22 @@ def run_map(step: Step, traits: GpuTraits) -> list[Launch]:
 
 def neighbour_candidates(step: Step, op: NeighbourSum, traits: GpuTraits) -> list[Candidate]:
     channels = step.shape[1]
-    tail = matrix_tail(channels_last(step), channels)
-    if tail.width < 4 or max(op.before, op.after) > _FARTHEST_NEIGHBOUR:
+    epilogue = matrix_epilogue(channels_last(step), channels)
+    if epilogue.width < 4 or max(op.before, op.after) > _FARTHEST_NEIGHBOUR:
         return []
     rows, runs = math.prod(step.shape) // channels, channels // 4
-    prelude = arrays({"source": step.inputs[0].slot}) | given(rows=rows, runs=Divisor.of(runs)) | tail.prelude
+    prelude = (
+        arrays({"source": step.inputs[0].buffer}) | given(rows=rows, runs=Divisor.of(runs)) | epilogue.prelude
+    )
     constants = {"BEFORE": op.before, "AFTER": op.after, "OF_SQUARES": int(op.of_squares)}
     launch = _NEIGHBOURS.launch(prelude, divide_up(rows * runs, THREADS), fixed=False, **constants)
     return [Candidate("neighbours", "direct", lambda: [launch])]
 
 
-def repack(source: Region, shape: Shape, dtype: np.dtype) -> tuple[Region, Launch]:
+def repack(source: StridedView, shape: Shape, dtype: np.dtype) -> tuple[StridedView, Launch]:
     """A dense copy, filled up with zeros to a shape whose last size is a multiple of four."""
-    target = Region.dense(shape, dtype=dtype)
+    target = StridedView.dense(shape, dtype=dtype)
     extents = tuple(zip(map(Divisor.of, shape), source.shape, source.strides))
-    prelude = arrays({"source": source.slot}, {"target": target.slot})
+    prelude = arrays({"source": source.buffer}, {"target": target.buffer})
     prelude |= given(extents=extents, source_offset=source.offset, runs=target.size // 4)
     return target, _REPACK.launch(prelude, divide_up(target.size // 4, THREADS), AXES=len(shape))

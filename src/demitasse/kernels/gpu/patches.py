@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
-from demitasse.kernels.region import Region, Slot, divide_up
 from demitasse.kernels.step import Launch
+from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
 from demitasse.ops.tensor import Shape
 from demitasse.ops.window import Window
 
@@ -34,14 +34,14 @@ class Geometry(NamedTuple):
 class Patches:
     """For each group, a row for each position of the window and a column for each tap and channel."""
 
-    images: Region  # dense, with channels last
+    images: StridedView  # dense, with channels last
     window: Window
     outputs: Shape
     groups: int
     padded: bool  # whether a window may reach outside the image
 
     @classmethod
-    def of(cls, images: Region, window: Window, outputs: Shape, groups: int) -> "Patches":
+    def of(cls, images: StridedView, window: Window, outputs: Shape, groups: int) -> "Patches":
         axes = zip(images.shape[2:], outputs, window.stride, window.extent, window.pad)
         padded = any(pad > 0 or (n - 1) * stride + span - pad > size for size, n, stride, span, pad in axes)
         return cls(images, window, outputs, groups, padded)
@@ -74,7 +74,7 @@ class Patches:
         ]
         return Geometry(channels * math.prod(sizes), Divisor.of(self.channels), tuple(axes))
 
-    def as_matrix(self) -> Region | None:
+    def as_matrix(self) -> StridedView | None:
         """The images themselves, if each window is one pixel and no pixel is left out."""
         window = self.window
         if (
@@ -85,12 +85,12 @@ class Patches:
             return None
         return by_group(self.images, self.groups)
 
-    def unfold(self) -> tuple[Region, Launch]:
+    def unfold(self) -> tuple[StridedView, Launch]:
         """The matrix written out, as Caffe's im2col does."""
         groups, rows, columns = self.shape
-        matrix = Region.dense(self.shape, Slot(groups * rows * columns))
+        matrix = StridedView.dense(self.shape, VirtualBuffer(groups * rows * columns))
         runs = matrix.size // self.width
-        prelude = arrays({"images": self.images.slot}, {"matrix": matrix.slot}) | given(
+        prelude = arrays({"images": self.images.buffer}, {"matrix": matrix.buffer}) | given(
             patches=self.geometry(), runs=runs, rows=Divisor.of(rows), columns=Divisor.of(columns)
         )
         return matrix, _UNFOLD.launch(
@@ -98,8 +98,8 @@ class Patches:
         )
 
 
-def by_group(images: Region, groups: int) -> Region:
+def by_group(images: StridedView, groups: int) -> StridedView:
     """Dense images with channels last as (groups, pixels, channels of a group)."""
     channels = images.shape[1]
     pixels = images.size // channels
-    return Region.dense((pixels, groups, channels // groups), images.slot).transpose([1, 0, 2])
+    return StridedView.dense((pixels, groups, channels // groups), images.buffer).transpose([1, 0, 2])

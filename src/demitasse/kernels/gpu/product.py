@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from demitasse.devices.base import GpuTraits
+from demitasse.kernels.gpu.epilogue import matrix_epilogue, starts_runs
 from demitasse.kernels.gpu.patches import Patches
 from demitasse.kernels.gpu.reduction import add_parts
-from demitasse.kernels.gpu.tail import matrix_tail, starts_runs
 from demitasse.kernels.gpu.template import Divisor, Template, arrays, given
 from demitasse.kernels.gpu.tensor_tiles import TensorTile
 from demitasse.kernels.gpu.tiles import Cut, Sizes, Tile
 from demitasse.kernels.portable.elements import run_map
-from demitasse.kernels.region import Region, Slot, divide_up
 from demitasse.kernels.step import Launch, Step
+from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
 from demitasse.ops.types import C_TYPES
 
 _PRODUCT, _TENSOR_PRODUCT = Template("product", "factor.h"), Template("tensor_product", "factor.h")
@@ -22,19 +22,19 @@ _PRODUCT, _TENSOR_PRODUCT = Template("product", "factor.h"), Template("tensor_pr
 class Factor(NamedTuple):
     """One side of a product, as (batches, lines, terms)."""
 
-    slot: Slot
+    buffer: VirtualBuffer
     shape: tuple[int, ...]
     fields: tuple[object, ...]  # of the struct in factor.h
     patches: Patches | None = None
 
 
-def reads_across(matrix: Region) -> bool:
+def reads_across(matrix: StridedView) -> bool:
     """Whether runs of four lines can be read. The last run may end in padding."""
     last = matrix.offset + sum((size - 1) * stride for size, stride in zip(matrix.shape, matrix.strides))
-    return starts_runs(matrix, 1) and last + -matrix.shape[1] % 4 < matrix.slot.size
+    return starts_runs(matrix, 1) and last + -matrix.shape[1] % 4 < matrix.buffer.size
 
 
-def matrix_factor(matrix: Region, *, chunk: int = 0) -> Factor:
+def matrix_factor(matrix: StridedView, *, chunk: int = 0) -> Factor:
     """With `chunk`, the caller vouches that runs of that width can be read."""
     (_, lines, terms), strides = matrix.shape, list[object](matrix.strides)
     along_terms = matrix.strides[2] == 1
@@ -44,7 +44,7 @@ def matrix_factor(matrix: Region, *, chunk: int = 0) -> Factor:
     if width > 1 or along_terms:
         strides[2 if along_terms else 1] = "1"
     fields = ("MATRIX", str(width), str(int(along_terms)), last_line, matrix.offset, *strides)
-    return Factor(matrix.slot, matrix.shape, fields)
+    return Factor(matrix.buffer, matrix.shape, fields)
 
 
 def patches_factor(patches: Patches, *, lines_are_taps: bool = False, chunk: int = 0) -> Factor:
@@ -58,16 +58,16 @@ def patches_factor(patches: Patches, *, lines_are_taps: bool = False, chunk: int
         shape = groups, rows, columns
         head = ("LINES_ARE_WINDOWS", str(width), "1", rows - 1)
     return Factor(
-        patches.images.slot, shape, (*head, "0", patches.channels, "0", "0", patches.geometry()), patches
+        patches.images.buffer, shape, (*head, "0", patches.channels, "0", "0", patches.geometry()), patches
     )
 
 
-def pack(weights: Region, traits: GpuTraits, *, across: bool) -> tuple[Region, list[Launch]]:
+def pack(weights: StridedView, traits: GpuTraits, *, across: bool) -> tuple[StridedView, list[Launch]]:
     """A copy of (batches, lines, *terms) as (batches, lines, terms), to be read across or along its lines."""
     batches, lines, terms = *weights.shape[:2], math.prod(weights.shape[2:])
-    matrix = Region.dense((batches, lines, terms))
+    matrix = StridedView.dense((batches, lines, terms))
     if across:
-        padded = Region.dense((batches, terms, divide_up(lines, 4) * 4))
+        padded = StridedView.dense((batches, terms, divide_up(lines, 4) * 4))
         matrix = replace(padded.transpose([0, 2, 1]), shape=matrix.shape)
     target = matrix.reshape(weights.shape)
     assert target
@@ -85,7 +85,7 @@ def _tensor_constants(
     reuses = patches and patches.window.taps > 1 and patches.channels <= tile.depth
     return {
         "FEWEST_THREADS": tile.threads,
-        "Element": C_TYPES[left.slot.dtype],
+        "Element": C_TYPES[left.buffer.dtype],
         "MULTIPLY": f"multiply_{step.precision}",
         "WARP_ROWS": tile.warp_rows,
         "WARP_COLUMNS": tile.warp_columns,
@@ -101,13 +101,15 @@ def multiply(
     """The step's elements are (batches, rows, columns), or with `side_by_side` (rows, batches, columns)."""
     (batches, rows, columns, terms), tile = sizes_of(left, right), cut.tile
     all_rows, all_columns = (rows, batches * columns) if side_by_side else (batches * rows, columns)
-    tail = matrix_tail(step, all_columns, wide=columns % 4 == 0)
+    epilogue = matrix_epilogue(step, all_columns, wide=columns % 4 == 0)
     part_terms = cut.part_terms(terms)
     parts = divide_up(terms, part_terms)
-    partial = Slot(parts * all_rows * all_columns if parts > 1 else 1)
+    partial = VirtualBuffer(parts * all_rows * all_columns if parts > 1 else 1)
     row_tiles, column_tiles = divide_up(rows, tile.rows), divide_up(columns, tile.columns)
     patches = left.patches or right.patches
-    prelude = arrays({"left_values": left.slot, "right_values": right.slot}, {"partial": partial}) | given(
+    prelude = arrays(
+        {"left_values": left.buffer, "right_values": right.buffer}, {"partial": partial}
+    ) | given(
         left=left.fields,
         right=right.fields,
         rows=rows,
@@ -133,7 +135,7 @@ def multiply(
             "THREAD_COLUMNS": tile.thread_columns,
         }
     launch = template.launch(
-        prelude | tail.prelude,
+        prelude | epilogue.prelude,
         batches * parts * row_tiles * column_tiles,
         fixed=False,
         PLANNED_THREADS=tile.threads,
@@ -144,4 +146,4 @@ def multiply(
         DEPTH=tile.depth,
         **constants,
     )
-    return [launch, add_parts(partial, parts, all_rows, all_columns, tail)]
+    return [launch, add_parts(partial, parts, all_rows, all_columns, epilogue)]

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from demitasse.devices.base import GpuTraits
+from demitasse.kernels.gpu.epilogue import Epilogue, matrix_epilogue, starts_runs
 from demitasse.kernels.gpu.patches import Patches
-from demitasse.kernels.gpu.tail import Tail, matrix_tail, starts_runs
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given, power_of_two
-from demitasse.kernels.region import Region, Slot, divide_up, merged_shape
 from demitasse.kernels.step import Candidate, Launch, Step
+from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up, merged_shape
 from demitasse.ops.reduction import Reduce, SumAndDot
 from demitasse.ops.tensor import Op
 
@@ -18,7 +18,7 @@ _LONGEST_SUM = 1024  # terms that one thread adds up in a row
 _SHORTEST_SPLIT = 32  # a second launch costs more than this many terms for each thread
 
 
-def _shares(first: Region, width: int, neighbours: int) -> int:
+def _shares(first: StridedView, width: int, neighbours: int) -> int:
     """The threads that share a result. About `neighbours` contiguous results stay in one block."""
     rows, columns, outer, inner = first.shape
     lanes = 1 if first.strides[3] == 1 else power_of_two(min(rows * columns, neighbours) // width)
@@ -26,11 +26,11 @@ def _shares(first: Region, width: int, neighbours: int) -> int:
 
 
 def _launch(
-    sources: Sequence[Region],
-    tail: Tail,
+    sources: Sequence[StridedView],
+    epilogue: Epilogue,
     shares: int,
     parts: int,
-    target: Slot,
+    target: VirtualBuffer,
     op: Op | None,
     *,
     patches: Patches | None = None,
@@ -38,11 +38,11 @@ def _launch(
 ) -> Launch:
     """The sources are (rows, columns, outer terms, inner terms). Several parts go to `target`."""
     rows, columns, outer, inner = sources[0].shape
-    runs, lanes, terms = columns // tail.width, THREADS // shares, outer * inner
+    runs, lanes, terms = columns // epilogue.width, THREADS // shares, outer * inner
     part_blocks = divide_up(rows * runs, lanes)
     shares_first = sources[0].strides[3] == 1
     named = dict(zip(("first", "second"), sources))
-    prelude = arrays({f"{name}_values": source.slot for name, source in named.items()}, {"partial": target})
+    prelude = arrays({f"{name}_values": source.buffer for name, source in named.items()}, {"partial": target})
     prelude |= given(
         **{name: (source.offset, *source.strides) for name, source in named.items()},
         rows=rows,
@@ -57,9 +57,9 @@ def _launch(
         planned_share_shift=0 if shares_first else lanes.bit_length() - 1,
     )
     if patches:
-        prelude |= arrays({"second_values": patches.images.slot}) | given(patches=patches.geometry())
+        prelude |= arrays({"second_values": patches.images.buffer}) | given(patches=patches.geometry())
     return _REDUCTION.launch(
-        prelude | tail.prelude,
+        prelude | epilogue.prelude,
         parts * part_blocks,
         fixed=fixed,
         RANK=patches.window.rank if patches else 0,
@@ -70,20 +70,27 @@ def _launch(
     )
 
 
-def add_parts(slot: Slot, parts: int, rows: int, columns: int, tail: Tail, op: Op | None = None) -> Launch:
+def add_parts(
+    buffer: VirtualBuffer, parts: int, rows: int, columns: int, epilogue: Epilogue, op: Op | None = None
+) -> Launch:
     """Finish a result that is stored as (parts, rows, columns).
 
     A single part is finished already. Its launch has no blocks, but has the kernel compiled for other sizes.
     """
-    source = Region.dense((1, parts, rows, columns), slot).transpose([2, 3, 0, 1])
+    source = StridedView.dense((1, parts, rows, columns), buffer).transpose([2, 3, 0, 1])
     launch = _launch(
-        [source], tail, _shares(source, tail.width, 8), 1, Slot(1), op if isinstance(op, Reduce) else None
+        [source],
+        epilogue,
+        _shares(source, epilogue.width, 8),
+        1,
+        VirtualBuffer(1),
+        op if isinstance(op, Reduce) else None,
     )
     return launch if parts > 1 else launch._replace(tasks=0)
 
 
 def _reduce(
-    sources: Sequence[Region],
+    sources: Sequence[StridedView],
     step: Step,
     traits: GpuTraits,
     *,
@@ -91,22 +98,22 @@ def _reduce(
     fixed: bool = False,
 ) -> list[Launch]:
     rows, columns, outer, inner = sources[0].shape
-    tail = matrix_tail(step, columns, wide=all(starts_runs(source, 1) for source in sources))
-    shares, terms = _shares(sources[0], tail.width, 64), outer * inner
-    blocks, each = divide_up(rows * columns // tail.width, THREADS // shares), divide_up(terms, shares)
+    epilogue = matrix_epilogue(step, columns, wide=all(starts_runs(source, 1) for source in sources))
+    shares, terms = _shares(sources[0], epilogue.width, 64), outer * inner
+    blocks, each = divide_up(rows * columns // epilogue.width, THREADS // shares), divide_up(terms, shares)
     filling = min(divide_up(8 * traits.multiprocessors, blocks), each // 8) if each > _SHORTEST_SPLIT else 1
     parts = divide_up(terms, divide_up(terms, max(filling, divide_up(each, _LONGEST_SUM))))
     size = math.prod(step.shape)
-    target = Slot(parts * size if parts > 1 else 1)
+    target = VirtualBuffer(parts * size if parts > 1 else 1)
     return [
-        _launch(sources, tail, shares, parts, target, step.op, patches=patches, fixed=fixed),
-        add_parts(target, parts, size // columns, columns, tail, step.op),
+        _launch(sources, epilogue, shares, parts, target, step.op, patches=patches, fixed=fixed),
+        add_parts(target, parts, size // columns, columns, epilogue, step.op),
     ]
 
 
 def depthwise_weight_gradient(step: Step, patches: Patches, traits: GpuTraits) -> list[Launch]:
     channels, (_, pixels, taps) = step.shape[0], patches.shape
-    gradients = Region(step.inputs[1].slot, (taps, channels, 1, pixels), (0, 1, 0, channels))
+    gradients = StridedView(step.inputs[1].buffer, (taps, channels, 1, pixels), (0, 1, 0, channels))
     return _reduce([gradients], step.transpose([*range(1, len(step.shape)), 0]), traits, patches=patches)
 
 
@@ -119,7 +126,7 @@ def candidates(step: Step, op: Reduce | SumAndDot, traits: GpuTraits) -> list[Ca
         for sizes in (merged_shape(step.inputs, kept), merged_shape(step.inputs, reduced))
         for size in (math.prod(sizes[:-1]), math.prod(sizes[-1:]))
     )
-    sources = [view for region in step.inputs if (view := region.transpose(kept + reduced).reshape(shape))]
+    sources = [flat for view in step.inputs if (flat := view.transpose(kept + reduced).reshape(shape))]
     if len(sources) < len(step.inputs):
         return []
     result_order = reduced + kept if isinstance(op, Reduce) else [0, *(axis + 1 for axis in reduced + kept)]

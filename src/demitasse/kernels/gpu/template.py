@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from demitasse.devices.kernel import read_source
-from demitasse.kernels.region import Slot
 from demitasse.kernels.step import Arguments, Launch, defines
+from demitasse.kernels.view import VirtualBuffer
 
 THREADS = 128
 _COMMON = read_source("demitasse.kernels.gpu", "common.h")
@@ -63,7 +63,7 @@ def given(**values: Any) -> Prelude:
     return Prelude(defines(**structs), Arguments(numbers=numbers))
 
 
-def arrays(reads: Mapping[str, Slot], writes: Mapping[str, Slot] | None = None) -> Prelude:
+def arrays(reads: Mapping[str, VirtualBuffer], writes: Mapping[str, VirtualBuffer] | None = None) -> Prelude:
     return Prelude("", Arguments(dict(reads), dict(writes or {})))
 
 

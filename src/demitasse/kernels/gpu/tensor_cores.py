@@ -6,15 +6,15 @@ from functools import partial
 from demitasse.devices.base import GpuTraits
 from demitasse.devices.precision import Precision
 from demitasse.kernels.gpu.correlation import Correlation, Method
+from demitasse.kernels.gpu.epilogue import channels_last
 from demitasse.kernels.gpu.maps import repack
 from demitasse.kernels.gpu.patches import Patches, by_group
 from demitasse.kernels.gpu.product import Factor, matrix_factor, multiply, patches_factor
-from demitasse.kernels.gpu.tail import channels_last
 from demitasse.kernels.gpu.tensor_tiles import tensor_cuts
 from demitasse.kernels.gpu.tiles import Cut, Sizes
 from demitasse.kernels.portable.elements import run_map
-from demitasse.kernels.region import Region, divide_up
 from demitasse.kernels.step import STORAGE, Candidate, Launch, Step
+from demitasse.kernels.view import StridedView, divide_up
 from demitasse.ops.tensor import MAX_ELEMENTS
 
 _FEWEST_FILTERS = 8
@@ -31,17 +31,17 @@ class _Packer:
     def padded(self, size: int) -> int:
         return divide_up(size, self._chunk) * self._chunk
 
-    def _repack(self, source: Region, *shape: int) -> Region:
+    def _repack(self, source: StridedView, *shape: int) -> StridedView:
         target, launch = repack(source, shape, self._dtype)
         self.launches.append(launch)
         return target
 
-    def _suits(self, matrix: Region, axis: int) -> bool:
+    def _suits(self, matrix: StridedView, axis: int) -> bool:
         others = [stride for number, stride in enumerate(matrix.strides) if number != axis]
         is_aligned = all(n % self._chunk == 0 for n in (matrix.offset, matrix.shape[axis], *others))
-        return matrix.slot.dtype == self._dtype and matrix.strides[axis] == 1 and is_aligned
+        return matrix.buffer.dtype == self._dtype and matrix.strides[axis] == 1 and is_aligned
 
-    def matrix(self, source: Region, innermost: int | None = None) -> Factor:
+    def matrix(self, source: StridedView, innermost: int | None = None) -> Factor:
         """From (batches, lines, *terms). The last axis of terms can be given another size."""
         batches, lines, *terms = source.shape
         terms[-1] = innermost or terms[-1]
@@ -51,28 +51,28 @@ class _Packer:
         if not (matrix and self._suits(matrix, 1 if across else 2)):
             if across:
                 order = [0, *range(2, len(source.shape)), 1]
-                slot = self._repack(source.transpose(order), batches, *terms, self.padded(lines)).slot
-                whole = Region.dense((batches, count, self.padded(lines)), slot).transpose([0, 2, 1])
+                buffer = self._repack(source.transpose(order), batches, *terms, self.padded(lines)).buffer
+                whole = StridedView.dense((batches, count, self.padded(lines)), buffer).transpose([0, 2, 1])
             else:
-                slot = self._repack(source, batches, lines, *terms[:-1], self.padded(terms[-1])).slot
-                whole = Region.dense((batches, lines, slot.size // (batches * lines)), slot)
+                buffer = self._repack(source, batches, lines, *terms[:-1], self.padded(terms[-1])).buffer
+                whole = StridedView.dense((batches, lines, buffer.size // (batches * lines)), buffer)
             matrix = replace(whole, shape=(batches, lines, count))
         return matrix_factor(matrix, chunk=self._chunk)
 
     def patches(self, patches: Patches) -> Patches:
         images, groups = patches.images, patches.groups
-        if images.slot.dtype == self._dtype and patches.channels % self._chunk == 0:
+        if images.buffer.dtype == self._dtype and patches.channels % self._chunk == 0:
             return patches
         source, channels = by_group(images, groups).transpose([1, 0, 2]), self.padded(patches.channels)
-        slot = self._repack(source, source.shape[0], groups, channels).slot
+        buffer = self._repack(source, source.shape[0], groups, channels).buffer
         shape = (images.shape[0], groups * channels, *images.shape[2:])
-        return replace(patches, images=Region.dense(shape, slot, channels_last=True))
+        return replace(patches, images=StridedView.dense(shape, buffer, channels_last=True))
 
     def factor(self, patches: Patches, *, lines_are_taps: bool = False) -> Factor:
         return patches_factor(patches, lines_are_taps=lines_are_taps, chunk=self._chunk)
 
 
-def _is_across(source: Region) -> bool:
+def _is_across(source: StridedView) -> bool:
     """Whether lines are closer in memory than terms. A copy keeps that order, so as to read in order."""
     line, term = abs(source.strides[1]), abs(source.strides[-1])
     return 0 < line < term or (line == 1 and source.shape[2:] == (1,))
@@ -80,7 +80,7 @@ def _is_across(source: Region) -> bool:
 
 def _is_usable(step: Step, filters: int, channels: int) -> bool:
     """Padding must not take a factor past what an int can count."""
-    has_room = channels >= 8 or all(region.size <= MAX_ELEMENTS // 16 for region in step.inputs)
+    has_room = channels >= 8 or all(view.size <= MAX_ELEMENTS // 16 for view in step.inputs)
     return step.precision != "fp32" and filters >= _FEWEST_FILTERS and has_room
 
 
@@ -108,7 +108,7 @@ def _weight_gradient(step: Step, given: Patches, cut: Cut, traits: GpuTraits) ->
     left = packer.matrix(by_group(step.inputs[1], patches.groups).transpose([0, 2, 1]))
     right, after = packer.factor(patches, lines_are_taps=True), []
     if patches.channels != given.channels:
-        padded = Region.dense((*step.shape[:-1], patches.channels))
+        padded = StridedView.dense((*step.shape[:-1], patches.channels))
         after = run_map(step.split(replace(padded, shape=step.shape))[1], traits)
         step = replace(step, shape=padded.shape).split(padded)[0]
     return packer.launches + multiply(left, right, step, cut, traits) + after
@@ -128,13 +128,15 @@ def weight_gradient_candidates(step: Step, patches: Patches, traits: GpuTraits) 
     ]
 
 
-def _product(step: Step, left: Region, right: Region, cut: Cut, traits: GpuTraits) -> list[Launch]:
+def _product(step: Step, left: StridedView, right: StridedView, cut: Cut, traits: GpuTraits) -> list[Launch]:
     packer = _Packer(step.precision)
     factors = packer.matrix(left), packer.matrix(right)
     return packer.launches + multiply(*factors, step, cut, traits)
 
 
-def product_candidates(step: Step, left: Region, right: Region, traits: GpuTraits) -> list[Candidate]:
+def product_candidates(
+    step: Step, left: StridedView, right: StridedView, traits: GpuTraits
+) -> list[Candidate]:
     """Both factors are (batches, lines, terms)."""
     batches, rows, terms = left.shape
     if not _is_usable(step, right.shape[1], terms):

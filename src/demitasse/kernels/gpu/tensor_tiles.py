@@ -6,8 +6,8 @@ from typing import NamedTuple
 from demitasse.devices.base import GpuTraits
 from demitasse.devices.precision import Precision
 from demitasse.kernels.gpu.tiles import Cut, Sizes, adding_cycles, splits
-from demitasse.kernels.region import divide_up
 from demitasse.kernels.step import STORAGE
+from demitasse.kernels.view import divide_up
 
 _STRIP = 128  # bytes of terms in a stage
 

@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple, Protocol
 
 from demitasse.devices.base import GpuTraits
-from demitasse.kernels.region import divide_up
+from demitasse.kernels.view import divide_up
 
 _LONGEST_SUM = 16384  # terms that one thread adds up in a row; rounding errors grow with it
 _LARGEST_PARTIAL = 1 << 26  # floats in all partial results

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from demitasse.devices.base import GpuTraits
+from demitasse.kernels.gpu.epilogue import channels_last, matrix_epilogue
 from demitasse.kernels.gpu.patches import Patches
-from demitasse.kernels.gpu.tail import channels_last, matrix_tail
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
 from demitasse.kernels.portable.elements import run_map
-from demitasse.kernels.region import Region, Slot, divide_up
 from demitasse.kernels.step import Candidate, Launch, Step
+from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
 from demitasse.ops import pooling
 from demitasse.ops.window import Window
 
@@ -21,25 +21,27 @@ _EXACT_INTEGERS = 1 << 24  # a tap's number is kept in a float
 
 def gather(
     mode: str,
-    source: Region,
+    source: StridedView,
     step: Step,
     window: Window,
     *,
     backward: bool = False,
-    extra: Slot | None = None,
+    extra: VirtualBuffer | None = None,
     tap_pitch: int = 0,
     fixed: bool = False,
 ) -> Launch:
     """The modes are those of windows.c. With `tap_pitch`, each tap has channels of its own in the source."""
     channels, ones = step.shape[1], (1,) * (3 - window.rank)
-    images = Region.dense((*source.shape[:2], *ones, *source.shape[2:]), source.slot, channels_last=True)
+    images = StridedView.dense(
+        (*source.shape[:2], *ones, *source.shape[2:]), source.buffer, channels_last=True
+    )
     patches = Patches(images, window.in_three_dimensions(), ones + step.shape[2:], 1, padded=True)
-    tail = matrix_tail(channels_last(step), channels)
-    rows, runs = math.prod(step.shape) // channels, channels // tail.width
-    prelude = arrays({"source": source.slot} | ({"extra": extra} if extra else {}))
+    epilogue = matrix_epilogue(channels_last(step), channels)
+    rows, runs = math.prod(step.shape) // channels, channels // epilogue.width
+    prelude = arrays({"source": source.buffer} | ({"extra": extra} if extra else {}))
     prelude |= given(patches=patches.geometry(), rows=rows, runs=Divisor.of(runs), tap_pitch=tap_pitch)
     return _WINDOWS.launch(
-        prelude | tail.prelude,
+        prelude | epilogue.prelude,
         divide_up(rows * runs, THREADS),
         fixed=fixed,
         RANK=3,
@@ -63,10 +65,10 @@ def _general_and_fixed(name: str, build: Callable[..., list[Launch]]) -> list[Ca
 def _depthwise(step: Step, window: Window, traits: GpuTraits, *, backward: bool, fixed: bool) -> list[Launch]:
     source, weights = step.inputs
     by_tap = weights.transpose([*range(1, len(weights.shape)), 0])
-    packed = Region.dense(by_tap.shape)
+    packed = StridedView.dense(by_tap.shape)
     return [
         *run_map(Step.copy(by_tap, packed), traits),
-        gather("WEIGHTED_SUM", source, step, window, backward=backward, extra=packed.slot, fixed=fixed),
+        gather("WEIGHTED_SUM", source, step, window, backward=backward, extra=packed.buffer, fixed=fixed),
     ]
 
 
@@ -77,11 +79,11 @@ def depthwise_candidates(step: Step, window: Window, traits: GpuTraits, *, backw
 def _pool(step: Step, window: Window, *, fixed: bool) -> list[Launch]:
     source = step.inputs[-1]
     if isinstance(step.op, pooling.MaxPoolGradient):
-        winners = Region.dense(source.shape, channels_last=True)
+        winners = StridedView.dense(source.shape, channels_last=True)
         choosing = replace(step, shape=source.shape).split(winners)[0]
         return [
             gather("WINNING_TAP", step.inputs[0], choosing, window, fixed=fixed),
-            gather("SUM_WHERE_WON", source, step, window, backward=True, extra=winners.slot, fixed=fixed),
+            gather("SUM_WHERE_WON", source, step, window, backward=True, extra=winners.buffer, fixed=fixed),
         ]
     mode = "MAXIMUM" if isinstance(step.op, pooling.MaxPool) else "SUM"
     return [

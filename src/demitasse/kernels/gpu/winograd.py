@@ -10,12 +10,12 @@ from numpy.polynomial.polynomial import polyfromroots
 
 from demitasse.devices.base import GpuTraits
 from demitasse.kernels.gpu.correlation import Correlation, Method
+from demitasse.kernels.gpu.epilogue import matrix_epilogue
 from demitasse.kernels.gpu.product import matrix_factor, multiply
-from demitasse.kernels.gpu.tail import matrix_tail
 from demitasse.kernels.gpu.template import THREADS, Divisor, Prelude, Template, arrays, given
 from demitasse.kernels.gpu.tiles import Cut, Sizes, best_cuts, first_cut
-from demitasse.kernels.region import Region, divide_up
 from demitasse.kernels.step import Launch, Step
+from demitasse.kernels.view import StridedView, divide_up
 from demitasse.ops.product import MatrixProduct
 from demitasse.ops.tensor import Values
 
@@ -40,7 +40,7 @@ def _transforms(tile: int, taps: int) -> tuple[Values, Values, Values]:
     return evaluation(taps) / np.array([*scales, 1])[:, None], images, evaluation(tile).T
 
 
-def _transform(matrix: Values, transformed: Region, prelude: Prelude, **constants: int) -> Launch:
+def _transform(matrix: Values, transformed: StridedView, prelude: Prelude, **constants: int) -> Launch:
     """`transformed` is (points, groups, lines, members), with room for whole runs of members."""
     _, groups, lines, members = transformed.shape
     rows = ", ".join("{" + ", ".join(f"{float(value)!r}f" for value in row) + "}" for row in matrix)
@@ -56,12 +56,12 @@ def _transform(matrix: Values, transformed: Region, prelude: Prelude, **constant
     )
 
 
-def _padded(*shape: int) -> Region:
-    return replace(Region.dense((*shape[:-1], divide_up(shape[-1], 4) * 4)), shape=shape)
+def _padded(*shape: int) -> StridedView:
+    return replace(StridedView.dense((*shape[:-1], divide_up(shape[-1], 4) * 4)), shape=shape)
 
 
-def _batched(region: Region) -> Region:
-    batched = region.reshape((region.shape[0] * region.shape[1], *region.shape[2:]))
+def _batched(view: StridedView) -> StridedView:
+    batched = view.reshape((view.shape[0] * view.shape[1], *view.shape[2:]))
     assert batched
     return batched
 
@@ -86,17 +86,17 @@ def _build(problem: Correlation, tile: int, cut: Cut, traits: GpuTraits) -> list
     strides = zip(
         ("group_stride", "filter_stride", "y_stride", "x_stride", "channel_stride"), weights.strides
     )
-    from_weights = arrays({"source": weights.slot}, {"target": factors.slot})
+    from_weights = arrays({"source": weights.buffer}, {"target": factors.buffer})
     from_weights |= given(weights_offset=weights.offset, **dict(strides))
-    from_images = arrays({"source": patches.images.slot}, {"target": squares.slot})
+    from_images = arrays({"source": patches.images.buffer}, {"target": squares.buffer})
     from_images |= given(patches=tiling.geometry())
-    to_outputs = arrays({"source": products.slot}) | given(
+    to_outputs = arrays({"source": products.buffer}) | given(
         tiles_down=Divisor.of(down),
         tiles_across=Divisor.of(across),
         height=patches.outputs[0],
         width=patches.outputs[1],
     )
-    to_outputs |= matrix_tail(problem.step, groups * filters, wide=False).prelude
+    to_outputs |= matrix_epilogue(problem.step, groups * filters, wide=False).prelude
 
     left, right, result = _batched(squares), _batched(factors).transpose([0, 2, 1]), _batched(products)
     step = Step(MatrixProduct(), (), result.shape, (result,))

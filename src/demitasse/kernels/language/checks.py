@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from demitasse.devices.kernel import read_source
-from demitasse.kernels.language.printer import Printer, Translation, Value, identifier
+from demitasse.kernels.language.printer import Expression, Printer, Translation, identifier
 from demitasse.ops.custom import INTEGERS
 
 _CHECKS = read_source("demitasse.kernels.language", "checks.h")
@@ -43,7 +43,7 @@ class _CheckingPrinter(Printer):
     def declaration(self, name: str) -> str:
         return f"{super().declaration(name)} int has_{identifier(name)} = 0;"
 
-    def assign(self, target: ast.expr, value: Value) -> str:
+    def assign(self, target: ast.expr, value: Expression) -> str:
         name = ast.unparse(target)
         return super().assign(target, value) + f" has_{identifier(name)} = 1;" * (name in self.locals)
 
@@ -53,7 +53,7 @@ class _CheckingPrinter(Printer):
         step = f"{counter} = advance({counter}, {end}, {stride})" if len(span.args) == 3 else f"{counter}++"
         return f"for ({start}; {more}; {step})"
 
-    def literal(self, node: ast.expr, number: float) -> Value:
+    def literal(self, node: ast.expr, number: float) -> Expression:
         """An integer that is too large can still be used as a float."""
         value = super().literal(node, number)
         if value.type == "int" and int(number) not in INTEGERS:
@@ -70,45 +70,47 @@ class _CheckingPrinter(Printer):
         ]
         return f"checked_read(fault, {array}.values, {array}.type, {' + '.join(terms) or 0})"
 
-    def negated(self, node: ast.expr, value: Value) -> Value:
+    def negated(self, node: ast.expr, value: Expression) -> Expression:
         if value.type == "float":
             return super().negated(node, value)
-        return Value(self.checked("negate", node, _OVERFLOW, value.code), "int")
+        return Expression(self.checked("negate", node, _OVERFLOW, value.code), "int")
 
-    def expression(self, node: ast.expr) -> Value:
+    def expression(self, node: ast.expr) -> Expression:
         match node:
             case ast.Name(name) if name in self.locals and name in self.types:
                 has_value = self.required(node, "this variable has no value yet", f"has_{identifier(name)}")
-                return Value(f"({has_value} ? {identifier(name)} : 0)", self.types[name])
+                return Expression(f"({has_value} ? {identifier(name)} : 0)", self.types[name])
             case ast.BoolOp(operator, operands):  # the result is one of the operands
                 *others, code = (self.converted(operand, "int") for operand in operands)
                 for other in reversed(others):
                     then, otherwise = (other, code) if isinstance(operator, ast.Or) else (code, "0")
                     code = f"({other} ? {then} : {otherwise})"
-                return Value(code, "int")
+                return Expression(code, "int")
         return super().expression(node)
 
-    def arithmetic(self, node: ast.BinOp, first: Value, second: Value) -> Value:
+    def arithmetic(self, node: ast.BinOp, first: Expression, second: Expression) -> Expression:
         whole = first.type == second.type == "int"
         codes, floats = (first.code, second.code), (first.as_float, second.as_float)
         match node.op:
             case ast.Add() | ast.Sub() | ast.Mult() if whole:
-                return Value(self.checked(_WHOLE_OPERATIONS[type(node.op)], node, _OVERFLOW, *codes), "int")
+                return Expression(
+                    self.checked(_WHOLE_OPERATIONS[type(node.op)], node, _OVERFLOW, *codes), "int"
+                )
             case ast.FloorDiv() if whole:
                 overflow = self.site(node, _OVERFLOW)
-                return Value(self.checked("floor_divide", node, _BY_ZERO, overflow, *codes), "int")
+                return Expression(self.checked("floor_divide", node, _BY_ZERO, overflow, *codes), "int")
             case ast.Mod() if whole:
-                return Value(self.checked("remainder", node, _BY_ZERO, *codes), "int")
+                return Expression(self.checked("remainder", node, _BY_ZERO, *codes), "int")
             case ast.Div():
-                return Value(self.checked("divide", node, _BY_ZERO, *floats), "float")
+                return Expression(self.checked("divide", node, _BY_ZERO, *floats), "float")
             case ast.Pow():
                 operation, operands = ("whole_power", codes) if whole else ("power", floats)
-                return Value(
+                return Expression(
                     self.checked(operation, node, "this power has no real value", *operands), "float"
                 )
         return super().arithmetic(node, first, second)
 
-    def call(self, node: ast.Call, function: Any, arguments: list[ast.expr]) -> Value:
+    def call(self, node: ast.Call, function: Any, arguments: list[ast.expr]) -> Expression:
         if len(arguments) != 1 or function not in (*_ROUNDINGS, abs, math.log, math.log1p, math.sqrt):
             return super().call(node, function, arguments)
         value = self.number(arguments[0])
@@ -116,15 +118,15 @@ class _CheckingPrinter(Printer):
             if value.type == "int":
                 return value
             rounded = f"{_ROUNDINGS[function]}({value.code})"
-            return Value(
+            return Expression(
                 self.checked("int", node, "the number is NaN or too large for 32 bits", rounded), "int"
             )
         if function is abs:
             if value.type == "float":
-                return Value(f"float_abs({value.code})", "float")
-            return Value(self.checked("abs", node, _OVERFLOW, value.code), "int")
+                return Expression(f"float_abs({value.code})", "float")
+            return Expression(self.checked("abs", node, _OVERFLOW, value.code), "int")
         reason = "the argument is outside the function's domain"
-        return Value(self.checked(function.__name__, node, reason, value.as_float), "float")
+        return Expression(self.checked(function.__name__, node, reason, value.as_float), "float")
 
 
 def translate_checked(function: Callable[..., Any]) -> Translation:

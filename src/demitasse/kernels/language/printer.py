@@ -31,7 +31,7 @@ _BUILT_INS: dict[Any, tuple[str, tuple[str, ...], str]] = {  # the C, the parame
 }
 
 
-class Value(NamedTuple):
+class Expression(NamedTuple):
     code: str
     type: str
     literal: float | None = None
@@ -76,7 +76,7 @@ def _float_literal(number: float) -> str:
     return text.replace("inff", "POSITIVE_INFINITY").replace("nanf", "float_from_bits(0x7fc00000)")
 
 
-def _in_common_type(*values: Value) -> tuple[list[str], str]:
+def _in_common_type(*values: Expression) -> tuple[list[str], str]:
     kind = "float" if any(value.type == "float" for value in values) else "int"
     return [value.code if kind == "int" else value.as_float for value in values], kind
 
@@ -173,16 +173,16 @@ class Printer:
                 return self.loop(target, span, body)
         self.refuse(node, "this statement is not in the kernel language")
 
-    def hold(self, value: Value) -> tuple[str, Value]:
+    def hold(self, value: Expression) -> tuple[str, Expression]:
         self.temporaries += 1
         name = f"held{self.temporaries}"
-        return f"{value.type} {name} = {value.code};", Value(name, value.type)
+        return f"{value.type} {name} = {value.code};", Expression(name, value.type)
 
     def loop(self, target: ast.Name, span: ast.Call, body: list[ast.stmt]) -> list[str]:
         bounds = [self.converted(bound, "int") for bound in span.args]
         start, stop, step = ("0", *bounds, "1") if len(bounds) == 1 else (*bounds, "1")[:3]
         (first, counter), (second, end), (third, stride) = (
-            self.hold(Value(c, "int")) for c in (start, stop, step)
+            self.hold(Expression(c, "int")) for c in (start, stop, step)
         )
         opening = [first, second, third, self.loop_head(span, counter.code, end.code, stride.code) + " {"]
         return [*opening, "    " + self.assign(target, counter), *self.block(body), "}"]
@@ -191,7 +191,7 @@ class Printer:
         more = f"{stride} > 0 ? {counter} < {end} : {stride} < 0 && {counter} > {end}"
         return f"for (; {more}; {counter} += {stride})"
 
-    def assign(self, target: ast.expr, value: Value) -> str:
+    def assign(self, target: ast.expr, value: Expression) -> str:
         if not isinstance(target, ast.Name):
             self.refuse(target, "only names can be assigned to")
         kind = self.types.setdefault(target.id, value.type)
@@ -209,7 +209,7 @@ class Printer:
             self.refuse(node, f"{kind} is needed here, not {value.type}")
         return value.code
 
-    def number(self, node: ast.expr) -> Value:
+    def number(self, node: ast.expr) -> Expression:
         value = self.expression(node)
         if value.type == "Array":
             self.refuse(node, "a number is needed here, not a whole array")
@@ -218,42 +218,44 @@ class Printer:
     def common_type(self, *nodes: ast.expr) -> tuple[list[str], str]:
         return _in_common_type(*map(self.number, nodes))
 
-    def literal(self, node: ast.expr, number: float) -> Value:
+    def literal(self, node: ast.expr, number: float) -> Expression:
         if isinstance(number, int):
-            return Value(f"({int(number)})", "int", number)
-        return Value(_float_literal(number), "float", number)
+            return Expression(f"({int(number)})", "int", number)
+        return Expression(_float_literal(number), "float", number)
 
     def element(self, node: ast.expr, array: str, indices: list[str]) -> str:
         terms = [f"{index} * {array}.stride[{axis}]" for axis, index in enumerate(indices)]
         return f"array_element({array}.values, {array}.type, {' + '.join(terms) or 0})"
 
-    def expression(self, node: ast.expr) -> Value:
+    def expression(self, node: ast.expr) -> Expression:
         match node:
             case ast.Constant(int() | float() as number):
                 return self.literal(node, number)
             case ast.Name(name) if name in self.types:
-                return Value(identifier(name), self.types[name])
+                return Expression(identifier(name), self.types[name])
             case ast.Name() | ast.Attribute() if isinstance(number := self.outside(node), int | float):
                 return self.literal(node, number)
             case ast.Subscript(ast.Attribute(array, "shape"), ast.Constant(int() as axis)):
                 name = self.used(node, array, range(axis + 1, MAX_ARRAY_RANK + 1))
-                return Value(f"{name}.size[{axis}]", "int")
+                return Expression(f"{name}.size[{axis}]", "int")
             case ast.Subscript(ast.Name() as array, index):
                 indices = index.elts if isinstance(index, ast.Tuple) else [index]
                 name = self.used(node, array, range(len(indices), len(indices) + 1))
-                return Value(self.element(node, name, [self.converted(at, "int") for at in indices]), "float")
+                return Expression(
+                    self.element(node, name, [self.converted(at, "int") for at in indices]), "float"
+                )
             case ast.UnaryOp(ast.USub(), operand):
                 value = self.number(operand)
                 return (
                     self.negated(node, value) if value.literal is None else self.literal(node, -value.literal)
                 )
             case ast.UnaryOp(ast.Not(), operand):
-                return Value(f"({self.number(operand).code} == 0)", "int")
+                return Expression(f"({self.number(operand).code} == 0)", "int")
             case ast.BinOp(left, _, right):
                 return self.arithmetic(node, self.number(left), self.number(right))
             case ast.BoolOp(operator, operands):
                 codes = [self.converted(operand, "int") for operand in operands]
-                return Value("(" + f" {_OPERATORS[type(operator)]} ".join(codes) + ")", "int")
+                return Expression("(" + f" {_OPERATORS[type(operator)]} ".join(codes) + ")", "int")
             case ast.Compare(first, operators, others) if all(
                 type(item) in _COMPARISONS for item in operators
             ):
@@ -261,30 +263,30 @@ class Printer:
                 pairs = [
                     f"{a} {_COMPARISONS[type(item)]} {b}" for a, item, b in zip(codes, operators, codes[1:])
                 ]
-                return Value(f"({' && '.join(pairs)})", "int")
+                return Expression(f"({' && '.join(pairs)})", "int")
             case ast.IfExp(test, then, otherwise):
                 codes, kind = self.common_type(then, otherwise)
-                return Value(f"({self.number(test).code} != 0 ? {codes[0]} : {codes[1]})", kind)
+                return Expression(f"({self.number(test).code} != 0 ? {codes[0]} : {codes[1]})", kind)
             case ast.Call(function, arguments, []):
                 return self.call(node, self.outside(function), arguments)
         self.refuse(node, "this expression is not in the kernel language")
 
-    def negated(self, node: ast.expr, value: Value) -> Value:
-        return Value(f"(-{value.code})", value.type)
+    def negated(self, node: ast.expr, value: Expression) -> Expression:
+        return Expression(f"(-{value.code})", value.type)
 
-    def arithmetic(self, node: ast.BinOp, first: Value, second: Value) -> Value:
+    def arithmetic(self, node: ast.BinOp, first: Expression, second: Expression) -> Expression:
         (left, right), kind = _in_common_type(first, second)
         match node.op:
             case ast.Add() | ast.Sub() | ast.Mult():
-                return Value(f"({left} {_OPERATORS[type(node.op)]} {right})", kind)
+                return Expression(f"({left} {_OPERATORS[type(node.op)]} {right})", kind)
             case ast.Div():
-                return Value(f"((float){left} / (float){right})", "float")
+                return Expression(f"((float){left} / (float){right})", "float")
             case ast.Pow():
-                return Value(f"powf((float){left}, (float){right})", "float")
+                return Expression(f"powf((float){left}, (float){right})", "float")
             case ast.FloorDiv() if kind == "int":
-                return Value(f"floor_divide({left}, {right})", kind)
+                return Expression(f"floor_divide({left}, {right})", kind)
             case ast.Mod() if kind == "int":
-                return Value(f"floor_remainder({left}, {right})", kind)
+                return Expression(f"floor_remainder({left}, {right})", kind)
         self.refuse(node, f"this operator is not in the kernel language for {kind}")
 
     def outside(self, node: ast.expr) -> Any:
@@ -301,10 +303,10 @@ class Printer:
     def helper(self, function: Callable[..., Any]) -> Translation:
         return Printer(function, self.callers).translate()
 
-    def call(self, node: ast.Call, function: Any, arguments: list[ast.expr]) -> Value:
+    def call(self, node: ast.Call, function: Any, arguments: list[ast.expr]) -> Expression:
         if function in (min, max, abs) and len(arguments) == (1 if function is abs else 2):
             codes, kind = self.common_type(*arguments)
-            return Value(f"{kind}_{function.__name__}({', '.join(codes)})", kind)
+            return Expression(f"{kind}_{function.__name__}({', '.join(codes)})", kind)
         uses: tuple[Use, ...] = ()
         if function in _BUILT_INS:
             pattern, parameters, result = _BUILT_INS[function]
@@ -319,4 +321,4 @@ class Printer:
             self.refuse(node, f"this call needs {len(parameters)} arguments")
         code = pattern.format(*map(self.converted, arguments, parameters))
         self.uses += [use._replace(parameter=self.position(arguments[use.parameter])) for use in uses]
-        return Value(code, result)
+        return Expression(code, result)

@@ -8,8 +8,8 @@ from demitasse.kernels import registry
 from demitasse.kernels.portable import windows
 from demitasse.kernels.portable.elements import each_element, run_map
 from demitasse.kernels.portable.sums import neighbour_sum, product, reduce
-from demitasse.kernels.region import Region, Slot
 from demitasse.kernels.step import Candidate, Launch, Step
+from demitasse.kernels.view import StridedView, VirtualBuffer
 from demitasse.ops.custom import Custom
 from demitasse.ops.formula import Formula
 from demitasse.ops.product import MatrixProduct
@@ -20,11 +20,11 @@ _DIFFERENCE = Formula(2, (), (("subtract", (0, 1)),), (2,))
 
 
 def _build(step: Step, traits: Traits) -> list[Launch]:
-    for index, region in enumerate(step.inputs):
-        if region.is_narrow:  # the kernel language's arrays have no 16-bit types
-            whole, copy = Region.dense((region.slot.size,), region.slot), Slot(region.slot.size)
-            inputs = (*step.inputs[:index], replace(region, slot=copy), *step.inputs[index + 1 :])
-            widening = run_map(Step.copy(whole, replace(whole, slot=copy)), traits)
+    for index, view in enumerate(step.inputs):
+        if view.is_16_bit:  # the kernel language's arrays have no 16-bit types
+            whole, copy = StridedView.dense((view.buffer.size,), view.buffer), VirtualBuffer(view.buffer.size)
+            inputs = (*step.inputs[:index], replace(view, buffer=copy), *step.inputs[index + 1 :])
+            widening = run_map(Step.copy(whole, replace(whole, buffer=copy)), traits)
             return widening + _build(replace(step, inputs=inputs), traits)
     match step.op:
         case None:
@@ -47,7 +47,7 @@ def candidates(step: Step, op: Op | None, traits: Traits) -> list[Candidate]:
 def _two_passes(step: Step, op: SumAndDot, traits: Traits) -> list[Launch]:
     (x, y), parts = step.inputs, []
     if op.centred:
-        x = y = Region.dense(x.shape, channels_last=x.has_channels_last)
+        x = y = StridedView.dense(x.shape, channels_last=x.has_channels_last)
         parts.append(Step(None, (), x.shape, (x,), _DIFFERENCE, step.inputs))
     parts.append(replace(step.at(0), op=Reduce("sum", op.axes), inputs=(x,)))
     parts.append(replace(step.at(1), op=Reduce("dot", op.axes), inputs=(x, y)))

@@ -1,4 +1,4 @@
-"""Running a function of the kernel language, and a tail, once for each element of a step."""
+"""Running a function of the kernel language, and an epilogue, once for each element of a step."""
 
 import math
 import re
@@ -8,10 +8,10 @@ from typing import Any
 from demitasse.devices.base import GpuTraits, Traits
 from demitasse.devices.kernel import read_source
 from demitasse.errors import CompileError
+from demitasse.kernels.epilogue import epilogue_arguments, scalar_epilogue
 from demitasse.kernels.language import MAX_ARRAY_RANK, translate
-from demitasse.kernels.region import Region
 from demitasse.kernels.step import Arguments, Launch, Step, defines
-from demitasse.kernels.tail import scalar_tail, tail_arguments
+from demitasse.kernels.view import StridedView
 from demitasse.ops.tensor import Shape
 
 _TEMPLATE = read_source("demitasse.kernels.portable", "elements.c")
@@ -25,7 +25,7 @@ def _launch(
     step: Step,
     traits: Traits,
     source: str,
-    head: str,
+    anchor: str,
     arrays: str,
     arguments: Arguments,
     cost: int,
@@ -35,13 +35,13 @@ def _launch(
     coordinates = " ".join(f"int at{a} = rest % size{a}; rest /= size{a};" for a in inner_first)
     threads = min(_THREADS, 1 << traits.threads.bit_length() - 1) if isinstance(traits, GpuTraits) else 0
     task_size = threads or max(1, _OPERATIONS_PER_TASK // max(cost, 1))
-    finish = ", ".join([head, *(f"at{axis}" for axis in range(rank))])
-    source += scalar_tail(step)
+    finish = ", ".join([anchor, *(f"at{axis}" for axis in range(rank))])
+    source += scalar_epilogue(step)
     source += defines(
         THREADS=threads, COORDINATES=coordinates, ARRAYS=arrays, FINISH_HEAD=f"FINISH({finish})"
     )
     sizes = {f"size{axis}": size for axis, size in enumerate(step.shape)}
-    arguments |= tail_arguments(step) | Arguments(
+    arguments |= epilogue_arguments(step) | Arguments(
         numbers={"elements": elements, "task_size": task_size, **sizes}
     )
     tasks = -(-elements // task_size)
@@ -52,50 +52,50 @@ def run_map(step: Step, traits: Traits) -> list[Launch]:
     return [_launch("map", step.simplified(), traits, "", "0", "", Arguments(), 1)]
 
 
-def _declare_array(name: str, region: Region, arguments: Arguments) -> str:
-    if len(region.shape) > MAX_ARRAY_RANK:
-        raise CompileError(f"a kernel's arrays have at most {MAX_ARRAY_RANK} axes, not {len(region.shape)}")
-    sizes = {f"{name}_size{axis}": size for axis, size in enumerate(region.shape)}
-    strides = {f"{name}_stride{axis}": stride for axis, stride in enumerate(region.strides)}
-    arguments.reads[f"{name}_values"] = region.slot
-    arguments.numbers |= {f"{name}_offset": region.offset, **sizes, **strides}
+def _declare_array(name: str, view: StridedView, arguments: Arguments) -> str:
+    if len(view.shape) > MAX_ARRAY_RANK:
+        raise CompileError(f"a kernel's arrays have at most {MAX_ARRAY_RANK} axes, not {len(view.shape)}")
+    sizes = {f"{name}_size{axis}": size for axis, size in enumerate(view.shape)}
+    strides = {f"{name}_stride{axis}": stride for axis, stride in enumerate(view.strides)}
+    arguments.reads[f"{name}_values"] = view.buffer
+    arguments.numbers |= {f"{name}_offset": view.offset, **sizes, **strides}
     lists = ", ".join("{" + (", ".join(names) or "0") + "}" for names in (sizes, strides))
-    return f"Array {name} = {{{name}_values + {name}_offset, OF_{region.slot.dtype.name.upper()}, {lists}}}; "
+    return f"Array {name} = {{{name}_values + {name}_offset, OF_{view.buffer.dtype.name.upper()}, {lists}}}; "
 
 
 def each_element(
     step: Step, traits: Traits, function: Callable[..., float], given: Sequence[Any], cost: int = 16
 ) -> list[Launch]:
-    """The head's result at (i, j, ...) is `function(i, j, ..., *given)`, for about `cost` operations."""
+    """The anchor's result at (i, j, ...) is `function(i, j, ..., *given)`, for about `cost` operations."""
     translation, rank = translate(function), len(step.shape)
     arguments, arrays = Arguments(), ""
     names = [f"given{index}" for index in range(len(given))]
     for position, (name, value, kind) in enumerate(zip(names, given, translation.parameters[rank:]), rank):
-        if isinstance(value, Region) != (kind == "Array"):
+        if isinstance(value, StridedView) != (kind == "Array"):
             raise CompileError(f"{function.__name__} is given {value!r} where it takes {kind}")
-        if isinstance(value, Region):
+        if isinstance(value, StridedView):
             arrays += _declare_array(name, value, arguments)
             translation.check_rank(position, len(value.shape))
         else:
             arguments.numbers[name] = float(value) if kind == "float" else int(value)
-    head = f"{translation.name}({', '.join([*(f'at{axis}' for axis in range(rank)), *names])})"
+    anchor = f"{translation.name}({', '.join([*(f'at{axis}' for axis in range(rank)), *names])})"
     source = _LANGUAGE + "".join(translation.definitions)
     name = "each_" + re.sub(r"\W", "_", function.__name__.strip("_"), flags=re.ASCII)
-    return [_launch(name, step, traits, source, head, arrays, arguments, cost)]
+    return [_launch(name, step, traits, source, anchor, arrays, arguments, cost)]
 
 
 def in_shape(step: Step, shape: Shape, traits: Traits, build: Callable[[Step], list[Launch]]) -> list[Launch]:
-    """Build a step whose kernel sees its result in another shape, with a separate tail if it must be."""
+    """Build a step whose kernel sees its result in another shape, with a separate epilogue if it must be."""
     reshaped = step.reshape(shape)
     if reshaped:
         return build(reshaped)
-    head, tail = step.split(Region.dense(step.shape))
-    return in_shape(head, shape, traits, build) + run_map(tail, traits)
+    anchor, epilogue = step.split(StridedView.dense(step.shape))
+    return in_shape(anchor, shape, traits, build) + run_map(epilogue, traits)
 
 
-def reshaped(region: Region, shape: Shape, traits: Traits) -> tuple[Region, list[Launch]]:
-    """A region in another shape, and the copy that this takes, if any."""
-    if view := region.reshape(shape):
-        return view, []
-    copy = Region.dense(region.shape)
-    return Region.dense(shape, copy.slot), run_map(Step.copy(region, copy), traits)
+def reshaped(view: StridedView, shape: Shape, traits: Traits) -> tuple[StridedView, list[Launch]]:
+    """A view in another shape, and the copy that this takes, if any."""
+    if result := view.reshape(shape):
+        return result, []
+    copy = StridedView.dense(view.shape)
+    return StridedView.dense(shape, copy.buffer), run_map(Step.copy(view, copy), traits)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 from demitasse.devices.base import Traits
 from demitasse.kernels.portable.elements import each_element, in_shape, reshaped
-from demitasse.kernels.region import Region, merged_shape
 from demitasse.kernels.step import Launch, Step
+from demitasse.kernels.view import StridedView, merged_shape
 from demitasse.ops.custom import Array
 from demitasse.ops.reduction import NeighbourSum, Reduce
 from demitasse.ops.tensor import Shape
@@ -37,25 +37,25 @@ def _max(part: int, kept: int, length: int, x: Array) -> float:
     return best
 
 
-def _as_two_axes(regions: Sequence[Region], axes: Sequence[int]) -> Shape:
-    sizes = (1, *merged_shape(regions, axes))
+def _as_two_axes(views: Sequence[StridedView], axes: Sequence[int]) -> Shape:
+    sizes = (1, *merged_shape(views, axes))
     return math.prod(sizes[:-1]), sizes[-1]
 
 
 def reduce(step: Step, op: Reduce, traits: Traits) -> list[Launch]:
     kept_axes = [axis for axis in range(len(step.shape)) if axis not in op.axes]
     shape = _as_two_axes(step.inputs, kept_axes) + _as_two_axes(step.inputs, op.axes)
-    views = [reshaped(region.transpose([*kept_axes, *op.axes]), shape, traits) for region in step.inputs]
-    inputs, launches = [view for view, _ in views], [copy for _, copies in views for copy in copies]
+    arranged = [reshaped(view.transpose([*kept_axes, *op.axes]), shape, traits) for view in step.inputs]
+    inputs, launches = [view for view, _ in arranged], [copy for _, copies in arranged for copy in copies]
     kept, terms = shape[0] * shape[1], shape[2] * shape[3]
     functions: dict[str, Callable[..., float]] = {"sum": _sum, "dot": _dot, "max": _max}
     function = functions[op.kind]
     while terms > _LONGEST_RUN:
         terms = -(-terms // _LONGEST_RUN)
-        parts = Region.dense((terms, kept))
+        parts = StridedView.dense((terms, kept))
         stage = Step(op, (), parts.shape, (parts,))
         launches += each_element(stage, traits, function, [_LONGEST_RUN, *inputs], _LONGEST_RUN)
-        inputs = [Region.dense((1, terms, 1, kept), parts.slot).transpose([0, 3, 2, 1])]
+        inputs = [StridedView.dense((1, terms, 1, kept), parts.buffer).transpose([0, 3, 2, 1])]
         function = _max if op.kind == "max" else _sum
     return launches + in_shape(
         step, (1, kept), traits, lambda last: each_element(last, traits, function, [terms, *inputs], terms)
@@ -89,7 +89,7 @@ def _product(batch: int, row: int, column: int, left: Array, right: Array) -> fl
 
 
 def product(step: Step, traits: Traits) -> list[Launch]:
-    given = [region.reshape((1, *region.shape)[-3:]) for region in step.inputs]
+    given = [view.reshape((1, *view.shape)[-3:]) for view in step.inputs]
     depth = step.inputs[0].shape[-1]
     return in_shape(
         step,

@@ -7,8 +7,8 @@ import numpy as np
 
 from demitasse.devices.base import Traits
 from demitasse.kernels.portable.elements import each_element, in_shape
-from demitasse.kernels.region import Region
 from demitasse.kernels.step import Launch, Step
+from demitasse.kernels.view import StridedView
 from demitasse.ops import convolution, pooling
 from demitasse.ops.custom import Array
 from demitasse.ops.tensor import Shape
@@ -172,11 +172,9 @@ def build(step: Step, traits: Traits) -> list[Launch]:
     function, fields = _FUNCTIONS[type(step.op)], vars(step.op)
     window = fields["window"].in_three_dimensions()
     geometry = np.array([window.size, window.stride, window.pad, window.dilation], np.float32)
-    given = [*(region.reshape(five_axes(region.shape)) for region in step.inputs), Region.holding(geometry)]
+    given = [*(view.reshape(five_axes(view.shape)) for view in step.inputs), StridedView.holding(geometry)]
     given += [fields["groups"]] if "groups" in fields else []
-    cost = (
-        8 * step.op.operations(step.shape, *(region.shape for region in step.inputs)) // math.prod(step.shape)
-    )
+    cost = 8 * step.op.operations(step.shape, *(view.shape for view in step.inputs)) // math.prod(step.shape)
     return in_shape(
         step, five_axes(step.shape), traits, lambda wide: each_element(wide, traits, function, given, cost)
     )

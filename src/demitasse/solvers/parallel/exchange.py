@@ -9,10 +9,10 @@ from demitasse import ops
 from demitasse.blob import Blob
 from demitasse.net.graph import Parameter
 from demitasse.net.net import Net
-from demitasse.net.node import Recording
+from demitasse.net.node import Tape
 from demitasse.net.program import Action, Traced
 from demitasse.ops.tensor import MAX_ELEMENTS
-from demitasse.solvers.parallel.team import Team
+from demitasse.solvers.parallel.communicator import Communicator
 
 BUCKET_VALUES = 1 << 21  # a bucket is sent once it has 8 MiB: much less is all latency
 
@@ -24,14 +24,14 @@ class _Bucket:
     layer: int = 0  # its gradients are complete after this layer's backward pass
     packed: Blob = field(default_factory=Blob)
 
-    def trace_packing(self, recording: Recording) -> None:
-        parts = [recording.gradients(blob).reshape(blob.count) for blob in self.members]
-        recording.set_values(self.packed, ops.concatenate(parts, 0))
+    def trace_packing(self, tape: Tape) -> None:
+        parts = [tape.gradients(blob).reshape(blob.count) for blob in self.members]
+        tape.set_values(self.packed, ops.concatenate(parts, 0))
 
-    def trace_unpacking(self, ranks: int, recording: Recording) -> None:
-        packed, start = recording.values(self.packed), 0
+    def trace_unpacking(self, ranks: int, tape: Tape) -> None:
+        packed, start = tape.values(self.packed), 0
         for blob in self.members:
-            recording.set_gradients(blob, packed.slice(0, start, start + blob.count) * (1 / ranks))
+            tape.set_gradients(blob, packed.slice(0, start, start + blob.count) * (1 / ranks))
             start += blob.count
 
 
@@ -54,21 +54,23 @@ def _buckets(net: Net, parameters: Sequence[Parameter], enough: float) -> list[_
 
 
 class Exchange:
-    def __init__(self, net: Net, parameters: Sequence[Parameter], team: Team, *, overlap: bool) -> None:
+    def __init__(
+        self, net: Net, parameters: Sequence[Parameter], communicator: Communicator, *, overlap: bool
+    ) -> None:
         self._net = net
-        self._team = team.for_gradients(net.device)
+        self._communicator = communicator.for_gradients(net.device)
         self._buckets = _buckets(net, parameters, BUCKET_VALUES if overlap else math.inf)
 
     def _start(self, bucket: _Bucket) -> None:
-        self._team.start_sum(bucket.packed.values, self._net.device)
+        self._communicator.start_sum(bucket.packed.values, self._net.device)
 
     def _sending(self, bucket: _Bucket) -> list[Action]:
         return [Traced(bucket.trace_packing), partial(self._start, bucket)]
 
     def _receiving(self) -> Iterator[Action]:
-        yield self._team.finish_sums
+        yield self._communicator.finish_sums
         for bucket in self._buckets:
-            yield Traced(partial(bucket.trace_unpacking, self._team.size))
+            yield Traced(partial(bucket.trace_unpacking, self._communicator.size))
 
     def backward_actions(self) -> Iterator[Action]:
         """The net's backward pass, after which the gradients are the mean of all ranks'."""

@@ -17,7 +17,7 @@ from demitasse.errors import DeviceError, MissingExtraError, concerning, import_
 from demitasse.log import log
 from demitasse.runtime.variable import Variable
 from demitasse.solvers.parallel import heartbeat, nccl
-from demitasse.solvers.parallel.team import Team
+from demitasse.solvers.parallel.communicator import Communicator
 
 # Set by Open MPI, by MPICH and its family, and by srun. A batch script has SLURM_NTASKS, but is one process.
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -68,7 +68,7 @@ def _end_together(mpi: Any, machines: tuple[str, ...]) -> None:
     atexit.register(on_exit)
 
 
-class MpiTeam(Team):
+class MpiCommunicator(Communicator):
     def __init__(self) -> None:
         launched = launched_ranks()
         with concerning(f"this process is one of {launched} ranks, which need MPI"):
@@ -104,7 +104,7 @@ class MpiTeam(Team):
     def gather(self, value: Any) -> list[Any]:
         return list(self._world.allgather(value))
 
-    def for_gradients(self, device: Device) -> Team:
+    def for_gradients(self, device: Device) -> Communicator:
         cards = self.gather(nccl.card_of(device))
         if None in cards or len(set(cards)) < self.size:
             return self
@@ -112,7 +112,7 @@ class MpiTeam(Team):
             log.warning("NCCL is missing, so gradients go through host memory: pip install nvidia-nccl-cu13")
             return self
         session = self._world.bcast(None if self.rank else nccl.new_session())
-        return nccl.NcclTeam(session, self.rank, self.size, device)
+        return nccl.NcclCommunicator(session, self.rank, self.size, device)
 
     def start_sum(self, variable: Variable, device: Device) -> None:
         self._pending.append(self._summer.submit(self.sum, variable.view()))

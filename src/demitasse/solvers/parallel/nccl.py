@@ -14,7 +14,7 @@ from demitasse.devices.base import Device
 from demitasse.devices.cuda_like.api import STREAM_NON_BLOCKING
 from demitasse.errors import DeviceError, MissingExtraError, import_extra
 from demitasse.runtime.variable import Variable
-from demitasse.solvers.parallel.team import Team
+from demitasse.solvers.parallel.communicator import Communicator
 
 _SUM = 0  # ncclSum
 _TYPES = {"uint8": 1, "float32": 7, "float64": 8}  # ncclDataType_t
@@ -73,7 +73,7 @@ def new_session() -> bytes:
     return bytes(session)
 
 
-class NcclTeam(Team):
+class NcclCommunicator(Communicator):
     """Sums run on a stream of their own, beside the backward pass. The host never waits for gradients."""
 
     def __init__(self, session: bytes, rank: int, size: int, device: Any) -> None:

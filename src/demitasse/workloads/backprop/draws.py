@@ -11,10 +11,10 @@ import numpy as np
 
 from demitasse.devices.base import GpuTraits, Traits
 from demitasse.devices.kernel import read_source
-from demitasse.kernels.region import Slot
+from demitasse.kernels.epilogue import epilogue_arguments, scalar_epilogue
 from demitasse.kernels.registry import Entry, Rank, register
 from demitasse.kernels.step import Arguments, Candidate, Launch, Step, defines
-from demitasse.kernels.tail import scalar_tail, tail_arguments
+from demitasse.kernels.view import VirtualBuffer
 from demitasse.ops.tensor import Op, Shape, Tensor, Values
 
 MAX_SEED = 2**31 - 1
@@ -71,11 +71,11 @@ def _build(step: Step, op: Draws, traits: Traits) -> list[Launch]:
     threads = min(_THREADS, traits.threads) if isinstance(traits, GpuTraits) else 0
     run_length = -(-columns // (_GPU_RUNS if threads else _CPU_RUNS))
     runs = -(-columns // run_length)
-    arguments = tail_arguments(step) | Arguments(
-        reads={"states": Slot.holding(_states(op, runs, rows * run_length))},
+    arguments = epilogue_arguments(step) | Arguments(
+        reads={"states": VirtualBuffer.holding(_states(op, runs, rows * run_length))},
         numbers={"rows": rows, "columns": columns, "runs": runs, "run_length": run_length},
     )
-    source = defines(THREADS=threads) + scalar_tail(step) + _TEMPLATE
+    source = defines(THREADS=threads) + scalar_epilogue(step) + _TEMPLATE
     return [arguments.launch("draws", source, -(-runs // (threads or 1)), threads=threads or 1)]
 
 

@@ -49,16 +49,16 @@ class Stage(NamedTuple):
 class Result:
     name: str
     variable: Variable
-    head: Tensor
+    anchor: Tensor
     tolerance: Tolerance
     stages: Sequence[Stage]
     format: tags.Format | None
 
-    def finish(self, head: Tensor) -> Tensor:
+    def finish(self, anchor: Tensor) -> Tensor:
         """What the variable holds, given the primitive's own result."""
         for stage in self.stages:
-            head = stage.apply(head)
-        return self.format.store(head) if self.format else head
+            anchor = stage.apply(anchor)
+        return self.format.store(anchor) if self.format else anchor
 
 
 class Case:
@@ -83,11 +83,11 @@ class Case:
     def tag(self, option: str, preferred: str = tags.PLAIN) -> str:
         return preferred if self.options[option] == tags.ANY else self.options[option]
 
-    def input(self, shape: Shape, fill: Fill, tag: str = tags.PLAIN, *, steady: bool = False) -> Tensor:
+    def input(self, shape: Shape, fill: Fill, tag: str = tags.PLAIN, *, constant: bool = False) -> Tensor:
         if not all(shape):
             raise NotRun("SKIPPED", "there is nothing to compute")
         layout = tags.Format.of(tag, shape)
-        variable = Variable(math.prod(layout.stored_shape), steady=steady)
+        variable = Variable(math.prod(layout.stored_shape), constant=constant)
         tensor = layout.load(Tensor(Read(variable), [], layout.stored_shape))
         self.inputs[variable], self._variables[tensor] = fill, variable
         return tensor
@@ -95,21 +95,23 @@ class Case:
     def result(
         self,
         name: str,
-        head: Tensor,
+        anchor: Tensor,
         tolerance: Tolerance,
         tag: str = tags.PLAIN,
         stages: Sequence[Stage] = (),
         over: Tensor | None = None,
     ) -> None:
         """With --inplace=true the result replaces the input `over`, which must have the same tag."""
-        layout = None if tag == tags.ANY else tags.Format.of(tag, head.shape)
+        layout = None if tag == tags.ANY else tags.Format.of(tag, anchor.shape)
         if over is not None and self.options["inplace"] == "true":
             variable = self._variables[over]
         else:
-            # The planner may give a variable a layout of its own choice, unless it is steady.
-            variable = Variable(math.prod(layout.stored_shape) if layout else head.size, steady=bool(layout))
-        self.results.append(Result(name, variable, head, tolerance, stages, layout))
-        self.assignments[variable] = self.results[-1].finish(head)
+            # The planner may give a variable a layout of its own choice, unless it is constant.
+            variable = Variable(
+                math.prod(layout.stored_shape) if layout else anchor.size, constant=bool(layout)
+            )
+        self.results.append(Result(name, variable, anchor, tolerance, stages, layout))
+        self.assignments[variable] = self.results[-1].finish(anchor)
         self.check_memory(*self.assignments.values())
 
     def check_memory(self, *results: Tensor) -> None:

@@ -68,9 +68,9 @@ class Sample:
         }
 
     @cached_property
-    def _heads(self) -> list[Values]:
+    def _anchors(self) -> list[Values]:
         with np.errstate(all="ignore"):
-            return evaluate([result.head for result in self._case.results], self._values.__getitem__)
+            return evaluate([result.anchor for result in self._case.results], self._values.__getitem__)
 
     def write(self) -> None:
         for variable, values in self._values.items():
@@ -85,30 +85,30 @@ class Sample:
         plan.run()
         return [result.variable.read().copy() for result in self._case.results]
 
-    def _allowance(self, result: Result, head: Values, winograd: bool) -> Values | float:
+    def _allowance(self, result: Result, anchor: Values, winograd: bool) -> Values | float:
         """How far the primitive's own result may be off."""
         threshold, terms, floor = result.tolerance
-        allowance: Values | float = threshold * np.maximum(np.abs(head), floor) if threshold else 0.0
+        allowance: Values | float = threshold * np.maximum(np.abs(anchor), floor) if threshold else 0.0
         if terms and (self._numbers == "real" or winograd):
-            largest = np.abs(head[np.isfinite(head)]).max(initial=floor)
+            largest = np.abs(anchor[np.isfinite(anchor)]).max(initial=floor)
             allowance = max(_NORMWISE, EPSILON * math.sqrt(terms)) * largest
         # The stages round their own terms, which shows where those cancel or meet a threshold.
-        return allowance + 2 * EPSILON * np.abs(head) if result.stages else allowance
+        return allowance + 2 * EPSILON * np.abs(anchor) if result.stages else allowance
 
-    def _compare(self, result: Result, head: Values, actual: Values, winograd: bool) -> Comparison:
-        """The stages need not be smooth, so they are applied to both ends of what the head may be."""
-        finished = result.finish(Tensor(Read(result), [], head.shape))
+    def _compare(self, result: Result, anchor: Values, actual: Values, winograd: bool) -> Comparison:
+        """The stages need not be smooth, so they are applied to both ends of what the anchor may be."""
+        finished = result.finish(Tensor(Read(result), [], anchor.shape))
 
         def finish(values: Values) -> Values:
             return evaluate([finished], lambda item: values if item is result else self._values[item])[
                 0
             ].ravel()
 
-        allowance = self._allowance(result, head, winograd)
-        expected = finish(head)
+        allowance = self._allowance(result, anchor, winograd)
+        expected = finish(anchor)
         right = (actual == expected.astype(np.float32)) | (np.isnan(actual) & np.isnan(expected))
         if not right.all():
-            below, above = finish(head - allowance), finish(head + allowance)
+            below, above = finish(anchor - allowance), finish(anchor + allowance)
             low, high = np.fmin(np.fmin(below, above), expected), np.fmax(np.fmax(below, above), expected)
             if threshold := sum(stage.threshold for stage in result.stages):
                 low -= threshold * np.maximum(np.abs(low), 1)
@@ -119,6 +119,6 @@ class Sample:
 
     def check(self, plan: Plan) -> list[Comparison]:
         winograd = any(choice.candidate.kind == "winograd" for choice in plan.choices)
-        triples = zip(self._case.results, self._heads, self.run(plan))
+        triples = zip(self._case.results, self._anchors, self.run(plan))
         with np.errstate(all="ignore"):
             return [self._compare(*triple, winograd) for triple in triples]

@@ -16,7 +16,7 @@ ALL = "all"
 
 def weight(step: Step) -> tuple[bool, bool, int]:
     """The step with the greatest is the primitive itself. The others reorder, or add a bias's gradient."""
-    return step.op is not None, bool(step.tail.instructions), step.operations
+    return step.op is not None, bool(step.epilogue.instructions), step.operations
 
 
 @dataclass(frozen=True)

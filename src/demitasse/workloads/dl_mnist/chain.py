@@ -48,27 +48,31 @@ class Layer:
 
     def __init__(self, choice: Choice, device: Device) -> None:
         self.choice, self.device = choice, device
-        self.source, self.filters = (region.slot for region in choice.step.inputs)
-        self.target = choice.step.outputs[0].slot
+        self.source, self.filters = (view.buffer for view in choice.step.inputs)
+        self.target = choice.step.outputs[0].buffer
         self.runs, self.seconds = 0, 0.0
         ends = [self.source, self.target]
-        once = allocate.steady_launches(choice.launches, choice.step.steady, ends)
+        once = allocate.constant_launches(choice.launches, choice.step.constant_buffers, ends)
         preparation = [launch for number, launch in enumerate(choice.launches) if number in once]
         self._launches = [launch for number, launch in enumerate(choice.launches) if number not in once]
-        slots = dict.fromkeys(slot for launch in choice.launches for slot in launch.slots if slot not in ends)
-        buffers = {slot: allocate.own_buffer(device, slot) for slot in slots}
-        inspection.WatchedReplay(device, [choice], preparation, buffers, "prepare")()
+        buffers = dict.fromkeys(
+            buffer for launch in choice.launches for buffer in launch.buffers if buffer not in ends
+        )
+        memory = {buffer: allocate.own_memory(device, buffer) for buffer in buffers}
+        inspection.WatchedReplay(device, [choice], preparation, memory, "prepare")()
         device.synchronize()
-        used = {slot for launch in self._launches for slot in launch.slots}
-        self._buffers = {slot: buffer for slot, buffer in buffers.items() if slot in used}
-        scratch = {slot for launch in self._launches for slot in launch.writes if slot is not self.target}
-        self.workspace_bytes = sum(slot.bytes for slot in scratch)
+        used = {buffer for launch in self._launches for buffer in launch.buffers}
+        self._memory = {buffer: own for buffer, own in memory.items() if buffer in used}
+        scratch = {
+            buffer for launch in self._launches for buffer in launch.writes if buffer is not self.target
+        }
+        self.workspace_bytes = sum(buffer.bytes for buffer in scratch)
 
     def convolve(self, source: Buffer, target: Buffer) -> float:
         """Run and wait. Returns the seconds."""
-        buffers = self._buffers | {self.source: source, self.target: target}
+        memory = self._memory | {self.source: source, self.target: target}
         seconds = self.device.time(
-            inspection.WatchedReplay(self.device, [self.choice], self._launches, buffers)
+            inspection.WatchedReplay(self.device, [self.choice], self._launches, memory)
         )
         self.runs, self.seconds = self.runs + 1, self.seconds + seconds
         return seconds
@@ -122,7 +126,7 @@ class Chain:
     def download(self, output: Buffer) -> Values:
         values = np.empty(self._result.size, np.float32)
         self._device.download(output, values)
-        return self.layers[-1].choice.step.outputs[0].view(values)
+        return self.layers[-1].choice.step.outputs[0].within(values)
 
     def error(self, image: Values, output: Values) -> float:
         """The largest difference from float64 NumPy, as a share of the largest element."""

@@ -15,7 +15,7 @@ _BIAS = Fill(gain=1 / 8)
 
 def _weights(case: Case, shape: Shape, fill: Fill) -> Tensor:
     """As in oneDNN, packing weights of any format is not timed."""
-    return case.input(shape, fill, case.tag("wtag"), steady=case.options["wtag"] == tags.ANY)
+    return case.input(shape, fill, case.tag("wtag"), constant=case.options["wtag"] == tags.ANY)
 
 
 def _inner_product(case: Case, problem: Sizes) -> None:

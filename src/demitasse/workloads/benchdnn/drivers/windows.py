@@ -69,7 +69,7 @@ class _Filters:
 
     def input(self, case: Case, fill: Fill) -> Tensor:
         if case.options["wtag"] == tags.ANY:  # as in oneDNN, packing such weights is not timed
-            return case.input(self.own_shape, fill, steady=True)
+            return case.input(self.own_shape, fill, constant=True)
         weights = case.input(self.shape, fill, case.options["wtag"])
         return weights.reshape(*self._grouped).transpose(*self._order).reshape(*self.own_shape)
 

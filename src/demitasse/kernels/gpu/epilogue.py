@@ -1,4 +1,4 @@
-"""A step's tail for kernels that see their result as a matrix, and finish WIDTH columns at a time.
+"""A step's epilogue for kernels that see their result as a matrix, and finish WIDTH columns at a time.
 
     float operands[OPERANDS][WIDTH];
     FETCH(operands, row, column);
@@ -11,14 +11,14 @@ have the loads of several rows in flight before it stores the first.
 import math
 from typing import NamedTuple
 
+from demitasse.kernels.epilogue import SCALAR_FUNCTIONS, epilogue_arguments, macro, statements
 from demitasse.kernels.gpu.template import Divisor, Prelude, given
-from demitasse.kernels.region import Region, merged_shape
 from demitasse.kernels.step import Step, defines
-from demitasse.kernels.tail import SCALAR_FUNCTIONS, macro, statements, tail_arguments
+from demitasse.kernels.view import StridedView, merged_shape
 from demitasse.ops.types import FLOATS, INTEGERS
 
 
-class Tail(NamedTuple):
+class Epilogue(NamedTuple):
     prelude: Prelude
     width: int
     rows_at_once: int  # how many rows of operands are worth their registers
@@ -29,19 +29,19 @@ def channels_last(step: Step) -> Step:
     return step.transpose([0, *range(2, len(step.shape)), 1])
 
 
-def starts_runs(region: Region, axis: int) -> bool:
+def starts_runs(view: StridedView, axis: int) -> bool:
     """Whether every fourth element along an axis starts a run of four real numbers."""
-    others = [stride for number, stride in enumerate(region.strides) if number != axis]
-    aligned = all(distance % 4 == 0 for distance in (region.offset, *others))
-    return aligned and region.strides[axis] == 1 and region.slot.dtype in FLOATS
+    others = [stride for number, stride in enumerate(view.strides) if number != axis]
+    aligned = all(distance % 4 == 0 for distance in (view.offset, *others))
+    return aligned and view.strides[axis] == 1 and view.buffer.dtype in FLOATS
 
 
 def _merged(step: Step, columns: int) -> tuple[Step, int]:
     """The step with as few axes as possible, and how many of them count rows."""
     rank = len(step.shape)
     split = next(axis for axis in range(rank + 1) if math.prod(step.shape[axis:]) == columns)
-    row_shape = merged_shape(step.tail_regions, range(split)) or (1,)
-    column_shape = merged_shape(step.tail_regions, range(split, rank)) or (1,)
+    row_shape = merged_shape(step.epilogue_views, range(split)) or (1,)
+    column_shape = merged_shape(step.epilogue_views, range(split, rank)) or (1,)
     merged = step.reshape(row_shape + column_shape)
     assert merged
     return merged, len(row_shape)
@@ -49,34 +49,32 @@ def _merged(step: Step, columns: int) -> tuple[Step, int]:
 
 def _coordinates(index: str, axes: range) -> list[str]:
     digits = [
-        f"Divisor base{axis} = TAIL_SIZE{axis}; int at{axis} = take_digit(&at{axes[0]}, base{axis});"
+        f"Divisor base{axis} = EPILOGUE_SIZE{axis}; int at{axis} = take_digit(&at{axes[0]}, base{axis});"
         for axis in reversed(axes[1:])
     ]
     return [f"int at{axes[0]} = {index};", *digits]
 
 
-def matrix_tail(step: Step, columns: int, *, wide: bool = True) -> Tail:
+def matrix_epilogue(step: Step, columns: int, *, wide: bool = True) -> Epilogue:
     """The step's last axes count the columns. `wide` says that the kernel could finish four at a time."""
     step, row_axes = _merged(step, columns)
-    rank, formula = len(step.shape), step.tail
+    rank, formula = len(step.shape), step.epilogue
     wide = wide and step.shape[-1] % 4 == 0
-    wide = wide and all(
-        starts_runs(region, rank - 1) or not region.strides[-1] for region in step.tail_regions
-    )
+    wide = wide and all(starts_runs(view, rank - 1) or not view.strides[-1] for view in step.epilogue_views)
 
-    def address(name: str, region: Region, by_row: bool) -> str:
+    def address(name: str, view: StridedView, by_row: bool) -> str:
         axes = range(0 if by_row else row_axes, rank - 1 if wide else rank)
         terms = [f"{name}_offset", *(f"at{axis} * {name}_stride{axis}" for axis in axes)]
-        return f"{name} + ({' + '.join(terms + [f'at{rank - 1}'] * (wide and region.strides[-1]))})"
+        return f"{name} + ({' + '.join(terms + [f'at{rank - 1}'] * (wide and view.strides[-1]))})"
 
     coordinates = _coordinates("row", range(row_axes)) + _coordinates("column", range(row_axes, rank))
-    by_row = [any(region.strides[:row_axes]) for region in step.operands]
+    by_row = [any(view.strides[:row_axes]) for view in step.operands]
     loads = []
-    for index, region in enumerate(step.operands):
-        source = address(f"operand{index}", region, by_row[index])
+    for index, view in enumerate(step.operands):
+        source = address(f"operand{index}", view, by_row[index])
         loads.append(
             f"load_run((fetched)[{index}], {source}, 4);"
-            if wide and region.strides[-1]
+            if wide and view.strides[-1]
             else f"fill_run((fetched)[{index}], (float)*({source}), WIDTH);"
         )
     values = ["(results)[part_]"] if step.op else []
@@ -86,13 +84,13 @@ def matrix_tail(step: Step, columns: int, *, wide: bool = True) -> Tail:
         f"float finished[{len(step.outputs)}][WIDTH];",
         "UNROLL for (int part_ = 0; part_ < WIDTH; part_++) {",
         *statements(formula, "float", values, SCALAR_FUNCTIONS),
-        *(f"finished[{index}][part_] = tail{value};" for index, value in enumerate(formula.outputs)),
+        *(f"finished[{index}][part_] = epilogue{value};" for index, value in enumerate(formula.outputs)),
         "}",
         *(
-            f"*({address(f'output{index}', region, True)}) = finished[{index}][0];"
-            if region.slot.dtype in INTEGERS
-            else f"store_run({address(f'output{index}', region, True)}, finished[{index}], WIDTH);"
-            for index, region in enumerate(step.outputs)
+            f"*({address(f'output{index}', view, True)}) = finished[{index}][0];"
+            if view.buffer.dtype in INTEGERS
+            else f"store_run({address(f'output{index}', view, True)}, finished[{index}], WIDTH);"
+            for index, view in enumerate(step.outputs)
         ),
     ]
     width, rows_at_once = 4 if wide else 1, 4 if sum(by_row) <= 2 else 2 if sum(by_row) <= 4 else 1
@@ -100,5 +98,5 @@ def matrix_tail(step: Step, columns: int, *, wide: bool = True) -> Tail:
     source += macro("FETCH(fetched, row, column)", coordinates + loads)
     source += macro("FINISH(results, fetched, row, column)", coordinates + finish)
     inner = [axis for axis in range(1, rank) if axis != row_axes]
-    sizes = given(**{f"tail_size{axis}": Divisor.of(step.shape[axis]) for axis in inner})
-    return Tail(sizes | Prelude(source, tail_arguments(step)), width, rows_at_once)
+    sizes = given(**{f"epilogue_size{axis}": Divisor.of(step.shape[axis]) for axis in inner})
+    return Epilogue(sizes | Prelude(source, epilogue_arguments(step)), width, rows_at_once)

@@ -1,8 +1,8 @@
-"""A step's tail as C macros that work on vectors."""
+"""A step's epilogue as C macros that work on vectors."""
 
-from demitasse.kernels.region import Region
+from demitasse.kernels.epilogue import macro, statements
 from demitasse.kernels.step import Step
-from demitasse.kernels.tail import macro, statements
+from demitasse.kernels.view import StridedView
 from demitasse.ops.types import FLOAT32
 
 _FUNCTIONS = {
@@ -29,45 +29,49 @@ _FUNCTIONS = {
 }
 
 
-def _is_packed(region: Region) -> bool:
-    return region.slot.dtype == FLOAT32 and (region.strides[-1] == 1 or region.shape[-1] == 1)
+def _is_packed(view: StridedView) -> bool:
+    return view.buffer.dtype == FLOAT32 and (view.strides[-1] == 1 or view.shape[-1] == 1)
 
 
-def _address(name: str, region: Region) -> str:
+def _address(name: str, view: StridedView) -> str:
     """Only what does not change with the size of an image is compiled in: broadcasts, and packed vectors."""
-    axes = [axis for axis, size in enumerate(region.shape) if region.strides[axis] or size == 1]
+    axes = [axis for axis, size in enumerate(view.shape) if view.strides[axis] or size == 1]
     terms = [f"(int64_t)(at{axis}) * {name}_stride{axis}" for axis in axes]
-    if _is_packed(region):
+    if _is_packed(view):
         terms[-1] = f"(int64_t)(at{axes[-1]})"
     return " + ".join([name, f"{name}_offset", *terms])
 
 
-def vector_tail(step: Step, prefix: str = "") -> str:
+def vector_epilogue(step: Step, prefix: str = "") -> str:
     """FINISH(result, count, at0, at1, ...) finishes `count` neighbours on the last axis.
 
     FETCH(at0, at1, ...) asks for the memory that FINISH will touch there.
     """
-    last, formula = len(step.shape) - 1, step.tail
+    last, formula = len(step.shape) - 1, step.epilogue
     values, stores, fetches = ["(result)"] if step.op else [], [], []
-    for index, region in enumerate(step.operands):
-        address = _address(f"{prefix}operand{index}", region)
-        if _is_packed(region):
+    for index, view in enumerate(step.operands):
+        address = _address(f"{prefix}operand{index}", view)
+        if _is_packed(view):
             values.append(f"load_some({address}, count)")
-            fetches += [address] * (region.strides[0] != 0 or region.shape[0] == 1)
-        elif region.strides[-1]:
+            fetches += [address] * (view.strides[0] != 0 or view.shape[0] == 1)
+        elif view.strides[-1]:
             values.append(f"LOAD_SPREAD({address}, {prefix}operand{index}_stride{last}, count)")
         else:
             values.append(f"splat(*({address}))")
-    for index, (region, value) in enumerate(zip(step.outputs, formula.outputs)):
-        address = _address(f"{prefix}output{index}", region)
-        if region.slot.dtype != FLOAT32:
-            stores.append(f"STORE_SPREAD({address}, {prefix}output{index}_stride{last}, tail{value}, count);")
-        elif not _is_packed(region):
-            stores.append(f"store_spread({address}, {prefix}output{index}_stride{last}, tail{value}, count);")
-        elif region.slot in step.unread:
-            stores.append(f"store_past_caches({address}, tail{value}, count);")
+    for index, (view, value) in enumerate(zip(step.outputs, formula.outputs)):
+        address = _address(f"{prefix}output{index}", view)
+        if view.buffer.dtype != FLOAT32:
+            stores.append(
+                f"STORE_SPREAD({address}, {prefix}output{index}_stride{last}, epilogue{value}, count);"
+            )
+        elif not _is_packed(view):
+            stores.append(
+                f"store_spread({address}, {prefix}output{index}_stride{last}, epilogue{value}, count);"
+            )
+        elif view.buffer in step.unread:
+            stores.append(f"store_past_caches({address}, epilogue{value}, count);")
         else:
-            stores.append(f"store_some({address}, tail{value}, count);")
+            stores.append(f"store_some({address}, epilogue{value}, count);")
             fetches.append(address)
     values += [f"splat({prefix}constant{index})" for index in range(len(formula.constants))]
     coordinates = ", ".join(f"at{axis}" for axis in range(last + 1))

@@ -1,4 +1,4 @@
-"""A step's tail as the C macro FINISH, which every kernel calls in place of a store."""
+"""A step's epilogue as the C macro FINISH, which every kernel calls in place of a store."""
 
 from collections.abc import Mapping
 
@@ -29,16 +29,16 @@ SCALAR_FUNCTIONS = {
 }
 
 
-def tail_arguments(step: Step) -> Arguments:
+def epilogue_arguments(step: Step) -> Arguments:
     """Sizes and constants are arguments, so that one compiled kernel serves many steps."""
     arguments = Arguments(
-        {f"operand{index}": region.slot for index, region in enumerate(step.operands)},
-        {f"output{index}": region.slot for index, region in enumerate(step.outputs)},
-        {f"constant{index}": float(value) for index, value in enumerate(step.tail.constants)},
+        {f"operand{index}": view.buffer for index, view in enumerate(step.operands)},
+        {f"output{index}": view.buffer for index, view in enumerate(step.outputs)},
+        {f"constant{index}": float(value) for index, value in enumerate(step.epilogue.constants)},
     )
-    for name, region in zip([*arguments.reads, *arguments.writes], step.operands + step.outputs):
-        arguments.numbers[f"{name}_offset"] = region.offset
-        arguments.numbers |= {f"{name}_stride{axis}": stride for axis, stride in enumerate(region.strides)}
+    for name, view in zip([*arguments.reads, *arguments.writes], step.operands + step.outputs):
+        arguments.numbers[f"{name}_offset"] = view.offset
+        arguments.numbers |= {f"{name}_stride{axis}": stride for axis, stride in enumerate(view.strides)}
     return arguments
 
 
@@ -50,24 +50,26 @@ def position(name: str, rank: int) -> str:
 def statements(
     formula: Formula, type_name: str, values: list[str], functions: Mapping[str, str]
 ) -> list[str]:
-    """Declarations of tail0, tail1, ..., given the expressions for the inputs and the constants."""
+    """Declarations of epilogue0, epilogue1, ..., given the expressions for the inputs and the constants."""
     computed = [
-        functions[function].format(*(f"tail{index}" for index in operands))
+        functions[function].format(*(f"epilogue{index}" for index in operands))
         for function, operands in formula.instructions
     ]
-    return [f"{type_name} tail{index} = {value};" for index, value in enumerate(values + computed)]
+    return [f"{type_name} epilogue{index} = {value};" for index, value in enumerate(values + computed)]
 
 
 def macro(signature: str, lines: list[str]) -> str:
     return " \\\n    ".join([f"#define {signature} do {{", *lines, "} while (0)\n"])
 
 
-def scalar_tail(step: Step) -> str:
-    """FINISH(result, at0, at1, ...) takes the head's result, which a map ignores, and its coordinates."""
-    rank, formula = len(step.shape), step.tail
+def scalar_epilogue(step: Step) -> str:
+    """FINISH(result, at0, at1, ...) takes the anchor's result, which a map ignores, and its coordinates."""
+    rank, formula = len(step.shape), step.epilogue
     values = ["(result)"] if step.op else []
     values += [f"operand{index}[{position(f'operand{index}', rank)}]" for index in range(len(step.operands))]
     values += [f"constant{index}" for index in range(len(formula.constants))]
-    stores = [f"output{i}[{position(f'output{i}', rank)}] = tail{v};" for i, v in enumerate(formula.outputs)]
+    stores = [
+        f"output{i}[{position(f'output{i}', rank)}] = epilogue{v};" for i, v in enumerate(formula.outputs)
+    ]
     signature = ", ".join(["result", *(f"at{axis}" for axis in range(rank))])
     return macro(f"FINISH({signature})", statements(formula, "float", values, SCALAR_FUNCTIONS) + stores)

@@ -10,8 +10,8 @@ from demitasse.devices.base import Device
 from demitasse.runtime.variable import Variable
 
 
-class Team:
-    """This class is a team of one. In a larger one, all ranks make the same calls in the same order."""
+class Communicator:
+    """For one rank alone. Where there are more, all ranks make the same calls in the same order."""
 
     rank, size = 0, 1
     local_rank = 0  # among the ranks on this machine
@@ -26,7 +26,7 @@ class Team:
         """The plain JSON value of each rank."""
         return [value]
 
-    def for_gradients(self, device: Device) -> "Team":
+    def for_gradients(self, device: Device) -> "Communicator":
         """The same ranks, on the fastest engine that reaches this device's memory."""
         return self
 

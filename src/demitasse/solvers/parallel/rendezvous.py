@@ -13,7 +13,7 @@ from demitasse.devices.base import Device
 from demitasse.errors import DeviceError, ModelError
 from demitasse.formats.files import atomic_write
 from demitasse.solvers.parallel import mpi, nccl
-from demitasse.solvers.parallel.team import Team
+from demitasse.solvers.parallel.communicator import Communicator
 
 _PATIENCE = 600  # seconds for rank 0 to build its nets
 
@@ -22,7 +22,7 @@ def new_token() -> bytes:
     return os.fsencode(tempfile.mkdtemp(prefix="demitasse-ranks-"))
 
 
-def _nccl_team(token: bytes | str, rank: int, ranks: int, device: Device) -> Team:
+def _nccl_communicator(token: bytes | str, rank: int, ranks: int, device: Device) -> Communicator:
     path = Path(os.fsdecode(token), "session")
     if not path.parent.is_dir():
         raise ModelError("the uid must come from NCCL.new_uid() on this machine, and serves once")
@@ -34,25 +34,27 @@ def _nccl_team(token: bytes | str, rank: int, ranks: int, device: Device) -> Tea
         if time.monotonic() > deadline:
             raise DeviceError(f"rank 0 has not come in {_PATIENCE} seconds")
         time.sleep(0.02)
-    team = nccl.NcclTeam(path.read_bytes(), rank, ranks, device)
-    team.gather(None)  # now all have read it
+    communicator = nccl.NcclCommunicator(path.read_bytes(), rank, ranks, device)
+    communicator.gather(None)  # now all have read it
     if rank == 0:
         path.unlink()
         path.parent.rmdir()
-    return team
+    return communicator
 
 
-def meet(token: bytes | str, rank: int, ranks: int, device: Device) -> Team:
+def meet(token: bytes | str, rank: int, ranks: int, device: Device) -> Communicator:
     if ranks > 1 and mpi.launched_ranks() > 1:
-        team = mpi.MpiTeam()
-        if (team.rank, team.size) != (rank, ranks):
-            raise ModelError(f"this is MPI's rank {team.rank} of {team.size}, but solver {rank} of {ranks}")
-        return team
+        communicator = mpi.MpiCommunicator()
+        if (communicator.rank, communicator.size) != (rank, ranks):
+            raise ModelError(
+                f"this is MPI's rank {communicator.rank} of {communicator.size}, but solver {rank} of {ranks}"
+            )
+        return communicator
     if nccl.card_of(device) and (ranks > 1 or nccl.is_installed()):
-        return _nccl_team(token, rank, ranks, device)
+        return _nccl_communicator(token, rank, ranks, device)
     if ranks > 1:
         raise DeviceError(
             f"NCCL joins CUDA devices, and this solver is on {device.name}. "
             f"Start the script with `mpiexec -n {ranks}`, or use `caffe train`, to train on any back end"
         )
-    return Team()
+    return Communicator()
