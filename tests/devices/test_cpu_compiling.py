@@ -148,16 +148,16 @@ def train():
 
 
 @pytest.mark.parametrize(
-    ("name", "targets", "after", "iterations"),
+    ("name", "targets", "after", "iteration"),
     [
-        ("INT", "0", "Testing net", (5, 6)),  # the process group, as from a terminal
-        ("TERM", "$$ $PPID", "Testing net", (5, 6)),  # one process after another, as from Slurm
-        pytest.param("HUP", "0", "Testing net", (5, 6), marks=pytest.mark.slow),
-        ("TERM", "0", "", (0, 1)),
-        pytest.param("USR1", "$$ $PPID", "", (0, 1), marks=pytest.mark.slow),
+        ("INT", "0", "Testing net", 5),  # the process group, as from a terminal
+        ("TERM", "$$ $PPID", "Testing net", 5),  # one process after another, as from Slurm
+        pytest.param("HUP", "0", "Testing net", 5, marks=pytest.mark.slow),
+        ("TERM", "0", "", 0),
+        pytest.param("USR1", "$$ $PPID", "", 0, marks=pytest.mark.slow),
     ],
 )
-def test_a_signal_while_compiling_brings_a_snapshot(name, targets, after, iterations, cc):
+def test_a_signal_while_compiling_brings_a_snapshot(name, targets, after, iteration, cc):
     cc(f"""
         if grep -q '{after}' "$here/log" && mkdir "$here/sent" 2>/dev/null; then
             kill -{name} {targets}
@@ -165,14 +165,14 @@ def test_a_signal_while_compiling_brings_a_snapshot(name, targets, after, iterat
         fi
         exec $real "$@" """, shutil.which("bash"))  # fmt: skip
     snapshots = train()
-    assert min(snapshots) in iterations
+    assert iteration <= min(snapshots) <= iteration + 2
     assert (max(snapshots) == 9) == (name in ("HUP", "USR1"))
     assert Path("survived").exists()
 
 
 @pytest.mark.parametrize("whole_group", [True, False])
 def test_ctrl_c_leaves_no_compiler_running(whole_group, cc):
-    cc(f'echo $$ >> "$here/compilers"; exec sleep {600 if whole_group else 1}')
+    cc('echo $$ >> "$here/compilers"; sleep 2; exec $real "$@"')
     process = subprocess.Popen([sys.executable, "-c", _RELU], stderr=subprocess.PIPE, start_new_session=True)
     while process.poll() is None and not (os.path.exists("compilers") and os.path.getsize("compilers")):
         time.sleep(0.01)

@@ -176,7 +176,10 @@ class LmdbWriter:
         self._folder = folder
         try:
             # Caffe reads only the format of LMDB 0.9, which need not be the library's default.
-            self._environment = lmdb.open(str(folder), sync=False, lock=False, mode=0o664, lib_version=0)
+            # On Windows, `create` garbles a path that is not ASCII, even if the folder is there.
+            self._environment = lmdb.open(
+                str(folder), create=False, sync=False, lock=False, mode=0o664, lib_version=0
+            )
         except lmdb.Error as error:
             raise OSError(str(error)) from None
 
