@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 from devices.drivers import require
@@ -11,7 +12,7 @@ from demitasse.devices.base import CpuTraits
 from demitasse.devices.cpu import host
 from demitasse.devices.cpu.compiler import Compiler, zig_command
 from demitasse.devices.cpu.device import CpuDevice
-from demitasse.kernels import catalog
+from demitasse.kernels import registry
 from demitasse.selftest import steps, suite
 
 pytestmark = pytest.mark.slow
@@ -21,9 +22,8 @@ END_OF_BLOCK = re.compile(
     r"^(?:\S+:|\s+(?:b|b\.?(?:eq|ne|[lg][te]|h[is]|l[os]|c[cs]|mi|pl)|[ct]bn?z|blr|ret)\b).*$", re.MULTILINE
 )
 ARITHMETIC = re.compile(r"\b(?:fmla|fcmgt)\s+v")
-RESULT = re.compile(
-    r"\bst\w+\s+q\d.*\[x"
-)  # a block that stores results is an epilogue, which runs once for a tile
+# A block that stores results is an epilogue, which runs once for a tile.
+RESULT = re.compile(r"\bst\w+\s+q\d.*\[x")
 VECTOR_ON_STACK = re.compile(r"\b(?:ld|st)\w+\s+q\d.*\[sp\b")
 
 
@@ -44,7 +44,7 @@ def expansion():
     wide = ops.maximum(steps.convolution((1, 16, 56, 56), 96, (1, 1))[0], 0)
     second = steps.convolution(wide.shape, 96, (3, 3), pad=1, groups=96)[0]
     anchors = [step for tensor in (wide, second) for step in steps.lower([tensor], TRAITS) if step.op]
-    return catalog.joint_candidate(*anchors, TRAITS).build()[-1].kernel
+    return registry.fused_candidates(replace(anchors[1], producer=anchors[0]), TRAITS)[0].build()[-1].kernel
 
 
 KERNELS = {
