@@ -1,7 +1,9 @@
 """`pytest --device cuda:0`, or DEMITASSE_TEST_DEVICE=cuda:0, runs the tests on that device."""
 
+import importlib.util
 import logging
 import os
+import re
 
 import pytest
 
@@ -9,10 +11,32 @@ from demitasse.devices import selection
 from demitasse.layers import randomness
 from demitasse.log import log
 
+# pyproject.toml leaves these out where they have no wheels.
+NOT_EVERYWHERE = re.compile(r"No module named '(cuda|h5py|lmdb|mpi4py|onnxruntime)'")
+
 
 def pytest_addoption(parser):
     default = os.environ.get("DEMITASSE_TEST_DEVICE", "cpu")
     parser.addoption("--device", default=default, help="the device under test, such as cuda:0")
+
+
+def skipped_if_a_library_is_absent(report):
+    """In CI nothing may be missing."""
+    if report.failed and not os.environ.get("CI"):
+        absent = NOT_EVERYWHERE.search(report.longreprtext + report.capstderr + report.caplog)
+        if absent and not importlib.util.find_spec(absent[1]):
+            report.outcome, report.longrepr = "skipped", (report.fspath, 0, f"{absent[1]} is missing")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return skipped_if_a_library_is_absent((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return skipped_if_a_library_is_absent((yield))
 
 
 @pytest.fixture(scope="session")

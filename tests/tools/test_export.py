@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
+from devices.drivers import require_packages
 from tools.small_nets import build, definition, forward, layer, normal, one_layer
 from tools.test_ssd_layers import SETTINGS, detector, random_detector
 
@@ -230,6 +231,7 @@ def command(tmp_path, monkeypatch):
 
 
 def test_the_command_compares_two_shapes(command, capsys):
+    require_packages("onnxruntime")
     assert main(command) == 0
     printed = capsys.readouterr().out
     assert "a: batch x 2 x height x width" in printed
@@ -238,6 +240,7 @@ def test_the_command_compares_two_shapes(command, capsys):
 
 
 def test_the_comparison_can_fail(command, capsys, monkeypatch):
+    require_packages("onnxruntime")
     monkeypatch.setitem(converters, "ReLU", lambda site, x: x)
     assert main(command) == 1
     assert "DIFFERS s" in capsys.readouterr().out

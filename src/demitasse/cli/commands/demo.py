@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 
@@ -27,6 +28,7 @@ from demitasse.solvers.scoring import Outputs
 from demitasse.solvers.solver import Solver
 
 _EPOCHS, _BATCH, _TESTS = 7, 64, 4
+_BACKEND = "lmdb" if find_spec("lmdb") else "leveldb"  # lmdb has no wheels for the newest Python
 _MARK = ".demitasse-demo"  # in a folder whose files the demo may replace
 
 
@@ -51,9 +53,9 @@ def _claim(folder: Path) -> None:
 
 
 def _write_data(folder: Path, train: mnist.Digits, test: mnist.Digits) -> None:
-    for name, digits in (("train_lmdb", train), ("test_lmdb", test)):
+    for name, digits in ((f"train_{_BACKEND}", train), (f"test_{_BACKEND}", test)):
         shutil.rmtree(folder / name, ignore_errors=True)
-        mnist.write_database(*digits, folder / name)
+        mnist.write_database(*digits, folder / name, _BACKEND)
     _write(folder / "digit.png", images.encode(test.images[:1], "PNG"))
 
 
@@ -65,6 +67,8 @@ def _write_definitions(folder: Path, iterations: int, test_digits: int) -> None:
     values = {
         "folder": text_encoding.CEscape(os.fsencode(folder), as_utf8=False),
         "layers": template("layers").strip(),
+        "backend": _BACKEND,
+        "BACKEND": _BACKEND.upper(),
         "iterations": iterations,
         "test_batch": test_batch,
         "test_batches": test_digits // test_batch,
