@@ -105,7 +105,7 @@ def test_the_cuda12_extra_serves_old_drivers_and_cards_beside_nvrtc_13(setting, 
         assert not found.problem
         device = found.open("cuda:0")
     assert re.match(rf"NVRTC 12\.\d+ --gpu-architecture=sm_{target} ", device.properties()["Compiler"])
-    assert not device.card.starts_early
+    assert not device.card.has_dependent_launch
     kernel = Kernel("empty", "ENTRY {}", (), ())
     assert b".nv.info.empty" in device.build(kernel, device.translate(kernel))
     assert "NVRTC 13" in mock_card("cuda").open("cuda:0").identity

@@ -45,7 +45,7 @@ def test_the_cuda_source_of_every_kernel_gives_the_reference(case):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "precision"),
-    [("convolution, in runs", "tf32"), ("convolution with epilogues", "bf16"), ("product", "fp16")],
+    [("convolution, in vectors", "tf32"), ("convolution with epilogues", "bf16"), ("product", "fp16")],
 )
 def test_the_tensor_cores_give_the_reference(case, precision):
     checks = steps.checks(steps.CASES[case], mock_device("cuda"), precision)
@@ -85,8 +85,8 @@ def test_the_training_check_notices_one_lost_step(card, monkeypatch):
     assert training.error_of(solver) > 10 * training.TOLERANCE
 
 
-def test_rocm_would_not_survive_the_lanes_that_cuda_gets(monkeypatch, capfd):
-    monkeypatch.setitem(capture.LANES, "hip", capture.LANES["cuda"])
+def test_rocm_would_not_survive_the_streams_that_cuda_gets(monkeypatch, capfd):
+    monkeypatch.setitem(capture.STREAMS, "hip", capture.STREAMS["cuda"])
     with pytest.raises(DeviceError, match="hipStreamEndCapture failed"):
         training.check(mock_device("hip"))
     assert "side streams of a capture have waited for each other" in capfd.readouterr().err

@@ -40,7 +40,7 @@ def depthwise(size, stride):
     return first_kernel("slide", steps.convolution((1, 32, 12, 12), 32, (size, size), stride, groups=32))
 
 
-def expansion():
+def inverted_bottleneck():
     wide = ops.maximum(steps.convolution((1, 16, 56, 56), 96, (1, 1))[0], 0)
     second = steps.convolution(wide.shape, 96, (3, 3), pad=1, groups=96)[0]
     anchors = [step for tensor in (wide, second) for step in steps.lower([tensor], TRAITS) if step.op]
@@ -56,7 +56,7 @@ KERNELS = {
     "depthwise 3x3, strided": lambda: depthwise(3, 2),
     "depthwise 5x5": lambda: depthwise(5, 1),
     "depthwise 5x5, strided": lambda: depthwise(5, 2),
-    "expansion": expansion,
+    "inverted_bottleneck": inverted_bottleneck,
     "max pooling": lambda: first_kernel("slide", steps.pooling((1, 32, 13, 13), (3, 3), 2)),
 }
 

@@ -123,12 +123,12 @@ def test_a_profile_has_a_slice_for_each_step():
     assert "ic16oc24" in event["name"]
 
 
-@pytest.mark.parametrize("winner", ["apart", "expansion_and_depthwise"])
+@pytest.mark.parametrize("winner", ["apart", "inverted_bottleneck"])
 def test_a_fused_pair_is_timed_against_its_two_steps(winner, searches, monkeypatch):
     cpu = selection.named("cpu")
     pair = steps.lower(steps.CASES["inverted bottleneck"](), cpu.traits)
     monkeypatch.setattr(tuning, "_median_times", lambda _, built, __: {n: 1.0 + (n != winner) for n in built})
     choices = tuning.choose(pair, cpu, tuning.Options(), measure=True)
-    assert [candidate.name for candidate in searches[-1][2]] == ["apart", "expansion_and_depthwise"]
+    assert [candidate.name for candidate in searches[-1][2]] == ["apart", "inverted_bottleneck"]
     assert len(choices) == (2 if winner == "apart" else 1)
     assert (choices[0].candidate.name == winner) == (winner != "apart")

@@ -98,8 +98,8 @@ def _problem(card: Card, nvrtc: Any) -> str:
 
 
 def _open(card: Card, nvrtc: Any, name: str) -> Device:
-    # Graphs can hold early starts from CUDA 12.3 on.
-    card.starts_early = _capability(card) >= 90 and card.driver.version() >= 12030
+    # Graphs can hold programmatic dependent launches from CUDA 12.3 on.
+    card.has_dependent_launch = _capability(card) >= 90 and card.driver.version() >= 12030
     card.traits = replace(card.traits, libraries=libraries.installed("cudnn", "cublasLt"))
     if _capability(card) >= 80:
         shared_bytes = card.driver.card_attribute(DYNAMIC_SHARED_OF_CARD, card.handle)

@@ -1,4 +1,4 @@
-"""Which of a list of calls may run side by side. Each lane is a stream while a graph is captured."""
+"""Which of a list of calls may run side by side. Its streams exist only while a graph is captured."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -12,8 +12,8 @@ class Access(NamedTuple):
 
 
 class Placement(NamedTuple):
-    lane: int
-    awaited: list[int]  # calls on other lanes that must have ended
+    stream: int
+    awaited: list[int]  # calls on other streams that must have ended
 
 
 def dependencies(calls: Iterable[Sequence[Access]]) -> Iterator[set[int]]:
@@ -35,22 +35,22 @@ def dependencies(calls: Iterable[Sequence[Access]]) -> Iterator[set[int]]:
         yield earlier - {number}
 
 
-def place(calls: Iterable[Sequence[Access]], lanes: int) -> list[Placement]:
-    """A call goes behind one that it must follow anyway, or else on the lane that has been idle longest."""
+def place(calls: Iterable[Sequence[Access]], streams: int) -> list[Placement]:
+    """A call goes behind one that it must follow anyway, or else on the stream that has been idle longest."""
     placements: list[Placement] = []
-    ended: list[list[int]] = []  # for each call and lane: the last call known to have ended when it has
-    last = [-1] * lanes
+    ended: list[list[int]] = []  # for each call and stream: the last call known to have ended when it has
+    last = [-1] * streams
     for number, earlier in enumerate(dependencies(calls)):
-        needed = [max((ended[other][lane] for other in earlier), default=-1) for lane in range(lanes)]
-        free = [lane for lane in range(lanes) if needed[lane] == last[lane]]
-        lane = max(free, key=last.__getitem__) if free else min(range(lanes), key=last.__getitem__)
-        known = list(ended[last[lane]]) if last[lane] >= 0 else [-1] * lanes
+        needed = [max((ended[other][stream] for other in earlier), default=-1) for stream in range(streams)]
+        free = [stream for stream in range(streams) if needed[stream] == last[stream]]
+        stream = max(free, key=last.__getitem__) if free else min(range(streams), key=last.__getitem__)
+        known = list(ended[last[stream]]) if last[stream] >= 0 else [-1] * streams
         awaited = []
         for other in sorted(earlier, reverse=True):
-            if known[placements[other].lane] < other:
+            if known[placements[other].stream] < other:
                 awaited.append(other)
                 known = list(map(max, known, ended[other]))
-        known[lane] = last[lane] = number
+        known[stream] = last[stream] = number
         ended.append(known)
-        placements.append(Placement(lane, awaited))
+        placements.append(Placement(stream, awaited))
     return placements

@@ -7,7 +7,7 @@ from typing import Any
 from demitasse.devices.base import CpuTraits, GpuTraits
 from demitasse.kernels import portable
 from demitasse.kernels.cpu import convolution as cpu_convolution
-from demitasse.kernels.cpu import expansion, gather
+from demitasse.kernels.cpu import gather, inverted_bottleneck
 from demitasse.kernels.cpu import maps as cpu_maps
 from demitasse.kernels.cpu import product as cpu_product
 from demitasse.kernels.cpu import reduction as cpu_reduction
@@ -69,7 +69,7 @@ register(
         cpu_convolution.weight_gradient,
         takes_planar=cpu_convolution.is_picture,
     ),
-    _cpu([(Convolution, Convolution)], expansion.candidates),
+    _cpu([(Convolution, Convolution)], inverted_bottleneck.candidates),
     _cpu(_each(MatrixProduct), cpu_product.candidates),
     _cpu(_each(Reduce), cpu_reduction.candidates),
     _cpu(_each(NeighbourSum), _only("vectors", cpu_reduction.neighbour_sum)),

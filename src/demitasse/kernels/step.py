@@ -71,6 +71,10 @@ class Step:
         """The step with the axes of its result in another order. The anchor's inputs stay as they are."""
         return self._with_epilogue_views([view.transpose(order) for view in self.epilogue_views])
 
+    def channels_last(self) -> Step:
+        """Likewise with axis 1 moved to the end."""
+        return self.transpose([0, *range(2, len(self.shape)), 1])
+
     def reshape(self, shape: Shape) -> Step | None:
         """Likewise in another shape, or None if the strides of the epilogue do not allow it."""
         views = [view.reshape(shape) for view in self.epilogue_views]

@@ -67,7 +67,7 @@ template <int unfinished> static void await_copies() {
 
 static inline unsigned load_word(unsigned place) { return *(unsigned *)(dynamic_shared + place); }
 
-static inline void load_squares(unsigned *words, unsigned place, int transposed) {
+static inline void ldmatrix(unsigned *words, unsigned place, int transposed) {
     if (place % 16 || place + 16 > current->shared_bytes) misalign();
     unsigned turn = warps::offer((unsigned *)(dynamic_shared + place), 4), lane = threadIdx.x % 32, line = lane / 4;
     for (int square = 0; square < 4; square++) {

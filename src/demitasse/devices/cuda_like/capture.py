@@ -14,7 +14,7 @@ from demitasse.devices.cuda_like.api import (
 
 # ROCm gets a plain chain. It crashes at the end of a capture whose side streams have waited for each other.
 # As of 6.2 it also makes a stream for every branch of a graph, and prepares launches ahead only for a chain.
-LANES = {"cuda": 4, "hip": 1}
+STREAMS = {"cuda": 4, "hip": 1}
 
 
 class Capturable(Protocol):
@@ -23,12 +23,12 @@ class Capturable(Protocol):
     def enqueue(self, stream: int) -> None: ...
 
 
-class _Lanes:
+class _Streams:
     """Streams and events that serve for captures alone, so other threads may wait for all the rest."""
 
     def __init__(self, driver: Any) -> None:
         self._driver = driver
-        self._streams = [driver.create_stream(STREAM_NON_BLOCKING) for _ in range(LANES[driver.vendor])]
+        self._streams = [driver.create_stream(STREAM_NON_BLOCKING) for _ in range(STREAMS[driver.vendor])]
         self._events: list[int] = []
 
     def _mark(self, stream: int, number: int = 0) -> int:
@@ -42,7 +42,9 @@ class _Lanes:
         driver, origin = self._driver, self._streams[0]
         placements = overlap.place([launch.accesses() for launch in launches], len(self._streams))
         awaited = {number for placement in placements for number in placement.awaited}
-        branches = [self._streams[lane] for lane in {placement.lane for placement in placements} if lane]
+        branches = [
+            self._streams[stream] for stream in {placement.stream for placement in placements} if stream
+        ]
         events: dict[int, int] = {}
         try:
             # Other modes forbid some calls to the rest of the process.
@@ -50,7 +52,7 @@ class _Lanes:
             for branch in branches:
                 driver.queue_after_event(branch, self._mark(origin), 0)
             for number, (launch, placement) in enumerate(zip(launches, placements)):
-                stream = self._streams[placement.lane]
+                stream = self._streams[placement.stream]
                 for other in placement.awaited:
                     driver.queue_after_event(stream, events[other], 0)
                 launch.enqueue(stream)
@@ -70,13 +72,13 @@ class Capturer:
 
     def __init__(self, driver: Any) -> None:
         self._driver = driver
-        self._lanes: _Lanes | None = None
+        self._idle: _Streams | None = None
 
     def graph(self, launches: Sequence[Capturable]) -> int:
         # A stream on which a capture has failed is not used again: ROCm may leave it capturing.
-        lanes, self._lanes = self._lanes or _Lanes(self._driver), None
-        captured = lanes.capture(launches)
-        self._lanes = lanes
+        streams, self._idle = self._idle or _Streams(self._driver), None
+        captured = streams.capture(launches)
+        self._idle = streams
         try:
             return int(self._driver.instantiate(captured, 0))
         finally:

@@ -19,7 +19,7 @@ class Card:
         self.memory = driver.card_memory(self.handle)
         self.address = pci_address(self["pci_domain"], self["pci_bus"], self["pci_device"])
         self.traits = GpuTraits(self["threads"], self["shared_bytes"], self["multiprocessors"])
-        self.starts_early = False  # whether a kernel can start before the one before it has ended
+        self.has_dependent_launch = False  # whether a kernel can start before the one before it ends
 
     def __getitem__(self, attribute: str) -> int:
         return int(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from demitasse.devices.base import Device, GpuTraits, Replay
 from demitasse.devices.cuda_like.api import DYNAMIC_SHARED_LIMIT, OUT_OF_MEMORY, CallError
-from demitasse.devices.cuda_like.capture import LANES, Capturable, Capturer
+from demitasse.devices.cuda_like.capture import STREAMS, Capturable, Capturer
 from demitasse.devices.cuda_like.card import Card
 from demitasse.devices.cuda_like.compiler import Compiler, translate
 from demitasse.devices.cuda_like.memory import Memory, history_of
@@ -42,7 +42,7 @@ class CudaLikeDevice(Device):
         self.name, self.description, self.traits = name, card.name, card.traits
         self.identity = f"{card.name} {driver_version} {compiler.identity}"
         self.source_suffix, self.binary_suffix = _SUFFIXES[card.driver.vendor]
-        self.overlaps_calls = LANES[card.driver.vendor] > 1
+        self.overlaps_calls = STREAMS[card.driver.vendor] > 1
         self.card, self.queue = card, Queue(card.driver, f"{name} ({card.name})", context)
         self.dlpack = _DLPACK_TYPES[card.driver.vendor], card.ordinal
         self._driver, self._compiler, self._driver_version = card.driver, compiler, driver_version
@@ -111,7 +111,7 @@ class CudaLikeDevice(Device):
 
     def _kernel_launch(self, call: Call) -> KernelLaunch:
         return KernelLaunch(
-            self._driver, self.program(call.kernel), call, starts_early=self.card.starts_early
+            self._driver, self.program(call.kernel), call, is_dependent=self.card.has_dependent_launch
         )
 
     def _workspace(self, calls: Sequence[Call], history: History) -> Buffer:

@@ -53,8 +53,8 @@ FUNCTION unsigned load_word(unsigned place) {
     return word;
 }
 
-/* A warp loads four squares of 8 x 8 pairs of bytes. Each lane names one row, and gets a word of each square. */
-FUNCTION void load_squares(unsigned *words, unsigned place, int transposed) {
+/* A warp loads four matrices of 8 x 8 pairs of bytes. Each lane names one row, and gets a word of each. */
+FUNCTION void ldmatrix(unsigned *words, unsigned place, int transposed) {
 #define LOAD(how)                                                                   \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(SHARED_ADDRESS(place)))
@@ -63,7 +63,7 @@ FUNCTION void load_squares(unsigned *words, unsigned place, int transposed) {
 #undef LOAD
 }
 
-/* A warp adds the product of 16 rows and 8 columns, each of 32 bytes of terms, to 16 x 8 sums. */
+/* A warp adds the product of 16 rows and 8 columns, each of 32 bytes of K, to 16 x 8 sums. */
 #define TENSOR_PRODUCT(name, shape_and_types)                                                                  \
     FUNCTION void name(float *sums, const unsigned *left, const unsigned *right) {                             \
         asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \

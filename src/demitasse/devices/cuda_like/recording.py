@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from demitasse.devices import overlap
-from demitasse.devices.cuda_like.api import EARLY_START, LaunchAttribute, LaunchSettings
+from demitasse.devices.cuda_like.api import PROGRAMMATIC_DEPENDENT_LAUNCH, LaunchAttribute, LaunchSettings
 from demitasse.devices.cuda_like.capture import Capturable, Capturer
 from demitasse.devices.cuda_like.memory import Lease, Memory, Resource
 from demitasse.devices.cuda_like.stream import History, Queue
 from demitasse.devices.kernel import Buffer, Call, StreamCall
 
 _SCALAR_TYPES: dict[str, type] = {"int": ctypes.c_int, "float": ctypes.c_float}
-_STARTS_EARLY = LaunchAttribute(EARLY_START, (1,))
+_DEPENDENT_LAUNCH = LaunchAttribute(PROGRAMMATIC_DEPENDENT_LAUNCH, (1,))
 
 
 def _accesses(call: Call) -> list[overlap.Access]:
@@ -27,11 +27,11 @@ def _accesses(call: Call) -> list[overlap.Access]:
 class KernelLaunch:
     """A call with its arguments laid out as the driver takes them: an array of pointers to the values.
 
-    One that `starts_early` is set up while the kernel before it still runs: see `await_inputs` in nvidia.h.
+    A programmatic dependent launch is set up while the kernel before it runs: see `await_inputs` in nvidia.h.
     """
 
-    def __init__(self, driver: Any, function: int, call: Call, *, starts_early: bool) -> None:
-        self._driver, self._function, self._call, self._starts_early = driver, function, call, starts_early
+    def __init__(self, driver: Any, function: int, call: Call, *, is_dependent: bool) -> None:
+        self._driver, self._function, self._call, self._is_dependent = driver, function, call, is_dependent
         self._values: list[Any] = [ctypes.c_void_p(buffer.handle) for buffer in call.buffers]
         self._values += [_SCALAR_TYPES[s.type](value) for s, value in zip(call.kernel.scalars, call.scalars)]
         self._pointers = (ctypes.c_void_p * len(self._values))(*map(ctypes.addressof, self._values))
@@ -42,8 +42,8 @@ class KernelLaunch:
     def enqueue(self, stream: int) -> None:
         kernel = self._call.kernel
         sizes = self._call.tasks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes
-        if self._starts_early:
-            settings = LaunchSettings(sizes, stream, ctypes.addressof(_STARTS_EARLY), 1)
+        if self._is_dependent:
+            settings = LaunchSettings(sizes, stream, ctypes.addressof(_DEPENDENT_LAUNCH), 1)
             self._driver.launch_with(ctypes.byref(settings), self._function, self._pointers, None)
         else:
             self._driver.launch(self._function, *sizes, stream, self._pointers, None)

@@ -1,6 +1,6 @@
 """Products in bfloat16, on AVX-512's instruction that multiplies two pairs of them and adds in float.
 
-A pair of neighbouring terms takes the place of one float. So factors in pairs go through the tiled product
+A pair of neighbours along K takes the place of one float. So operands in pairs go through the tiled product
 as any others do, and only its inner loop differs.
 """
 
@@ -8,10 +8,12 @@ from dataclasses import replace
 from functools import partial
 
 from demitasse.devices.base import CpuTraits
-from demitasse.kernels.cpu.correlation import Correlation, windows
+from demitasse.kernels.correlation import Correlation
 from demitasse.kernels.cpu.maps import as_matrix
+from demitasse.kernels.cpu.patches import windows
 from demitasse.kernels.cpu.template import given, launch, offsets, task_count
-from demitasse.kernels.cpu.tiles import Cut, Factor, multiply
+from demitasse.kernels.cpu.tiles import PanelTiling, multiply
+from demitasse.kernels.gemm import Operand, matrices
 from demitasse.kernels.step import Arguments, Launch, Step
 from demitasse.kernels.view import StridedView, divide_up
 
@@ -26,28 +28,30 @@ def _in_pairs(source: StridedView, traits: CpuTraits) -> tuple[StridedView, Laun
     return target, launch("pairs", traits, arguments | given(rows=rows.size, tasks=tasks), tasks)
 
 
-def correlate(problem: Correlation, cut: Cut, traits: CpuTraits, step: Step) -> list[Launch]:
+def correlate(problem: Correlation, tiling: PanelTiling, traits: CpuTraits) -> list[Launch]:
     """The images have their channels last, and the step's result is (pixels, channels)."""
-    batch, _, *positions = problem.images.shape
+    batch, _, *positions = problem.patches.images.shape
     by_group = StridedView.dense(
-        (problem.images.size // problem.channels, problem.channels), problem.images.buffer
+        (problem.patches.images.size // problem.channels, problem.channels), problem.patches.images.buffer
     )
     (pairs, rounding), (weights, packing) = _in_pairs(by_group, traits), _in_pairs(problem.weights, traits)
     images = StridedView.dense(
         (batch, problem.groups * pairs.shape[1], *positions), pairs.buffer, channels_last=True
     )
-    patches, padding = windows(images, problem.window, problem.outputs, problem.groups, traits)
-    if problem.weights.buffer in step.constant_buffers:
+    patches, padding = windows(replace(problem.patches, images=images), traits)
+    step = problem.step
+    if problem.has_constant_weights:
         step = replace(step, constant_buffers=step.constant_buffers | {weights.buffer})
-    left = Factor(patches, 1 + problem.window.rank)
-    return [packing, rounding, *padding, *multiply(left, Factor(weights), step, cut, traits, in_pairs=True)]
+    left = Operand(patches, 1 + problem.window.rank)
+    return [
+        packing,
+        rounding,
+        *padding,
+        *multiply(left, Operand(weights), step, tiling, traits, in_pairs=True),
+    ]
 
 
-def product(step: Step, cut: Cut, traits: CpuTraits) -> list[Launch]:
-    left, right = (view.broadcast((1, *view.shape)[-3:]) for view in step.inputs)
-    (left, rounding), (right, packing) = (
-        _in_pairs(left, traits),
-        _in_pairs(right.transpose([0, 2, 1]), traits),
-    )
-    build = partial(multiply, Factor(left), Factor(right), cut=cut, traits=traits, in_pairs=True)
+def product(step: Step, tiling: PanelTiling, traits: CpuTraits) -> list[Launch]:
+    (left, rounding), (right, packing) = (_in_pairs(view, traits) for view in matrices(step))
+    build = partial(multiply, Operand(left), Operand(right), tiling=tiling, traits=traits, in_pairs=True)
     return [packing, rounding, *as_matrix(step, step.shape[-1], traits, build)]

@@ -6,14 +6,17 @@ from dataclasses import replace
 from functools import partial
 
 from demitasse.devices.base import CpuTraits
+from demitasse.kernels import correlation
+from demitasse.kernels.correlation import Correlation, Method, Patches
 from demitasse.kernels.cpu import bfloat, product, textbook, winograd
-from demitasse.kernels.cpu.correlation import Correlation, windows
 from demitasse.kernels.cpu.gather import gather
 from demitasse.kernels.cpu.maps import as_matrix, by_pixel
+from demitasse.kernels.cpu.patches import windows
 from demitasse.kernels.cpu.product import dense, dots
 from demitasse.kernels.cpu.reduction import reduce
-from demitasse.kernels.cpu.tiles import Cut, Factor, cuts, multiply
+from demitasse.kernels.cpu.tiles import PanelTiling, multiply, panel_tilings
 from demitasse.kernels.cpu.walk import Walk
+from demitasse.kernels.gemm import Operand
 from demitasse.kernels.step import Candidate, Kind, Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up, grouped, merged_shape
 from demitasse.ops.convolution import AnyConvolution, ConvolutionDataGradient
@@ -21,26 +24,26 @@ from demitasse.ops.product import MatrixProduct
 from demitasse.ops.tensor import Op
 from demitasse.ops.window import Window
 
-_FOLDED_FLOATS = 1 << 17  # for each thread: the products that wait to be folded should stay in its cache
+_COL2IM_FLOATS = 1 << 17  # for each thread: the products that wait for col2im should stay in its cache
 
 Build = Callable[[Step], list[Launch]]  # from a step whose result is (pixels, channels)
 
 
-def _implicit(problem: Correlation, cut: Cut, traits: CpuTraits, step: Step) -> list[Launch]:
-    patches, padding = windows(problem.images, problem.window, problem.outputs, problem.groups, traits)
+def _implicit(problem: Correlation, tiling: PanelTiling, traits: CpuTraits) -> list[Launch]:
+    patches, padding = windows(problem.patches, traits)
     return padding + multiply(
-        Factor(patches, 1 + problem.window.rank), Factor(problem.weights), step, cut, traits
+        Operand(patches, 1 + problem.window.rank), Operand(problem.weights), problem.step, tiling, traits
     )
 
 
-def _dots(problem: Correlation, traits: CpuTraits, step: Step) -> list[Launch]:
-    patches, padding = windows(problem.images, problem.window, problem.outputs, 1, traits)
+def _dots(problem: Correlation, traits: CpuTraits) -> list[Launch]:
+    patches, padding = windows(problem.patches, traits)
     row_axes = 2 + problem.window.rank
     runs = merged_shape([patches], range(row_axes, len(patches.shape)))
     many = patches.reshape(patches.shape[:row_axes] + runs)
     few = problem.weights.reshape(problem.weights.shape[1:])
     assert many and few
-    return padding + dots(many, row_axes, few, step.transpose([1, 0]), traits)
+    return padding + dots(many, row_axes, few, problem.step.transpose([1, 0]), traits)
 
 
 def _channel_by_channel(
@@ -51,7 +54,7 @@ def _channel_by_channel(
     return copies + gather("WEIGHTED", walk, source.buffer, taps, step, traits)
 
 
-def _folded(
+def _by_col2im(
     walk: Walk, source: StridedView, weights: StridedView, traits: CpuTraits, step: Step
 ) -> list[Launch]:
     """Multiply each pixel by the weights of all taps, and then add up the products that belong together.
@@ -72,7 +75,7 @@ def _folded(
     )
     pixels, columns = math.prod(source.shape[2:]), flat.shape[1]
     walk = walk._replace(pixel=columns, tap_pitch=filters)
-    batch = divide_up(_FOLDED_FLOATS * traits.threads + 4 * weights.size, pixels * columns)
+    batch = divide_up(_COL2IM_FLOATS * traits.threads + 4 * weights.size, pixels * columns)
     products = VirtualBuffer(min(batch, source.shape[0]) * pixels * columns)
     packed: list[Launch] = []
     for start in range(0, source.shape[0], batch):
@@ -87,7 +90,12 @@ def _folded(
             constant_buffers=constant_buffers,
         )
         launches += multiply(
-            Factor(left), Factor(flat), anchor, cuts(batch * pixels, columns, traits)[0], traits, packed
+            Operand(left),
+            Operand(flat),
+            anchor,
+            panel_tilings(batch * pixels, columns, traits)[0],
+            traits,
+            packed,
         )
         launches += gather("SUM", walk, products, None, step, traits, images)
     return launches
@@ -97,33 +105,49 @@ def _candidate(name: str, kind: Kind, step: Step, traits: CpuTraits, build: Buil
     return Candidate(name, kind, partial(by_pixel, step, traits, build))
 
 
-def _correlations(problem: Correlation, step: Step, traits: CpuTraits) -> list[Candidate]:
-    offer = partial(_candidate, step=step, traits=traits)
+def _on_matrix(
+    problem: Correlation, build: Callable[[Correlation], list[Launch]], traits: CpuTraits
+) -> list[Launch]:
+    """Every method takes a problem whose result is (pixels, channels)."""
+    step = problem.step
+    return as_matrix(step, step.shape[-1], traits, lambda matrix: build(replace(problem, step=matrix)))
+
+
+def _backward(step: Step, window: Window, groups: int) -> Correlation:
+    """With a stride of one, a data gradient has one phase."""
+    (problem,), _ = correlation.phases(step, window, groups)
+    return problem
+
+
+def _methods(problem: Correlation, traits: CpuTraits) -> list[Method]:
+    tilings = panel_tilings(problem.gemm.m, problem.filters, traits)
     implicit = [
-        offer(f"implicit_gemm_{cut}", "implicit_gemm", build=partial(_implicit, problem, cut, traits))
-        for cut in cuts(problem.pixels, problem.filters, traits)
+        Method(f"implicit_gemm_{tiling}", "implicit_gemm", partial(_implicit, tiling=tiling, traits=traits))
+        for tiling in tilings
     ]
-    if not problem.images.is_dense(channels_last=True):
+    if not problem.patches.images.is_dense(channels_last=True):
         return implicit
-    if step.precision == "bf16" and problem.channels > 1:
+    if problem.step.precision == "bf16" and problem.channels > 1:
         implicit[:0] = [
-            offer(f"bfloat_{cut}", "implicit_gemm", build=partial(bfloat.correlate, problem, cut, traits))
-            for cut in cuts(problem.pixels, problem.filters, traits)
+            Method(
+                f"bfloat_{tiling}", "implicit_gemm", partial(bfloat.correlate, tiling=tiling, traits=traits)
+            )
+            for tiling in tilings
         ]
     fast = [
-        offer(f"winograd_{form}", "winograd", build=partial(winograd.build, problem, form, traits))
+        Method(f"winograd_{form}", "winograd", partial(winograd.build, form=form, traits=traits))
         for form in winograd.forms(problem, traits)
     ]
     found = fast + implicit if winograd.pays(problem, traits) else implicit + fast
     if problem.groups == 1 and problem.filters <= traits.lanes and problem.channels > 1:
-        direct = offer("dots", "direct", build=partial(_dots, problem, traits))
-        found.insert(
-            0 if problem.filters <= 4 and problem.channels >= traits.lanes // 2 else len(found), direct
+        place = 0 if problem.filters <= 4 and problem.channels >= traits.lanes // 2 else len(found)
+        found.insert(place, Method("dots", "direct", partial(_dots, traits=traits)))
+    found.append(Method("direct", "direct", partial(textbook.direct, traits=traits), contends=False))
+    if textbook.fits_im2col(problem):
+        found.append(
+            Method("im2col_then_gemm", "gemm", partial(textbook.by_im2col, traits=traits), contends=False)
         )
-    others = [offer("direct", "direct", build=partial(textbook.direct, problem, traits))]
-    if textbook.can_unfold(problem):
-        others.append(offer("unfold_then_gemm", "gemm", build=partial(textbook.unfolded, problem, traits)))
-    return found + [candidate._replace(contends=False) for candidate in others]
+    return found
 
 
 def is_picture(op: Op, images: StridedView) -> bool:
@@ -157,48 +181,48 @@ def forward_or_data_gradient(step: Step, op: AnyConvolution, traits: CpuTraits) 
             return product.candidates(row, MatrixProduct(), traits)
     is_strided, found = max(window.stride) > 1, []
     if not (backwards and is_strided):
-        problem = (Correlation.backward if backwards else Correlation.forward)(step, window, groups)
-        found = _correlations(problem, step, traits)
+        problem = (_backward if backwards else correlation.forward)(step, window, groups)
+        found = [
+            Candidate(name, kind, partial(_on_matrix, problem, build, traits), contends)
+            for name, kind, build, contends in _methods(problem, traits)
+        ]
     is_wasteful = math.prod(step.shape[2:]) > 1.5 * math.prod(source.shape[2:])
     has_few_filters = step.shape[1] < traits.lanes and window.taps > 1
     if groups == 1 and source.is_dense(channels_last=True) and (is_wasteful or has_few_filters or not found):
-        build = partial(_folded, walk, source, grouped(weights, 1, transposed=backwards), traits)
+        build = partial(_by_col2im, walk, source, grouped(weights, 1, transposed=backwards), traits)
         found.insert(
-            0 if is_wasteful else len(found), _candidate("gemm_then_fold", "gemm", step, traits, build)
+            0 if is_wasteful else len(found), _candidate("gemm_then_col2im", "gemm", step, traits, build)
         )
     return found or [
-        _candidate(
-            "zeros_between", "implicit_gemm", step, traits, partial(_spread_out, step, window, groups, traits)
-        )
+        Candidate("zeros_between", "implicit_gemm", partial(_spread_out, step, window, groups, traits))
     ]
 
 
-def _spread_out(original: Step, window: Window, groups: int, traits: CpuTraits, step: Step) -> list[Launch]:
+def _spread_out(step: Step, window: Window, groups: int, traits: CpuTraits) -> list[Launch]:
     """A strided data gradient as one with a stride of one, from gradients with zeros between them."""
-    (gradients, weights), ones, zeros = original.inputs, (1,) * window.rank, (0,) * window.rank
+    (gradients, weights), ones, zeros = step.inputs, (1,) * window.rank, (0,) * window.rank
     sizes = tuple((count - 1) * stride + 1 for count, stride in zip(gradients.shape[2:], window.stride))
     spread = StridedView.dense(gradients.shape[:2] + sizes, channels_last=True)
     walk = Walk.of(Window(ones, window.stride, zeros, ones), gradients.shape, spread.shape, backwards=True)
-    anchor = Step(original.op, (), spread.shape, (spread,))
+    anchor = Step(step.op, (), spread.shape, (spread,))
     launches = by_pixel(anchor, traits, partial(gather, "SUM", walk, gradients.buffer, None, traits=traits))
-    problem = Correlation.backward(
-        replace(original, inputs=(spread, weights)), replace(window, stride=ones), groups
-    )
-    return launches + _implicit(problem, cuts(problem.pixels, problem.filters, traits)[0], traits, step)
+    problem = _backward(replace(step, inputs=(spread, weights)), replace(window, stride=ones), groups)
+    tiling = panel_tilings(problem.gemm.m, problem.filters, traits)[0]
+    return launches + _on_matrix(problem, partial(_implicit, tiling=tiling, traits=traits), traits)
 
 
 def _weight_gradient(
-    step: Step, window: Window, groups: int, cut: Cut | None, traits: CpuTraits
+    step: Step, window: Window, groups: int, tiling: PanelTiling | None, traits: CpuTraits
 ) -> list[Launch]:
-    """Without a cut, each group has one channel and one filter."""
+    """Without a tiling, each group has one channel and one filter."""
     (images, gradients), rank = step.inputs, window.rank
-    patches, launches = windows(images, window, gradients.shape[2:], groups, traits)
+    patches, launches = windows(Patches.of(images, window, gradients.shape[2:], groups), traits)
     pixel_axes, tap_axes = range(1, rank + 2), range(rank + 2, 2 * rank + 2)
     filters, pixels = step.shape[0] // groups, gradients.size // step.shape[0]
     by_filter = StridedView.dense((pixels, groups, filters), gradients.buffer).transpose([1, 2, 0])
-    left = Factor(patches.transpose([0, 2 * rank + 2, *tap_axes, *pixel_axes]), 1 + rank)
+    left = Operand(patches.transpose([0, 2 * rank + 2, *tap_axes, *pixel_axes]), 1 + rank)
     filters_last = step.transpose([*range(1, rank + 2), 0])
-    if cut is None:
+    if tiling is None:
         x = patches.transpose([*tap_axes, *pixel_axes, 0])
         y = gradients.transpose([0, *range(2, rank + 2), 1]).broadcast(x.shape)
         return launches + as_matrix(
@@ -206,10 +230,10 @@ def _weight_gradient(
         )
     if window.taps == 1:
         # With the filters as rows, the result needs no transposition.
-        right = Factor(patches.transpose([0, 2 * rank + 2, *pixel_axes]))
-        build = partial(multiply, Factor(by_filter), right, cut=cut, traits=traits)
+        right = Operand(patches.transpose([0, 2 * rank + 2, *pixel_axes]))
+        build = partial(multiply, Operand(by_filter), right, tiling=tiling, traits=traits)
         return launches + as_matrix(step, step.shape[1], traits, build)
-    build = partial(multiply, left, Factor(by_filter), cut=cut, traits=traits)
+    build = partial(multiply, left, Operand(by_filter), tiling=tiling, traits=traits)
     return launches + as_matrix(filters_last, step.shape[0], traits, build)
 
 
@@ -222,9 +246,9 @@ def weight_gradient(step: Step, op: AnyConvolution, traits: CpuTraits) -> list[C
     columns = step.shape[1] if window.taps == 1 else step.shape[0] // groups
     return [
         Candidate(
-            f"implicit_gemm_{cut}",
+            f"implicit_gemm_{tiling}",
             "implicit_gemm",
-            partial(_weight_gradient, step, window, groups, cut, traits),
+            partial(_weight_gradient, step, window, groups, tiling, traits),
         )
-        for cut in cuts(math.prod(step.shape) // (groups * columns), columns, traits)
+        for tiling in panel_tilings(math.prod(step.shape) // (groups * columns), columns, traits)
     ]

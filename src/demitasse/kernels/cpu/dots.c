@@ -1,4 +1,4 @@
-/* A product with very few columns or rows, as dot products: the vectors run along the terms, which lie in
+/* A product with very few columns or rows, as dot products: the vectors lie along K, which is in
  * runs of `length` neighbours. HEIGHT rows of `many` meet each row of `few` in turn. */
 
 #define HEIGHT 4

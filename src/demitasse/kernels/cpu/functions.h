@@ -1,4 +1,4 @@
-/* The functions of a tail, on vectors. */
+/* The functions of an epilogue, on vectors. */
 
 FUNCTION Vector truth(Integers mask) { return (Vector)(mask & (Integers)splat(1)); }
 FUNCTION Vector absolute(Vector x) { return (Vector)((Integers)x & 0x7fffffff); }

@@ -1,5 +1,5 @@
 /* Each pixel of the result combines some pixels of the source, channel by channel. This is pooling, its
- * gradients, depthwise convolution, and the folding of windows back into images.
+ * gradients, depthwise convolution, and col2im.
  *
  * For each coordinate on each of three axes, `spans` has the first and the end of its entries in `entries`.
  * An entry adds its `at` to a pixel's address, and its `tap` to a number that the modes use in their own way.

@@ -4,11 +4,11 @@
 #define WIDEST 4   /* vectors in a row of a tile */
 #define TALLEST 10 /* rows of a tile */
 
-/* sums[row][column] = the sum over the terms of left[rows[row] + terms[term]] * right[term][column]. */
+/* sums[row][column] = the sum over i < k of left[rows[row] + k_offsets[i]] * right[i][column]. */
 typedef struct {
     const float *left;
-    const int *rows, *terms;
-    int depth; /* the number of terms, at least one */
+    const int *rows, *k_offsets;
+    int k;     /* at least one */
     int adds;  /* whether to add to what `sums` holds */
     const float *right; /* this and `sums` are packed: their rows are as wide as the tile */
     float *sums;
@@ -39,12 +39,12 @@ FUNCTION void sum_products(const Tile *tile, Vector sums[][WIDEST], const int wi
         __asm__("" : "+r"(left[row])); /* or the compiler does this addition again for each term */
         UNROLL for (int column = 0; column < width; column++) sums[row][column] = splat(0);
     }
-    const int *term = tile->terms, *end = term + tile->depth;
+    const int *k_offset = tile->k_offsets, *end = k_offset + tile->k;
 #if !IS_NEON /* where the copies for the terms left over would spill */
     _Pragma("GCC unroll 4")
 #endif
     do {
-        int64_t at = *term;
+        int64_t at = *k_offset;
         UNROLL for (int column = 0; column < width; column++) factors[column] = load(right + column * LANES);
         if (fetches) prefetch(ahead), prefetch(ahead + ahead_gap);
 #if IS_NEON
@@ -72,13 +72,13 @@ FUNCTION void sum_products(const Tile *tile, Vector sums[][WIDEST], const int wi
         }
         right += width * LANES;
         ahead += ahead_step;
-    } while (++term != end);
+    } while (++k_offset != end);
 }
 
 /* Let `calls` calls fetch `floats` floats between them, and return what to add to `ahead` after each. */
 FUNCTION int64_t fetch_during(Tile *tile, int calls, const float *next, int64_t floats) {
     tile->ahead = (const char *)next;
-    tile->ahead_gap = MIN((2 * floats + calls * tile->depth - 1) / (calls * tile->depth), 128);
+    tile->ahead_gap = MIN((2 * floats + calls * tile->k - 1) / (calls * tile->k), 128);
     tile->ahead_step = 2 * tile->ahead_gap;
-    return tile->ahead_step * tile->depth;
+    return tile->ahead_step * tile->k;
 }

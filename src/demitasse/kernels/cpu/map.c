@@ -1,4 +1,4 @@
-/* A tail with no head, on planes of rows and columns. A task takes a range of the patches of all planes.
+/* An epilogue with no anchor, on planes of rows and columns. A task takes a range of the patches of all planes.
  * PLANE_COORDINATES splits `rest` into the leading coordinates, which LEADING lists. */
 
 #define APPLY(macro, ...) macro(__VA_ARGS__)

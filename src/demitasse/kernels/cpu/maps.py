@@ -59,4 +59,4 @@ def as_matrix(
 
 def by_pixel(step: Step, traits: CpuTraits, build: Callable[[Step], list[Launch]]) -> list[Launch]:
     """Likewise for images: a row for each pixel, and a column for each channel."""
-    return as_matrix(step.transpose([0, *range(2, len(step.shape)), 1]), step.shape[1], traits, build)
+    return as_matrix(step.channels_last(), step.shape[1], traits, build)

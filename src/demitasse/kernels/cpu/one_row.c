@@ -1,18 +1,18 @@
 /* One row times a large matrix, which takes as long as reading the matrix. After a ReLU many terms are zero,
- * and their rows of the matrix are not read. A task sums one part of the terms. */
+ * and their rows of the matrix are not read. A task sums one split of K. */
 
 #define TOGETHER 8
 
 ENTRY {
     float *sums = partial + (int64_t)task * columns;
     for (int column = 0; column < columns; column += LANES) store_some(sums + column, splat(0), columns - column);
-    for (int term = share(depth, tasks, task), end = share(depth, tasks, task + 1); term < end;) {
+    for (int k = share(all_k, tasks, task), end = share(all_k, tasks, task + 1); k < end;) {
         const float *rows[TOGETHER];
         float factors[TOGETHER];
         int found = 0;
-        for (; term < end && found < TOGETHER; term++) {
-            factors[found] = left[left_offset + term * left_stride];
-            rows[found] = right + right_offset + (int64_t)term * columns;
+        for (; k < end && found < TOGETHER; k++) {
+            factors[found] = left[left_offset + k * left_stride];
+            rows[found] = right + right_offset + (int64_t)k * columns;
             found += factors[found] != 0;
         }
         if (!found) break;

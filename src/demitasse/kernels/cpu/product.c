@@ -1,51 +1,51 @@
-/* A product of matrices, whose left factor is read through tables and so can be the windows of images.
+/* A product of matrices, whose left operand is read through tables and so can be the windows of images.
  *
- * A task takes a block of rows, a panel of columns and one part of the terms. It goes through the terms in
- * runs, each short enough for its share of the panel to stay in the cache while all rows pass by. With
- * PACKS the task copies each run of the panel itself, and otherwise pack.c has done so.
+ * A task takes a block of rows, a panel of columns and one split of K. It goes through K in blocks, each
+ * short enough for its share of the panel to stay in the cache while all rows pass by. With PACKS the task
+ * copies each block of the panel itself, and otherwise pack.c has done so.
  *
- * After a short sum the tail is much of the work. Then tiles of HEIGHT by WIDTH are finished straight from
- * the registers, and the library does only the edges.
+ * After a short sum the epilogue is much of the work. Then tiles of HEIGHT by WIDTH are finished straight
+ * from the registers, and the library does only the edges.
  */
 
 #define EACH_RESULT UNROLL for (int down = 0; down < HEIGHT; down++) UNROLL for (int across = 0; across < WIDTH; across++)
 
 ENTRY {
     int block = by_panel ? task % blocks : task / panels % blocks, panel = by_panel ? task / blocks % panels : task % panels;
-    int group = task / blocks / panels % groups, part = task / blocks / panels / groups;
+    int group = task / blocks / panels % groups, split = task / blocks / panels / groups;
     int vectors = divide_up(columns, LANES), start = share(vectors, panels, panel) * LANES;
     int width = share(vectors, panels, panel + 1) * LANES - start, filled = MIN(width, columns - start);
     int units = divide_up(rows, HEIGHT), top = share(units, blocks, block) * HEIGHT;
     int height = MIN(share(units, blocks, block + 1) * HEIGHT, rows) - top;
-    int first = share(depth, parts, part), terms = share(depth, parts, part + 1) - first;
-    int runs = divide_up(terms, longest_run), tiles = divide_up(height, library->tallest[width / LANES]);
-    int first_row = (part * rows_of_part + group * rows_of_group) + top, first_column = group * columns_of_group + start;
+    int first = share(all_k, split_k, split), own_k = share(all_k, split_k, split + 1) - first;
+    int k_blocks = divide_up(own_k, longest_k_block), tiles = divide_up(height, library->tallest[width / LANES]);
+    int first_row = (split * rows_of_split + group * rows_of_group) + top, first_column = group * columns_of_group + start;
     int shorter = height / tiles, taller_tiles = height % tiles;
-    float *sums = scratch + PACKS * longest_run * width;
+    float *sums = scratch + PACKS * longest_k_block * width;
     Tile tile = {.left = left + left_offset + group * left_group_stride};
 
-    for (int run = 0; run < runs; run++) {
-        int term = first + share(terms, runs, run), is_last = run == runs - 1;
-        tile.terms = left_terms + term, tile.depth = first + share(terms, runs, run + 1) - term, tile.adds = run > 0;
+    for (int k_block = 0; k_block < k_blocks; k_block++) {
+        int k = first + share(own_k, k_blocks, k_block), is_last = k_block == k_blocks - 1;
+        tile.k_offsets = left_k_offsets + k, tile.k = first + share(own_k, k_blocks, k_block + 1) - k, tile.adds = k_block > 0;
 #if PACKS
         const float *from = right + right_offset + group * right_group_stride + start;
-        for (int index = 0; index < tile.depth; index++)
+        for (int index = 0; index < tile.k; index++)
             for (int column = 0; column < width; column += LANES)
-                store(scratch + index * width + column, load_some(from + right_terms[term + index] + column, filled - column));
+                store(scratch + index * width + column, load_some(from + right_k_offsets[k + index] + column, filled - column));
         tile.right = scratch;
         int64_t fetched = fetch_during(&tile, tiles, scratch, 0);
 #else
-        tile.right = right + ((int64_t)group * vectors * LANES + start) * depth + (int64_t)term * width;
-        int64_t fetched = fetch_during(&tile, tiles, tile.right + tile.depth * width, tile.depth * width);
+        tile.right = right + ((int64_t)group * vectors * LANES + start) * all_k + (int64_t)k * width;
+        int64_t fetched = fetch_during(&tile, tiles, tile.right + tile.k * width, tile.k * width);
 #endif
         for (int index = 0, row = 0; index < tiles; index++, tile.ahead += fetched) {
             int count = shorter + (index < taller_tiles);
 #if PACKS
             if (!is_last) {
-                /* The first tiles fetch the next run of the right factor, a strip each, and the others the left's. */
-                const int *next = right_terms + term + tile.depth, strips = divide_up(width, 2 * LINE);
+                /* The first tiles fetch the next block of the right operand, a strip each, and the others the left's. */
+                const int *next = right_k_offsets + k + tile.k, strips = divide_up(width, 2 * LINE);
                 const float *strip = from + index * 2 * LINE;
-                if (index >= strips) next = tile.terms + tile.depth, strip = tile.left + left_rows[top + MIN((index - strips) * strip_rows, height - 1)];
+                if (index >= strips) next = tile.k_offsets + tile.k, strip = tile.left + left_rows[top + MIN((index - strips) * strip_rows, height - 1)];
                 tile.ahead = (const char *)(strip + next[0]), tile.ahead_gap = 4 * LINE, tile.ahead_step = 4LL * (next[0] - next[-1]);
                 if ((index - strips) * strip_rows >= height + strip_rows) tile.ahead_step = 0;
             }
@@ -66,7 +66,7 @@ ENTRY {
             }
 #endif
             tile.rows = left_rows + top + row;
-            tile.sums = runs > 1 ? sums + row * width : sums;
+            tile.sums = k_blocks > 1 ? sums + row * width : sums;
             if (is_last)
                 for (int down = 0; down < count; down++)
                     for (int column = 0; column < filled; column += LINE) FETCH(first_row + row + down, first_column + column);

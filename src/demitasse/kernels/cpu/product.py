@@ -7,7 +7,8 @@ from demitasse.kernels.cpu import bfloat
 from demitasse.kernels.cpu.maps import as_matrix, run_map
 from demitasse.kernels.cpu.reduction import sum_of_parts
 from demitasse.kernels.cpu.template import given, launch, offsets, task_count
-from demitasse.kernels.cpu.tiles import Cut, Factor, cuts, multiply
+from demitasse.kernels.cpu.tiles import PanelTiling, multiply, panel_tilings
+from demitasse.kernels.gemm import Operand, matrices
 from demitasse.kernels.step import Arguments, Candidate, Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
 from demitasse.ops.product import MatrixProduct
@@ -47,35 +48,36 @@ def dots(many: StridedView, row_axes: int, few: StridedView, step: Step, traits:
 
 
 def _one_row(step: Step, traits: CpuTraits) -> list[Launch]:
-    (left, right), (depth, columns) = step.inputs, step.inputs[1].shape
+    (left, right), (k, columns) = step.inputs, step.inputs[1].shape
     flat, copies = dense(right, (right.size,), traits)
-    tasks = task_count(divide_up(depth, 64), right.size // traits.lanes, traits)
+    tasks = task_count(divide_up(k, 64), right.size // traits.lanes, traits)
     partial_sums = VirtualBuffer(tasks * columns)
     arguments = Arguments({"left": left.buffer, "right": flat.buffer}, {"partial": partial_sums})
     arguments |= given(left_offset=left.offset, left_stride=left.strides[1], right_offset=flat.offset)
-    arguments |= given(depth=depth, columns=columns, tasks=tasks)
+    arguments |= given(all_k=k, columns=columns, tasks=tasks)
     main = launch("one_row", traits, arguments, tasks)
     return [*copies, main, *sum_of_parts(partial_sums, tasks, step, traits)]
 
 
-def _tiled(step: Step, cut: Cut, traits: CpuTraits) -> list[Launch]:
-    left, right = (view.broadcast((1, *view.shape)[-3:]) for view in step.inputs)
-    factors = Factor(left), Factor(right.transpose([0, 2, 1]))
-    return as_matrix(step, step.shape[-1], traits, partial(multiply, *factors, cut=cut, traits=traits))
+def _tiled(step: Step, tiling: PanelTiling, traits: CpuTraits) -> list[Launch]:
+    left, right = map(Operand, matrices(step))
+    return as_matrix(
+        step, step.shape[-1], traits, partial(multiply, left, right, tiling=tiling, traits=traits)
+    )
 
 
 def candidates(step: Step, op: MatrixProduct, traits: CpuTraits) -> list[Candidate]:
     left, right = step.inputs
     tiled = [
-        Candidate(f"tiles_{cut}", "gemm", partial(_tiled, step, cut, traits))
-        for cut in cuts(step.shape[-2], step.shape[-1], traits)
+        Candidate(f"tiles_{tiling}", "gemm", partial(_tiled, step, tiling, traits))
+        for tiling in panel_tilings(step.shape[-2], step.shape[-1], traits)
     ]
     if step.precision == "bf16":
-        # Rounding a factor in each pass may cost more than it saves.
+        # Rounding an operand in each pass may cost more than it saves.
         place = 0 if right.buffer in step.constant_buffers else len(tiled)
         tiled[place:place] = [
-            Candidate(f"bfloat_{cut}", "gemm", partial(bfloat.product, step, cut, traits))
-            for cut in cuts(step.shape[-2], step.shape[-1], traits)
+            Candidate(f"bfloat_{tiling}", "gemm", partial(bfloat.product, step, tiling, traits))
+            for tiling in panel_tilings(step.shape[-2], step.shape[-1], traits)
         ]
     if len(step.shape) == 3:
         return tiled

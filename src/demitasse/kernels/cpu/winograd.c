@@ -5,7 +5,7 @@
  * task. Repeating that work costs less than passing transformed tiles from core to core.
  */
 
-#define LONGEST_RUN 256
+#define LONGEST_K_BLOCK 256
 
 ENTRY {
     const Tiling tiling = TILING;
@@ -19,15 +19,15 @@ ENTRY {
     *held = wanted;
 
     int start = share(vectors, panels, panel) * LANES, wide = share(vectors, panels, panel + 1) * LANES - start;
-    int calls = divide_up(count, library->tallest[wide / LANES]), runs = divide_up(channels, LONGEST_RUN);
-    int shorter = count / calls, taller_calls = count % calls, run = divide_up(channels, runs);
+    int calls = divide_up(count, library->tallest[wide / LANES]), k_blocks = divide_up(channels, LONGEST_K_BLOCK);
+    int shorter = count / calls, taller_calls = count % calls, k_block = divide_up(channels, k_blocks);
     int64_t sums_plane = count * wide | LINE; /* an odd number of lines spreads the points over the cache */
-    Tile tile = {.depth = run, .right = packed + ((int64_t)group * vectors * LANES + start) * points * channels};
-    int64_t fetched = fetch_during(&tile, calls, 0, run * wide);
+    Tile tile = {.k = k_block, .right = packed + ((int64_t)group * vectors * LANES + start) * points * channels};
+    int64_t fetched = fetch_during(&tile, calls, 0, k_block * wide);
     for (int point = 0; point < points; point++)
-        for (int channel = 0; channel < channels; channel += run, tile.right += tile.depth * wide) {
-            tile.left = transformed + (int64_t)point * plane, tile.terms = terms + channel, tile.adds = channel > 0;
-            tile.depth = MIN(run, channels - channel), tile.ahead = (const char *)(tile.right + tile.depth * wide);
+        for (int channel = 0; channel < channels; channel += k_block, tile.right += tile.k * wide) {
+            tile.left = transformed + (int64_t)point * plane, tile.k_offsets = k_offsets + channel, tile.adds = channel > 0;
+            tile.k = MIN(k_block, channels - channel), tile.ahead = (const char *)(tile.right + tile.k * wide);
             for (int call = 0, row = 0; call < calls; call++, tile.ahead += fetched) {
                 int rows_now = shorter + (call < taller_calls);
                 tile.rows = rows + row, tile.sums = sums + point * sums_plane + row * wide;

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from demitasse.devices.base import CpuTraits
-from demitasse.kernels.cpu.correlation import Correlation
-from demitasse.kernels.cpu.library import library, tallest, weight_transform, widest
+from demitasse.kernels.correlation import Correlation
+from demitasse.kernels.cpu.library import library, tallest, widest
 from demitasse.kernels.cpu.template import given, launch, offsets, source, task_count
-from demitasse.kernels.step import Arguments, Launch, Step
+from demitasse.kernels.step import Arguments, Launch
 from demitasse.kernels.view import VirtualBuffer, divide_up
+from demitasse.kernels.winograd import transforms
 
 _CACHED_FLOATS = 1 << 18  # what a core can expect to keep in its second cache
 _MOST_FLOATS = 1 << 28  # in a transformed array
@@ -36,7 +37,9 @@ def _outputs(problem: Correlation, points: tuple[int, int]) -> list[int]:
 
 
 def _tiles(problem: Correlation, points: tuple[int, int]) -> int:
-    return problem.images.shape[0] * math.prod(map(divide_up, problem.outputs, _outputs(problem, points)))
+    return problem.patches.images.shape[0] * math.prod(
+        map(divide_up, problem.patches.outputs, _outputs(problem, points))
+    )
 
 
 def _stay_cached(problem: Correlation, points: tuple[int, int]) -> bool:
@@ -86,9 +89,9 @@ def _has_few_weights(problem: Correlation) -> bool:
 def pays(problem: Correlation, traits: CpuTraits) -> bool:
     """Whether the first form is likely to beat a plain product."""
     if _has_few_weights(problem):
-        problem = replace(problem, outputs=(24,) * len(problem.outputs))
+        problem = replace(problem, patches=replace(problem.patches, outputs=(24,) * problem.window.rank))
     plain = (
-        divide_up(problem.filters, traits.lanes) * problem.channels * problem.window.taps * problem.pixels / 2
+        divide_up(problem.filters, traits.lanes) * problem.channels * problem.window.taps * problem.gemm.m / 2
     )
     return any(
         _cycles(problem, points, traits) < 0.9 * plain for points in _point_counts(problem, traits)[:1]
@@ -105,7 +108,7 @@ def forms(problem: Correlation, traits: CpuTraits) -> list[Form]:
     return list(dict.fromkeys(found))
 
 
-def _cut(problem: Correlation, form: Form, traits: CpuTraits) -> tuple[int, int]:
+def _blocks_and_panels(problem: Correlation, form: Form, traits: CpuTraits) -> tuple[int, int]:
     """The numbers of blocks and of panels, raised until the threads can have equal shares.
 
     Each block reads all the weights, so more blocks are the first resort only if the weights stay cached.
@@ -131,7 +134,7 @@ def _weights(problem: Correlation, form: Form, panels: int, traits: CpuTraits) -
     columns = divide_up(problem.filters, traits.lanes) * traits.lanes
     packed = VirtualBuffer(problem.groups * columns * math.prod(form.points) * problem.channels)
     down, across = (
-        VirtualBuffer.holding(weight_transform(*pair).astype(np.float32)) for pair in zip(form.points, taps)
+        VirtualBuffer.holding(transforms(*pair).weights.astype(np.float32)) for pair in zip(form.points, taps)
     )
     tasks = task_count(problem.groups * panels * problem.channels, packed.size // 2, traits)
     arguments = Arguments({"weights": weights.buffer, "down": down, "across": across}, {"packed": packed})
@@ -148,17 +151,17 @@ def _pair(name: str, values: Iterable[int]) -> Arguments:
 
 def _tiling(problem: Correlation, points: tuple[int, int]) -> Arguments:
     """The arguments that TILING in winograd.h takes."""
-    outputs, (_, channels, height, width) = _outputs(problem, points), problem.images.shape
-    arguments = Arguments({"images": problem.images.buffer})
+    outputs, (_, channels, height, width) = _outputs(problem, points), problem.patches.images.shape
+    arguments = Arguments({"images": problem.patches.images.buffer})
     arguments |= given(all_channels=channels, height=height, width=width) | _pair("pad", problem.window.pad)
     arguments |= _pair("points", points) | _pair("outputs", outputs)
-    return arguments | _pair("tiles", map(divide_up, problem.outputs, outputs))
+    return arguments | _pair("tiles", map(divide_up, problem.patches.outputs, outputs))
 
 
-def build(problem: Correlation, form: Form, traits: CpuTraits, step: Step) -> list[Launch]:
-    """The step's result is (pixels, channels)."""
+def build(problem: Correlation, form: Form, traits: CpuTraits) -> list[Launch]:
+    """The problem's result is (pixels, channels)."""
     tiles, points, groups = _tiles(problem, form.points), math.prod(form.points), problem.groups
-    blocks, panels = _cut(problem, form, traits)
+    blocks, panels = _blocks_and_panels(problem, form, traits)
     block = divide_up(tiles, blocks)
     # Odd numbers of cache lines spread the tiles and the points over the cache's sets.
     pitch = (divide_up(problem.channels, 16) | 1) * 16
@@ -166,16 +169,16 @@ def build(problem: Correlation, form: Form, traits: CpuTraits, step: Step) -> li
     arguments = _tiling(problem, form.points)
     arguments |= given(tiles=tiles, blocks=blocks, channels=problem.channels, pitch=pitch, plane=plane)
     weights = _weights(problem, form, panels, traits)
-    tables = {"rows": offsets((block,), (pitch,)), "terms": offsets((problem.channels,), (1,))}
+    tables = {"rows": offsets((block,), (pitch,)), "k_offsets": offsets((problem.channels,), (1,))}
     arguments |= Arguments({"packed": weights.writes[0], **tables})
     arguments |= given(filters=problem.filters, panels=panels)
-    arguments |= given(result_height=problem.outputs[0], result_width=problem.outputs[1])
+    arguments |= given(result_height=problem.patches.outputs[0], result_width=problem.patches.outputs[1])
     main = launch(
         "winograd",
         traits,
         arguments,
         groups * blocks * panels,
-        epilogue=step,
+        epilogue=problem.step,
         scratch=16 + points * (plane + block * form.width * traits.lanes + 16),
         library=library(traits),
         header=source("winograd.h"),

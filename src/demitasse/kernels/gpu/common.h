@@ -36,31 +36,31 @@ typedef float Stored;
 FUNCTION float4 load_four(GLOBAL const float *from) { return *(GLOBAL const float4 *)from; }
 FUNCTION void store_four(GLOBAL float *to, float4 four) { *(GLOBAL float4 *)to = four; }
 
-/* A run is one value, or four that start at a multiple of four. Its width is known when compiling. */
-FUNCTION void unpack(float *run, float4 four) {
-    run[0] = four.x, run[1] = four.y, run[2] = four.z, run[3] = four.w;
+/* A vector is one value, or four that start at a multiple of four. Its width is known when compiling. */
+FUNCTION void unpack(float *vector, float4 four) {
+    vector[0] = four.x, vector[1] = four.y, vector[2] = four.z, vector[3] = four.w;
 }
 
-FUNCTION float4 pack(const float *run) { return make_float4(run[0], run[1], run[2], run[3]); }
+FUNCTION float4 pack(const float *vector) { return make_float4(vector[0], vector[1], vector[2], vector[3]); }
 
-FUNCTION void fill_run(float *run, float value, int width) {
-    run[0] = value;
-    if (width == 4) run[1] = run[2] = run[3] = value;
+FUNCTION void fill_vector(float *vector, float value, int width) {
+    vector[0] = value;
+    if (width == 4) vector[1] = vector[2] = vector[3] = value;
 }
 
-OF_ANY_TYPE FUNCTION void load_run(float *run, GLOBAL const Stored *from, int width) {
-    if (width == 4) unpack(run, load_four(from));
-    else run[0] = from[0];
+OF_ANY_TYPE FUNCTION void load_vector(float *vector, GLOBAL const Stored *from, int width) {
+    if (width == 4) unpack(vector, load_four(from));
+    else vector[0] = from[0];
 }
 
-OF_ANY_TYPE FUNCTION void load_run_or_zeros(float *run, GLOBAL const Stored *values, int offset, int width, int wanted) {
-    fill_run(run, 0.0f, width);
-    if (wanted) load_run(run, values + offset, width);
+OF_ANY_TYPE FUNCTION void load_vector_or_zeros(float *vector, GLOBAL const Stored *values, int offset, int width, int wanted) {
+    fill_vector(vector, 0.0f, width);
+    if (wanted) load_vector(vector, values + offset, width);
 }
 
-OF_ANY_TYPE FUNCTION void store_run(GLOBAL Stored *to, const float *run, int width) {
-    if (width == 4) store_four(to, pack(run));
-    else to[0] = run[0];
+OF_ANY_TYPE FUNCTION void store_vector(GLOBAL Stored *to, const float *vector, int width) {
+    if (width == 4) store_four(to, pack(vector));
+    else to[0] = vector[0];
 }
 
 #if RANK

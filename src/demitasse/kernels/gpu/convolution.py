@@ -2,62 +2,72 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from demitasse.devices.base import GpuTraits
-from demitasse.kernels.gpu import correlation, direct, maps, reduction, tensor_cores, windows, winograd
-from demitasse.kernels.gpu.correlation import Correlation, Method
-from demitasse.kernels.gpu.epilogue import channels_last
-from demitasse.kernels.gpu.patches import Patches, by_group
-from demitasse.kernels.gpu.product import matrix_factor, multiply, pack, patches_factor
-from demitasse.kernels.gpu.tiles import Cut, Sizes, best_cuts, cuts, first_cut
+from demitasse.kernels import correlation
+from demitasse.kernels.correlation import Correlation, Method, Patches, by_group
+from demitasse.kernels.gemm import GemmShape, matrices
+from demitasse.kernels.gpu import direct, maps, reduction, tensor_cores, windows, winograd
+from demitasse.kernels.gpu.patches import im2col
+from demitasse.kernels.gpu.product import matrix_reader, multiply, pack, patches_reader
+from demitasse.kernels.gpu.tiles import BlockTiling, best_tilings, block_tilings, first_tiling
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.kernels.view import StridedView, grouped
 from demitasse.ops.convolution import AnyConvolution
 from demitasse.ops.product import MatrixProduct
 from demitasse.ops.window import Window
 
-_LARGEST_UNFOLDED = 1 << 28  # floats: what a card with 1 GB for each allocation can hold
+_LARGEST_IM2COL = 1 << 28  # floats: what a card with 1 GB for each allocation can hold
 _MOST_PHASES = 9  # each is a launch
 _SMALL_WORK = 200_000_000  # multiplications; past this, kernels in float have no chance against tensor cores
 
 Way = TypeVar("Way", Method, Candidate)
 
 
-def _by_precision(on_tensor_cores: list[Way], in_float: list[Way], sizes: Sizes) -> list[Way]:
+def _by_precision(on_tensor_cores: list[Way], in_float: list[Way], sizes: GemmShape) -> list[Way]:
     return on_tensor_cores + (
         in_float[:1] if on_tensor_cores and math.prod(sizes) > _SMALL_WORK else in_float
     )
 
 
-def _by_product(problem: Correlation, cut: Cut, traits: GpuTraits, *, unfold: bool = False) -> list[Launch]:
+def _by_product(
+    problem: Correlation, tiling: BlockTiling, traits: GpuTraits, *, explicit: bool = False
+) -> list[Launch]:
     # Packed weights are read faster, but packing them in every step of training would cost more than that.
     weights = None if problem.has_constant_weights else problem.weight_matrix()
     launches: list[Launch] = []
     if weights is None:
         weights, launches = pack(problem.weights, traits, across=True)
-    left = patches_factor(problem.patches)
-    if unfold and left.patches:
-        matrix, unfolding = problem.patches.unfold()
-        left, launches = matrix_factor(matrix), [*launches, unfolding]
-    return launches + multiply(left, matrix_factor(weights), problem.step, cut, traits, side_by_side=True)
+    left = patches_reader(problem.patches)
+    if explicit and left.patches:
+        matrix, copying = im2col(problem.patches)
+        left, launches = matrix_reader(matrix), [*launches, copying]
+    return launches + multiply(left, matrix_reader(weights), problem.step, tiling, traits, side_by_side=True)
 
 
 def _methods(problem: Correlation, traits: GpuTraits, *, alone: bool) -> list[Method]:
     """If the problem is not `alone`, these must suit the other phases of its data gradient too."""
-    sizes = problem.sizes
+    sizes = problem.gemm
     implicit = [
-        Method(f"implicit_gemm_{cut.name}", "implicit_gemm", partial(_by_product, cut=cut, traits=traits))
-        for cut in cuts(sizes, traits)
+        Method(
+            f"implicit_gemm_{tiling.name}",
+            "implicit_gemm",
+            partial(_by_product, tiling=tiling, traits=traits),
+        )
+        for tiling in block_tilings(sizes, traits)
     ]
     plain = direct.methods(problem, traits)
     methods = plain + implicit[:2] if direct.is_preferred(problem) else implicit + plain
-    if alone and math.prod(problem.patches.shape) <= _LARGEST_UNFOLDED:
-        cut = best_cuts(sizes, traits)[0]
+    if alone and math.prod(problem.patches.shape) <= _LARGEST_IM2COL:
+        tiling = best_tilings(sizes, traits)[0]
         methods.append(
-            Method(f"gemm_{cut.name}", "gemm", partial(_by_product, cut=cut, traits=traits, unfold=True))
+            Method(
+                f"gemm_{tiling.name}",
+                "gemm",
+                partial(_by_product, tiling=tiling, traits=traits, explicit=True),
+            )
         )
     methods += winograd.methods(problem, traits) if alone else []
     return _by_precision(tensor_cores.methods(problem, traits), methods, sizes)
@@ -73,7 +83,7 @@ def forward_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) -> lis
         return windows.depthwise_candidates(step, window, traits, backward=False)
     problem = correlation.forward(step, window, groups)
     methods = _methods(problem, traits, alone=True)
-    return [Candidate(name, kind, partial(build, problem)) for name, kind, build in methods]
+    return [Candidate(method.name, method.kind, partial(method.build, problem)) for method in methods]
 
 
 def _by_phases(
@@ -83,20 +93,22 @@ def _by_phases(
     return launches + [launch for step in gaps for launch in maps.run_map(step, traits)]
 
 
-def _by_folding(step: Step, window: Window, groups: int, cut: Cut, traits: GpuTraits) -> list[Launch]:
-    """The gradient of every window by a matrix product, and then their sum, as Caffe's col2im takes it."""
+def _by_col2im(
+    step: Step, window: Window, groups: int, tiling: BlockTiling, traits: GpuTraits
+) -> list[Launch]:
+    """The gradient of every window by a matrix product, and then their sum."""
     gradients, weights = step.inputs
     channels, left = step.shape[1], by_group(gradients, groups)
     by_filter = grouped(weights, groups)
     packed, packing = pack(by_filter, traits, across=False)
-    unfolded = StridedView.dense((left.shape[1], window.taps, groups, channels // groups))
-    result = unfolded.transpose([2, 0, 1, 3])
+    by_window = StridedView.dense((left.shape[1], window.taps, groups, channels // groups))
+    result = by_window.transpose([2, 0, 1, 3])
     product = Step(step.op, (), result.shape, (result,))
     shape = (gradients.shape[0], window.taps * channels, *gradients.shape[2:])
-    source = StridedView.dense(shape, unfolded.buffer, channels_last=True)
+    source = StridedView.dense(shape, by_window.buffer, channels_last=True)
     return [
         *packing,
-        *multiply(matrix_factor(left), matrix_factor(packed.transpose([0, 2, 1])), product, cut, traits),
+        *multiply(matrix_reader(left), matrix_reader(packed.transpose([0, 2, 1])), product, tiling, traits),
         windows.gather("SUM", source, step, window, backward=True, tap_pitch=channels),
     ]
 
@@ -110,33 +122,33 @@ def data_gradient_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) 
     if math.prod(window.stride) <= _MOST_PHASES:
         problems, gaps = correlation.phases(step, window, groups)
         if problems:
-            largest = max(problems, key=lambda problem: problem.sizes.terms)
+            largest = max(problems, key=lambda problem: problem.gemm.k)
             found = [
                 Candidate(method.name, method.kind, partial(_by_phases, method, problems, gaps, traits))
                 for method in _methods(largest, traits, alone=not strided)
             ]
     _, pixels, filters = by_group(step.inputs[0], groups).shape
-    sizes = Sizes(groups, pixels, window.taps * step.shape[1] // groups, filters)
-    if can_gather and pixels * window.taps * step.shape[1] <= _LARGEST_UNFOLDED:
-        cut = first_cut(sizes, traits)
-        folding = Candidate(
-            f"fold_{cut.name}", "gemm", partial(_by_folding, step, window, groups, cut, traits)
+    sizes = GemmShape(groups, pixels, window.taps * step.shape[1] // groups, filters)
+    if can_gather and pixels * window.taps * step.shape[1] <= _LARGEST_IM2COL:
+        tiling = first_tiling(sizes, traits)
+        col2im = Candidate(
+            f"col2im_{tiling.name}", "gemm", partial(_by_col2im, step, window, groups, tiling, traits)
         )
         # The phases of a wide window need many kernels, which differ with the images' size.
         is_guess = strided and window.taps > 1 and step.precision == "fp32"
-        found.insert(0 if is_guess else len(found), folding)
+        found.insert(0 if is_guess else len(found), col2im)
     return found
 
 
 def _weight_gradient(
-    step: Step, patches: Patches, cut: Cut, traits: GpuTraits, *, unfold: bool
+    step: Step, patches: Patches, tiling: BlockTiling, traits: GpuTraits, *, explicit: bool
 ) -> list[Launch]:
-    left = matrix_factor(by_group(step.inputs[1], patches.groups).transpose([0, 2, 1]))
-    right, launches = patches_factor(patches, lines_are_taps=True), []
-    if unfold and right.patches:
-        matrix, unfolding = patches.unfold()
-        right, launches = matrix_factor(matrix.transpose([0, 2, 1])), [unfolding]
-    return launches + multiply(left, right, channels_last(step), cut, traits)
+    left = matrix_reader(by_group(step.inputs[1], patches.groups).transpose([0, 2, 1]))
+    right, launches = patches_reader(patches, mn_are_taps=True), []
+    if explicit and right.patches:
+        matrix, copying = im2col(patches)
+        right, launches = matrix_reader(matrix.transpose([0, 2, 1])), [copying]
+    return launches + multiply(left, right, step.channels_last(), tiling, traits)
 
 
 def weight_gradient_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) -> list[Candidate]:
@@ -149,38 +161,34 @@ def weight_gradient_candidates(step: Step, op: AnyConvolution, traits: GpuTraits
                 "depthwise", "direct", partial(reduction.depthwise_weight_gradient, step, patches, traits)
             )
         ]
-    sizes = Sizes(groups, step.shape[0] // groups, patches.shape[2], patches.shape[1])
+    sizes = GemmShape(groups, step.shape[0] // groups, patches.shape[2], patches.shape[1])
     build = partial(_weight_gradient, step, patches, traits=traits)
     found = [
-        Candidate(f"implicit_gemm_{cut.name}", "implicit_gemm", partial(build, cut, unfold=False))
-        for cut in cuts(sizes, traits)
+        Candidate(f"implicit_gemm_{tiling.name}", "implicit_gemm", partial(build, tiling, explicit=False))
+        for tiling in block_tilings(sizes, traits)
     ]
-    if math.prod(patches.shape) <= _LARGEST_UNFOLDED:
-        cut = best_cuts(sizes, traits)[0]
-        found.append(Candidate(f"gemm_{cut.name}", "gemm", partial(build, cut, unfold=True)))
+    if math.prod(patches.shape) <= _LARGEST_IM2COL:
+        tiling = best_tilings(sizes, traits)[0]
+        found.append(Candidate(f"gemm_{tiling.name}", "gemm", partial(build, tiling, explicit=True)))
     return _by_precision(tensor_cores.weight_gradient_candidates(step, patches, traits), found, sizes)
 
 
 def product_candidates(step: Step, op: MatrixProduct, traits: GpuTraits) -> list[Candidate]:
-    left, right = (
-        replace(view, shape=(1, *view.shape)[-3:], strides=(0, *view.strides)[-3:]) for view in step.inputs
-    )
-    right = right.transpose([0, 2, 1])
-    batches, rows, terms = left.shape
-    sizes = Sizes(batches, rows, right.shape[1], terms)
+    left, right = matrices(step)
+    sizes = GemmShape.of(left.shape, right.shape)
     found = [
         Candidate(
-            f"gemm_{cut.name}",
+            f"gemm_{tiling.name}",
             "gemm",
-            partial(multiply, matrix_factor(left), matrix_factor(right), step, cut, traits),
+            partial(multiply, matrix_reader(left), matrix_reader(right), step, tiling, traits),
         )
-        for cut in cuts(sizes, traits)
+        for tiling in block_tilings(sizes, traits)
     ]
-    if batches == 1 and left.is_dense() and right.strides[2] == 1:
+    if sizes.batches == 1 and left.is_dense() and right.strides[2] == 1:
         # The rows are the pixels of one image, under a window of one tap.
-        image = StridedView.dense((1, terms, rows), left.buffer, channels_last=True)
-        patches = Patches.of(image, Window((1,), (1,), (0,), (1,)), (rows,), 1)
-        problem = Correlation(patches, right, right.buffer in step.constant_buffers, step)
+        image = StridedView.dense((1, sizes.k, sizes.m), left.buffer, channels_last=True)
+        patches = Patches.of(image, Window((1,), (1,), (0,), (1,)), (sizes.m,), 1)
+        problem = Correlation(patches, right, step)
         methods = direct.methods(problem, traits)[1:]
-        found += [Candidate(name, kind, partial(build, problem)) for name, kind, build in methods]
+        found += [Candidate(method.name, method.kind, partial(method.build, problem)) for method in methods]
     return _by_precision(tensor_cores.product_candidates(step, left, right, traits), found, sizes)

@@ -33,26 +33,26 @@ ENTRY {
     UNROLL for (int p = 0; p < PIXELS; p++)
         UNROLL for (int f = 0; f < FILTERS; f++) sums[p][f] = 0.0f;
 
-    for (int term = share * CHANNELS; term < terms; term += SHARES * CHANNELS) {
-        Place tap = tap_place(patches, term);
+    for (int k = share * CHANNELS; k < all_k; k += SHARES * CHANNELS) {
+        Place tap = tap_place(patches, k);
         float values[SPAN][CHANNELS];
         UNROLL for (int i = 0; i < SPAN; i++) {
             int offset = window.offset + tap.offset + i * across.pitch;
-            load_run_or_zeros(values[i], images, offset, CHANNELS, is_inside(patches, window, tap));
+            load_vector_or_zeros(values[i], images, offset, CHANNELS, is_inside(patches, window, tap));
             tap.at[RANK - 1]++;
         }
-        int first = term + quotient(term, patches.channels) * (SLIDE - 1) * patches.channels.size;
+        int first = k + quotient(k, patches.channels) * (SLIDE - 1) * patches.channels.size;
         UNROLL for (int s = 0; s < SLIDE; s++) {
             int offset = weights_offset + group * group_stride, own = first + s * patches.channels.size;
-#if FILTERS_ARE_RUNS
+#if FILTERS_ARE_VECTORS
             float factors[CHANNELS][FILTERS];
             UNROLL for (int c = 0; c < CHANNELS; c++)
-                load_run(factors[c], weights + (offset + (own + c) * term_stride + filter), FILTERS);
+                load_vector(factors[c], weights + (offset + (own + c) * k_stride + filter), FILTERS);
 #define FACTOR(f, c) factors[c][f]
 #else
             float factors[FILTERS][CHANNELS];
             UNROLL for (int f = 0; f < FILTERS; f++)
-                load_run(factors[f], weights + (offset + MIN(filter + f, filters - 1) * filter_stride + own), CHANNELS);
+                load_vector(factors[f], weights + (offset + MIN(filter + f, filters - 1) * filter_stride + own), CHANNELS);
 #define FACTOR(f, c) factors[f][c]
 #endif
             UNROLL for (int c = 0; c < CHANNELS; c++)

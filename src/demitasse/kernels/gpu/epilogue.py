@@ -24,13 +24,8 @@ class Epilogue(NamedTuple):
     rows_at_once: int  # how many rows of operands are worth their registers
 
 
-def channels_last(step: Step) -> Step:
-    """The step with axis 1 of its result moved to the end."""
-    return step.transpose([0, *range(2, len(step.shape)), 1])
-
-
-def starts_runs(view: StridedView, axis: int) -> bool:
-    """Whether every fourth element along an axis starts a run of four real numbers."""
+def starts_vectors(view: StridedView, axis: int) -> bool:
+    """Whether every fourth element along an axis starts a vector of four real numbers."""
     others = [stride for number, stride in enumerate(view.strides) if number != axis]
     aligned = all(distance % 4 == 0 for distance in (view.offset, *others))
     return aligned and view.strides[axis] == 1 and view.buffer.dtype in FLOATS
@@ -60,7 +55,9 @@ def matrix_epilogue(step: Step, columns: int, *, wide: bool = True) -> Epilogue:
     step, row_axes = _merged(step, columns)
     rank, formula = len(step.shape), step.epilogue
     wide = wide and step.shape[-1] % 4 == 0
-    wide = wide and all(starts_runs(view, rank - 1) or not view.strides[-1] for view in step.epilogue_views)
+    wide = wide and all(
+        starts_vectors(view, rank - 1) or not view.strides[-1] for view in step.epilogue_views
+    )
 
     def address(name: str, view: StridedView, by_row: bool) -> str:
         axes = range(0 if by_row else row_axes, rank - 1 if wide else rank)
@@ -73,9 +70,9 @@ def matrix_epilogue(step: Step, columns: int, *, wide: bool = True) -> Epilogue:
     for index, view in enumerate(step.operands):
         source = address(f"operand{index}", view, by_row[index])
         loads.append(
-            f"load_run((fetched)[{index}], {source}, 4);"
+            f"load_vector((fetched)[{index}], {source}, 4);"
             if wide and view.strides[-1]
-            else f"fill_run((fetched)[{index}], (float)*({source}), WIDTH);"
+            else f"fill_vector((fetched)[{index}], (float)*({source}), WIDTH);"
         )
     values = ["(results)[part_]"] if step.op else []
     values += [f"(fetched)[{index}][part_]" for index in range(len(step.operands))]
@@ -89,7 +86,7 @@ def matrix_epilogue(step: Step, columns: int, *, wide: bool = True) -> Epilogue:
         *(
             f"*({address(f'output{index}', view, True)}) = finished[{index}][0];"
             if view.buffer.dtype in INTEGERS
-            else f"store_run({address(f'output{index}', view, True)}, finished[{index}], WIDTH);"
+            else f"store_vector({address(f'output{index}', view, True)}, finished[{index}], WIDTH);"
             for index, view in enumerate(step.outputs)
         ),
     ]

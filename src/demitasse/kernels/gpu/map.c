@@ -1,9 +1,9 @@
-/* A tail with no head. A thread finishes one run in each of ROWS neighbouring rows. */
+/* An epilogue with no anchor. A thread finishes one vector in each of ROWS neighbouring rows. */
 
 ENTRY {
-    Divisor runs = RUNS;
+    Divisor vectors = VECTORS;
     int first = BLOCK_INDEX * THREADS + THREAD_INDEX;
-    int column = take_digit(&first, runs) * WIDTH;
+    int column = take_digit(&first, vectors) * WIDTH;
     first *= ROWS;
     if (first >= rows) return;
     float operands[ROWS][OPERANDS][WIDTH];

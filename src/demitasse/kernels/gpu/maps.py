@@ -1,4 +1,4 @@
-"""Steps that go through memory once, in runs: maps, sums over neighbouring channels, and repacking."""
+"""Steps that go through memory once, in vectors: maps, sums over neighbouring channels, and repacking."""
 
 import math
 from functools import partial
@@ -7,7 +7,7 @@ import numpy as np
 
 from demitasse.devices.base import GpuTraits
 from demitasse.kernels import registry
-from demitasse.kernels.gpu.epilogue import channels_last, matrix_epilogue, starts_runs
+from demitasse.kernels.gpu.epilogue import matrix_epilogue, starts_vectors
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.kernels.view import StridedView, divide_up
@@ -22,16 +22,16 @@ _FARTHEST_NEIGHBOUR = 16
 def _build(step: Step, *, wide: bool) -> list[Launch]:
     columns = step.shape[-1]
     epilogue = matrix_epilogue(step, columns, wide=wide)
-    rows, runs = math.prod(step.shape) // columns, columns // epilogue.width
-    prelude = given(rows=rows, runs=Divisor.of(runs)) | epilogue.prelude
-    blocks = divide_up(divide_up(rows, epilogue.rows_at_once) * runs, THREADS)
+    rows, vectors = math.prod(step.shape) // columns, columns // epilogue.width
+    prelude = given(rows=rows, vectors=Divisor.of(vectors)) | epilogue.prelude
+    blocks = divide_up(divide_up(rows, epilogue.rows_at_once) * vectors, THREADS)
     return [_MAP.launch(prelude, blocks, ROWS=epilogue.rows_at_once)]
 
 
 def candidates(step: Step, op: None, traits: GpuTraits) -> list[Candidate]:
-    """Runs lie along the channels only: along another axis, they would come and go with the images' size."""
-    if len(step.shape) > 1 and step.shape[1] % 4 == 0 and all(starts_runs(r, 1) for r in step.outputs):
-        return [Candidate("map", "direct", partial(_build, channels_last(step), wide=True))]
+    """Vectors lie along the channels only: along another axis they would come and go with the image size."""
+    if len(step.shape) > 1 and step.shape[1] % 4 == 0 and all(starts_vectors(r, 1) for r in step.outputs):
+        return [Candidate("map", "direct", partial(_build, step.channels_last(), wide=True))]
     if math.prod(step.shape) >= _LARGE and len((simple := step.simplified()).shape) > 1:
         return [Candidate("map", "direct", partial(_build, simple, wide=False))]
     return []
@@ -44,15 +44,17 @@ def run_map(step: Step, traits: GpuTraits) -> list[Launch]:
 
 def neighbour_candidates(step: Step, op: NeighbourSum, traits: GpuTraits) -> list[Candidate]:
     channels = step.shape[1]
-    epilogue = matrix_epilogue(channels_last(step), channels)
+    epilogue = matrix_epilogue(step.channels_last(), channels)
     if epilogue.width < 4 or max(op.before, op.after) > _FARTHEST_NEIGHBOUR:
         return []
-    rows, runs = math.prod(step.shape) // channels, channels // 4
+    rows, vectors = math.prod(step.shape) // channels, channels // 4
     prelude = (
-        arrays({"source": step.inputs[0].buffer}) | given(rows=rows, runs=Divisor.of(runs)) | epilogue.prelude
+        arrays({"source": step.inputs[0].buffer})
+        | given(rows=rows, vectors=Divisor.of(vectors))
+        | epilogue.prelude
     )
     constants = {"BEFORE": op.before, "AFTER": op.after, "OF_SQUARES": int(op.of_squares)}
-    launch = _NEIGHBOURS.launch(prelude, divide_up(rows * runs, THREADS), fixed=False, **constants)
+    launch = _NEIGHBOURS.launch(prelude, divide_up(rows * vectors, THREADS), fixed=False, **constants)
     return [Candidate("neighbours", "direct", lambda: [launch])]
 
 
@@ -61,5 +63,5 @@ def repack(source: StridedView, shape: Shape, dtype: np.dtype) -> tuple[StridedV
     target = StridedView.dense(shape, dtype=dtype)
     extents = tuple(zip(map(Divisor.of, shape), source.shape, source.strides))
     prelude = arrays({"source": source.buffer}, {"target": target.buffer})
-    prelude |= given(extents=extents, source_offset=source.offset, runs=target.size // 4)
+    prelude |= given(extents=extents, source_offset=source.offset, vectors=target.size // 4)
     return target, _REPACK.launch(prelude, divide_up(target.size // 4, THREADS), AXES=len(shape))

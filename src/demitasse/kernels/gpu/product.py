@@ -1,88 +1,85 @@
 """Launching the tiled matrix product."""
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
 from demitasse.devices.base import GpuTraits
-from demitasse.kernels.gpu.epilogue import matrix_epilogue, starts_runs
-from demitasse.kernels.gpu.patches import Patches
+from demitasse.kernels.correlation import Patches
+from demitasse.kernels.gemm import GemmShape, Operand
+from demitasse.kernels.gpu.epilogue import matrix_epilogue, starts_vectors
+from demitasse.kernels.gpu.patches import geometry, vector_width
 from demitasse.kernels.gpu.reduction import add_parts
 from demitasse.kernels.gpu.template import Divisor, Template, arrays, given
 from demitasse.kernels.gpu.tensor_tiles import TensorTile
-from demitasse.kernels.gpu.tiles import Cut, Sizes, Tile
+from demitasse.kernels.gpu.tiles import BlockTiling, Tile
 from demitasse.kernels.portable.elements import run_map
 from demitasse.kernels.step import Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
 from demitasse.ops.types import C_TYPES
 
-_PRODUCT, _TENSOR_PRODUCT = Template("product", "factor.h"), Template("tensor_product", "factor.h")
+_PRODUCT, _TENSOR_PRODUCT = Template("product", "operand.h"), Template("tensor_product", "operand.h")
 
 
-class Factor(NamedTuple):
-    """One side of a product, as (batches, lines, terms)."""
+class Reader(NamedTuple):
+    """How a kernel reads an operand of (batches, MN, K), from a matrix or from the patches of images."""
 
     buffer: VirtualBuffer
     shape: tuple[int, ...]
-    fields: tuple[object, ...]  # of the struct in factor.h
+    fields: tuple[object, ...]  # of the struct in operand.h
     patches: Patches | None = None
 
 
 def reads_across(matrix: StridedView) -> bool:
-    """Whether runs of four lines can be read. The last run may end in padding."""
+    """Whether vectors can be read along MN. The last vector may end in padding."""
     last = matrix.offset + sum((size - 1) * stride for size, stride in zip(matrix.shape, matrix.strides))
-    return starts_runs(matrix, 1) and last + -matrix.shape[1] % 4 < matrix.buffer.size
+    return starts_vectors(matrix, 1) and last + -matrix.shape[1] % 4 < matrix.buffer.size
 
 
-def matrix_factor(matrix: StridedView, *, chunk: int = 0) -> Factor:
-    """With `chunk`, the caller vouches that runs of that width can be read."""
-    (_, lines, terms), strides = matrix.shape, list[object](matrix.strides)
-    along_terms = matrix.strides[2] == 1
-    wide = starts_runs(matrix, 2) and terms % 4 == 0 if along_terms else reads_across(matrix)
+def matrix_reader(matrix: StridedView, *, chunk: int = 0) -> Reader:
+    """With `chunk`, the caller vouches that vectors of that width can be read."""
+    (_, mn, k), strides = matrix.shape, list[object](matrix.strides)
+    along_k = matrix.strides[2] == 1
+    wide = starts_vectors(matrix, 2) and k % 4 == 0 if along_k else reads_across(matrix)
     width = chunk or (4 if wide else 1)
-    last_line = lines - 1 if along_terms else (lines - 1) // width * width
-    if width > 1 or along_terms:
-        strides[2 if along_terms else 1] = "1"
-    fields = ("MATRIX", str(width), str(int(along_terms)), last_line, matrix.offset, *strides)
-    return Factor(matrix.buffer, matrix.shape, fields)
+    last_mn = mn - 1 if along_k else (mn - 1) // width * width
+    if width > 1 or along_k:
+        strides[2 if along_k else 1] = "1"
+    fields = ("MATRIX", str(width), str(int(along_k)), last_mn, matrix.offset, *strides)
+    return Reader(matrix.buffer, matrix.shape, fields)
 
 
-def patches_factor(patches: Patches, *, lines_are_taps: bool = False, chunk: int = 0) -> Factor:
+def patches_reader(patches: Patches, *, mn_are_taps: bool = False, chunk: int = 0) -> Reader:
     if matrix := patches.as_matrix():
-        return matrix_factor(matrix.transpose([0, 2, 1]) if lines_are_taps else matrix, chunk=chunk)
-    (groups, rows, columns), width = patches.shape, chunk or patches.width
-    if lines_are_taps:
+        return matrix_reader(matrix.transpose([0, 2, 1]) if mn_are_taps else matrix, chunk=chunk)
+    (groups, rows, columns), width = patches.shape, chunk or vector_width(patches)
+    if mn_are_taps:
         shape = groups, columns, rows
-        head = ("LINES_ARE_TAPS", str(width), "0", columns - width)
+        fields = ("MN_ARE_TAPS", str(width), "0", columns - width)
     else:
         shape = groups, rows, columns
-        head = ("LINES_ARE_WINDOWS", str(width), "1", rows - 1)
-    return Factor(
-        patches.images.buffer, shape, (*head, "0", patches.channels, "0", "0", patches.geometry()), patches
+        fields = ("MN_ARE_WINDOWS", str(width), "1", rows - 1)
+    return Reader(
+        patches.images.buffer, shape, (*fields, "0", patches.channels, "0", "0", geometry(patches)), patches
     )
 
 
 def pack(weights: StridedView, traits: GpuTraits, *, across: bool) -> tuple[StridedView, list[Launch]]:
-    """A copy of (batches, lines, *terms) as (batches, lines, terms), to be read across or along its lines."""
-    batches, lines, terms = *weights.shape[:2], math.prod(weights.shape[2:])
-    matrix = StridedView.dense((batches, lines, terms))
+    """A copy of (batches, MN, *K) as (batches, MN, K), to be read along K, or `across` it."""
+    batches, mn, k = Operand(weights).shape
+    matrix = StridedView.dense((batches, mn, k))
     if across:
-        padded = StridedView.dense((batches, terms, divide_up(lines, 4) * 4))
+        padded = StridedView.dense((batches, k, divide_up(mn, 4) * 4))
         matrix = replace(padded.transpose([0, 2, 1]), shape=matrix.shape)
     target = matrix.reshape(weights.shape)
     assert target
     return matrix, run_map(Step.copy(weights, target), traits)
 
 
-def sizes_of(left: Factor, right: Factor) -> Sizes:
-    return Sizes(left.shape[0], left.shape[1], right.shape[1], left.shape[2])
-
-
 def _tensor_constants(
-    tile: TensorTile, left: Factor, patches: Patches | None, step: Step
+    tile: TensorTile, left: Reader, patches: Patches | None, step: Step
 ) -> dict[str, int | str]:
     # A tap comes back to the pixels of the one before it, which with few channels are still in the cache.
-    reuses = patches and patches.window.taps > 1 and patches.channels <= tile.depth
+    reuses = patches and patches.window.taps > 1 and patches.channels <= tile.k
     return {
         "FEWEST_THREADS": tile.threads,
         "Element": C_TYPES[left.buffer.dtype],
@@ -96,15 +93,21 @@ def _tensor_constants(
 
 
 def multiply(
-    left: Factor, right: Factor, step: Step, cut: Cut, traits: GpuTraits, *, side_by_side: bool = False
+    left: Reader,
+    right: Reader,
+    step: Step,
+    tiling: BlockTiling,
+    traits: GpuTraits,
+    *,
+    side_by_side: bool = False,
 ) -> list[Launch]:
     """The step's elements are (batches, rows, columns), or with `side_by_side` (rows, batches, columns)."""
-    (batches, rows, columns, terms), tile = sizes_of(left, right), cut.tile
+    (batches, rows, columns, k), tile = GemmShape.of(left.shape, right.shape), tiling.tile
     all_rows, all_columns = (rows, batches * columns) if side_by_side else (batches * rows, columns)
     epilogue = matrix_epilogue(step, all_columns, wide=columns % 4 == 0)
-    part_terms = cut.part_terms(terms)
-    parts = divide_up(terms, part_terms)
-    partial = VirtualBuffer(parts * all_rows * all_columns if parts > 1 else 1)
+    k_per_split = tiling.k_per_split(k)
+    split_k = divide_up(k, k_per_split)
+    partial = VirtualBuffer(split_k * all_rows * all_columns if split_k > 1 else 1)
     row_tiles, column_tiles = divide_up(rows, tile.rows), divide_up(columns, tile.columns)
     patches = left.patches or right.patches
     prelude = arrays(
@@ -114,11 +117,11 @@ def multiply(
         right=right.fields,
         rows=rows,
         columns=columns,
-        terms=terms,
+        all_k=k,
         row_tiles=Divisor.of(row_tiles),
         column_tiles=Divisor.of(column_tiles),
-        parts=Divisor.of(parts),
-        part_terms=part_terms,
+        split_k=Divisor.of(split_k),
+        k_per_split=k_per_split,
         all_rows=all_rows,
         all_columns=all_columns,
         batch_rows=0 if side_by_side else rows,
@@ -136,14 +139,14 @@ def multiply(
         }
     launch = template.launch(
         prelude | epilogue.prelude,
-        batches * parts * row_tiles * column_tiles,
+        batches * split_k * row_tiles * column_tiles,
         fixed=False,
         PLANNED_THREADS=tile.threads,
         RANK=patches.window.rank if patches else 0,
         PADDED=int(bool(patches and patches.padded)),
         TILE_ROWS=f"({tile.rows} / PIECES)",
         TILE_COLUMNS=tile.columns,
-        DEPTH=tile.depth,
+        TILE_K=tile.k,
         **constants,
     )
-    return [launch, add_parts(partial, parts, all_rows, all_columns, epilogue)]
+    return [launch, add_parts(partial, split_k, all_rows, all_columns, epilogue)]

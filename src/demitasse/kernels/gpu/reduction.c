@@ -1,4 +1,4 @@
-/* Sums and maxima. The result is a matrix, of which a lane computes one run over one part of the terms.
+/* Sums and maxima. The result is a matrix, of which a lane computes one vector over one part of the terms.
 
    Each lane has several threads (shares), which take turns at the terms and meet in shared memory. Whichever
    of the two is contiguous in memory changes fastest among a block's threads.
@@ -29,7 +29,7 @@ FUNCTION int locate(Source source, int row, int column, int term, Divisor inner_
 
 ENTRY {
     SHARED float meeting[SUMS][WIDTH][THREADS];
-    Divisor runs = RUNS, part_blocks = PART_BLOCKS, inner_terms = INNER_TERMS;
+    Divisor vectors = VECTORS, part_blocks = PART_BLOCKS, inner_terms = INNER_TERMS;
     Source first = FIRST;
 #if PIECES > 1 /* the pieces share the lanes out. Past one lane for each, a lane has fewer shares */
     if (PIECE >= planned_lanes) return;
@@ -41,7 +41,7 @@ ENTRY {
     int lane = (THREAD_INDEX >> lane_shift) & (lanes - 1), share = (THREAD_INDEX >> share_shift) & (shares - 1);
     int part = PLANNED_BLOCK;
     int row = take_digit(&part, part_blocks) * planned_lanes + PIECE * lanes + lane;
-    int column = take_digit(&row, runs) * WIDTH;
+    int column = take_digit(&row, vectors) * WIDTH;
     int start = part * part_terms, end = row < rows ? MIN(start + part_terms, terms) : 0;
 
     float totals[SUMS][WIDTH];
@@ -54,15 +54,15 @@ ENTRY {
             Patches patches = PATCHES;
             Place window = window_place(patches, term), tap = tap_place(patches, row);
             wanted &= is_inside(patches, window, tap);
-            load_run_or_zeros(factors[n], second_values, window.offset + tap.offset + column, WIDTH, wanted);
+            load_vector_or_zeros(factors[n], second_values, window.offset + tap.offset + column, WIDTH, wanted);
 #elif HAS_SECOND
             Source second = SECOND;
-            load_run_or_zeros(factors[n], second_values, locate(second, row, column, term, inner_terms), WIDTH, wanted);
+            load_vector_or_zeros(factors[n], second_values, locate(second, row, column, term, inner_terms), WIDTH, wanted);
 #else
-            fill_run(factors[n], 1.0f, WIDTH);
+            fill_vector(factors[n], 1.0f, WIDTH);
 #endif
-            fill_run(values[n], NOTHING, WIDTH);
-            if (wanted) load_run(values[n], first_values + locate(first, row, column, term, inner_terms), WIDTH);
+            fill_vector(values[n], NOTHING, WIDTH);
+            if (wanted) load_vector(values[n], first_values + locate(first, row, column, term, inner_terms), WIDTH);
         }
         UNROLL for (int n = 0; n < IN_FLIGHT; n++)
             EACH_TOTAL {
@@ -82,7 +82,7 @@ ENTRY {
     if (share || row >= rows) return;
     UNROLL for (int s = 0; s < SUMS; s++) {
         if (part_terms < terms) {
-            store_run(partial + (((part * SUMS + s) * rows + row) * runs.size * WIDTH + column), totals[s], WIDTH);
+            store_vector(partial + (((part * SUMS + s) * rows + row) * vectors.size * WIDTH + column), totals[s], WIDTH);
         } else {
             float operands[OPERANDS][WIDTH];
             FETCH(operands, s * rows + row, column);

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from demitasse.devices.base import GpuTraits
-from demitasse.kernels.gpu.epilogue import Epilogue, matrix_epilogue, starts_runs
-from demitasse.kernels.gpu.patches import Patches
+from demitasse.kernels.correlation import Patches
+from demitasse.kernels.gpu.epilogue import Epilogue, matrix_epilogue, starts_vectors
+from demitasse.kernels.gpu.patches import geometry
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given, power_of_two
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up, merged_shape
@@ -38,15 +39,15 @@ def _launch(
 ) -> Launch:
     """The sources are (rows, columns, outer terms, inner terms). Several parts go to `target`."""
     rows, columns, outer, inner = sources[0].shape
-    runs, lanes, terms = columns // epilogue.width, THREADS // shares, outer * inner
-    part_blocks = divide_up(rows * runs, lanes)
+    vectors, lanes, terms = columns // epilogue.width, THREADS // shares, outer * inner
+    part_blocks = divide_up(rows * vectors, lanes)
     shares_first = sources[0].strides[3] == 1
     named = dict(zip(("first", "second"), sources))
     prelude = arrays({f"{name}_values": source.buffer for name, source in named.items()}, {"partial": target})
     prelude |= given(
         **{name: (source.offset, *source.strides) for name, source in named.items()},
         rows=rows,
-        runs=Divisor.of(runs),
+        vectors=Divisor.of(vectors),
         terms=terms,
         inner_terms=Divisor.of(inner),
         part_terms=divide_up(terms, parts),
@@ -57,7 +58,7 @@ def _launch(
         planned_share_shift=0 if shares_first else lanes.bit_length() - 1,
     )
     if patches:
-        prelude |= arrays({"second_values": patches.images.buffer}) | given(patches=patches.geometry())
+        prelude |= arrays({"second_values": patches.images.buffer}) | given(patches=geometry(patches))
     return _REDUCTION.launch(
         prelude | epilogue.prelude,
         parts * part_blocks,
@@ -98,7 +99,7 @@ def _reduce(
     fixed: bool = False,
 ) -> list[Launch]:
     rows, columns, outer, inner = sources[0].shape
-    epilogue = matrix_epilogue(step, columns, wide=all(starts_runs(source, 1) for source in sources))
+    epilogue = matrix_epilogue(step, columns, wide=all(starts_vectors(source, 1) for source in sources))
     shares, terms = _shares(sources[0], epilogue.width, 64), outer * inner
     blocks, each = divide_up(rows * columns // epilogue.width, THREADS // shares), divide_up(terms, shares)
     filling = min(divide_up(8 * traits.multiprocessors, blocks), each // 8) if each > _SHORTEST_SPLIT else 1

@@ -1,5 +1,5 @@
 /* Copies an array of any strides to a dense one, which may be of another type, and longer on any axis. What
-   is added holds zeros. A thread writes one run of four. */
+   is added holds zeros. A thread writes one vector of four. */
 
 typedef struct {
     Divisor size;
@@ -8,8 +8,8 @@ typedef struct {
 
 ENTRY {
     Extent extents[AXES] = EXTENTS;
-    int run = BLOCK_INDEX * THREADS + THREAD_INDEX, rest = run * 4;
-    if (run >= runs) return;
+    int vector = BLOCK_INDEX * THREADS + THREAD_INDEX, rest = vector * 4;
+    if (vector >= vectors) return;
     Extent last = extents[AXES - 1];
     int first = take_digit(&rest, last.size), offset = source_offset, inside = 1;
     UNROLL for (int a = AXES - 2; a >= 0; a--) {
@@ -19,6 +19,6 @@ ENTRY {
     }
     float values[4];
     UNROLL for (int i = 0; i < 4; i++)
-        load_run_or_zeros(values + i, source, offset + (first + i) * last.source_stride, 1, inside & (first + i < last.source_size));
-    store_run(target + run * 4, values, 4);
+        load_vector_or_zeros(values + i, source, offset + (first + i) * last.source_stride, 1, inside & (first + i < last.source_size));
+    store_vector(target + vector * 4, values, 4);
 }

@@ -1,15 +1,16 @@
-"""The sizes in which a product for tensor cores is cut up, and a rough model of which are worth timing."""
+"""The tilings of a product on tensor cores, and a rough model of which are worth timing."""
 
 import functools
 from typing import NamedTuple
 
 from demitasse.devices.base import GpuTraits
 from demitasse.devices.precision import Precision
-from demitasse.kernels.gpu.tiles import Cut, Sizes, adding_cycles, splits
+from demitasse.kernels.gemm import GemmShape
+from demitasse.kernels.gpu.tiles import BlockTiling, adding_cycles, splits
 from demitasse.kernels.step import STORAGE
 from demitasse.kernels.view import divide_up
 
-_STRIP = 128  # bytes of terms in a stage
+_STRIP = 128  # bytes of K in a stage
 
 
 class TensorTile(NamedTuple):
@@ -18,7 +19,7 @@ class TensorTile(NamedTuple):
     warp_rows: int
     warp_columns: int
     stages: int
-    depth: int = 0
+    k: int = 0
 
     @property
     def name(self) -> str:
@@ -53,10 +54,10 @@ _TILES = (
 )
 
 
-def _cycles(cut: Cut, tile: TensorTile, sizes: Sizes, traits: GpuTraits) -> float:
+def _cycles(tiling: BlockTiling, tile: TensorTile, sizes: GemmShape, traits: GpuTraits) -> float:
     """For an H100's multiprocessor. The figures are estimates: they only choose what gets timed."""
-    turns, area = cut.part_terms(sizes.terms) // tile.depth, tile.rows * tile.columns
-    queued = divide_up(cut.blocks(sizes), traits.multiprocessors)
+    turns, area = tiling.k_per_split(sizes.k) // tile.k, tile.rows * tile.columns
+    queued = divide_up(tiling.blocks(sizes), traits.multiprocessors)
     resident = min(
         traits.dynamic_shared_bytes // tile.shared_bytes, 65536 // (area + 100 * tile.threads), queued
     )
@@ -64,28 +65,28 @@ def _cycles(cut: Cut, tile: TensorTile, sizes: Sizes, traits: GpuTraits) -> floa
     working = turns * turn + area / 8
     # While a block waits for memory, only the other resident ones can work.
     alone = 2500 + turns * max(turn, 900 / (tile.stages - 1)) + area / 4
-    return max(queued * working, queued / max(resident, 1) * alone) + adding_cycles(cut, sizes, traits)
+    return max(queued * working, queued / max(resident, 1) * alone) + adding_cycles(tiling, sizes, traits)
 
 
-def _ranked(tile: TensorTile, sizes: Sizes, traits: GpuTraits) -> list[tuple[float, Cut]]:
-    return sorted((_cycles(cut, tile, sizes, traits), cut) for cut in splits(tile, sizes))
+def _ranked(tile: TensorTile, sizes: GemmShape, traits: GpuTraits) -> list[tuple[float, BlockTiling]]:
+    return sorted((_cycles(tiling, tile, sizes, traits), tiling) for tiling in splits(tile, sizes))
 
 
 @functools.lru_cache(maxsize=4096)
-def tensor_cuts(
-    sizes: Sizes, precision: Precision, across: tuple[bool, bool], traits: GpuTraits
-) -> list[Cut]:
-    """The first has the same tile for all sizes. A factor read `across` its lines needs 64 of them."""
-    depth = _STRIP // STORAGE[precision].itemsize
+def tensor_tilings(
+    sizes: GemmShape, precision: Precision, across: tuple[bool, bool], traits: GpuTraits
+) -> list[BlockTiling]:
+    """The first has the same tile for all sizes. An operand that is read `across` K needs an MN of 64."""
+    k = _STRIP // STORAGE[precision].itemsize
     rankings = [
-        _ranked(tile._replace(depth=depth), sizes, traits)
+        _ranked(tile._replace(k=k), sizes, traits)
         for tile in _TILES
         if tile.shared_bytes <= traits.dynamic_shared_bytes
-        and all(lines >= 64 or not crossed for lines, crossed in zip((tile.rows, tile.columns), across))
+        and all(mn >= 64 or not crossed for mn, crossed in zip((tile.rows, tile.columns), across))
     ]
     rankings.sort()
     best = [ranking[0] for ranking in rankings[:7]] + [
         item for ranking in rankings[:3] for item in ranking[1:2]
     ]
-    first = _ranked(_SQUARE._replace(depth=depth), sizes, traits)[0][1]
-    return list(dict.fromkeys([first, *(cut for cycles, cut in best if cycles < 1.6 * best[0][0])]))
+    first = _ranked(_SQUARE._replace(k=k), sizes, traits)[0][1]
+    return list(dict.fromkeys([first, *(tiling for cycles, tiling in best if cycles < 1.6 * best[0][0])]))

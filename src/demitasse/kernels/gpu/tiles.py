@@ -1,14 +1,15 @@
-"""The sizes in which a matrix product is cut up, and a rough model that says which are worth timing."""
+"""The tilings of a matrix product, and a rough model that says which are worth timing."""
 
 import functools
 from typing import NamedTuple, Protocol
 
 from demitasse.devices.base import GpuTraits
+from demitasse.kernels.gemm import GemmShape
 from demitasse.kernels.view import divide_up
 
-_LONGEST_SUM = 16384  # terms that one thread adds up in a row; rounding errors grow with it
+_LONGEST_SUM = 16384  # the K that one thread adds up in a row; rounding errors grow with it
 _LARGEST_PARTIAL = 1 << 26  # floats in all partial results
-_PARTS = (1, 2, 3, 4, 5, 6, 7, 8, 11, 14, 16, 22, 26, 29, 32, 44, 52, 64, 88, 128, 192, 256, 384, 512)
+_SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 11, 14, 16, 22, 26, 29, 32, 44, 52, 64, 88, 128, 192, 256, 384, 512)
 
 
 class AnyTile(Protocol):
@@ -17,7 +18,7 @@ class AnyTile(Protocol):
     @property
     def columns(self) -> int: ...
     @property
-    def depth(self) -> int: ...
+    def k(self) -> int: ...
     @property
     def threads(self) -> int: ...
     @property
@@ -27,7 +28,7 @@ class AnyTile(Protocol):
 class Tile(NamedTuple):
     rows: int
     columns: int
-    depth: int
+    k: int
     thread_rows: int
     thread_columns: int
 
@@ -41,7 +42,7 @@ class Tile(NamedTuple):
 
     @property
     def shared_bytes(self) -> int:
-        return 2 * 4 * (self.depth * (self.rows + self.columns) + 64)
+        return 2 * 4 * (self.k * (self.rows + self.columns) + 64)
 
     def fits(self, traits: GpuTraits) -> bool:
         return self.threads <= traits.threads and self.shared_bytes <= traits.shared_bytes
@@ -60,72 +61,65 @@ TILES = (
 )
 
 
-class Sizes(NamedTuple):
-    batches: int
-    rows: int
-    columns: int
-    terms: int
-
-
-class Cut(NamedTuple):
-    """A tile, and the number of parts of the sum. Several parts fill a device that few tiles leave idle."""
+class BlockTiling(NamedTuple):
+    """The tile of a block, and the splits of K. Several splits fill a device that few tiles leave idle."""
 
     tile: AnyTile
-    parts: int
+    split_k: int
 
     @property
     def name(self) -> str:
-        return self.tile.name + (f"_split{self.parts}" if self.parts > 1 else "")
+        return self.tile.name + (f"_split{self.split_k}" if self.split_k > 1 else "")
 
-    def part_terms(self, terms: int) -> int:
-        return divide_up(terms, self.parts * self.tile.depth) * self.tile.depth
+    def k_per_split(self, k: int) -> int:
+        return divide_up(k, self.split_k * self.tile.k) * self.tile.k
 
-    def blocks(self, sizes: Sizes) -> int:
-        tiles = divide_up(sizes.rows, self.tile.rows) * divide_up(sizes.columns, self.tile.columns)
-        return sizes.batches * self.parts * tiles
-
-
-def splits(tile: AnyTile, sizes: Sizes) -> set[Cut]:
-    """The cuts with this tile, none of which has an empty part."""
-    most = max(_LARGEST_PARTIAL // (sizes.batches * sizes.rows * sizes.columns), 1)
-    fewest = divide_up(sizes.terms, _LONGEST_SUM)
-    wanted = {Cut(tile, min(max(parts, fewest), most)) for parts in _PARTS}
-    return {Cut(tile, divide_up(sizes.terms, cut.part_terms(sizes.terms))) for cut in wanted}
+    def blocks(self, sizes: GemmShape) -> int:
+        tiles = divide_up(sizes.m, self.tile.rows) * divide_up(sizes.n, self.tile.columns)
+        return sizes.batches * self.split_k * tiles
 
 
-def adding_cycles(cut: Cut, sizes: Sizes, traits: GpuTraits) -> float:
-    partial = sizes.batches * sizes.rows * sizes.columns * cut.parts
-    return 4000 + partial / (2 * traits.multiprocessors) if cut.parts > 1 else 0
+def splits(tile: AnyTile, sizes: GemmShape) -> set[BlockTiling]:
+    """The tilings with this tile, none of which has an empty split."""
+    most = max(_LARGEST_PARTIAL // (sizes.batches * sizes.m * sizes.n), 1)
+    fewest = divide_up(sizes.k, _LONGEST_SUM)
+    wanted = {BlockTiling(tile, min(max(split_k, fewest), most)) for split_k in _SPLITS}
+    return {BlockTiling(tile, divide_up(sizes.k, tiling.k_per_split(sizes.k))) for tiling in wanted}
 
 
-def _cycles(cut: Cut, tile: Tile, sizes: Sizes, traits: GpuTraits) -> float:
+def adding_cycles(tiling: BlockTiling, sizes: GemmShape, traits: GpuTraits) -> float:
+    partial = sizes.batches * sizes.m * sizes.n * tiling.split_k
+    return 4000 + partial / (2 * traits.multiprocessors) if tiling.split_k > 1 else 0
+
+
+def _cycles(tiling: BlockTiling, tile: Tile, sizes: GemmShape, traits: GpuTraits) -> float:
     """For a multiprocessor of 128 lanes. The figures are estimates: they only choose what gets timed."""
-    terms, queued = cut.part_terms(sizes.terms), divide_up(cut.blocks(sizes), traits.multiprocessors)
+    k, queued = tiling.k_per_split(sizes.k), divide_up(tiling.blocks(sizes), traits.multiprocessors)
     # The more results a thread holds, the fewer loads each multiplication costs.
     efficiency = 1 / (1.05 + 12 / (tile.thread_rows * tile.thread_columns))
-    arithmetic = queued * tile.rows * tile.columns * (terms + 24) / 128 / efficiency
+    arithmetic = queued * tile.rows * tile.columns * (k + 24) / 128 / efficiency
     # With few threads, nothing hides their waits.
     arithmetic *= 1 + 64 / min(queued * tile.threads, 512)
-    waiting = 500 * (terms / tile.depth + 2)
-    return max(arithmetic, waiting) + adding_cycles(cut, sizes, traits)
+    waiting = 500 * (k / tile.k + 2)
+    return max(arithmetic, waiting) + adding_cycles(tiling, sizes, traits)
 
 
-def _ranked(tile: Tile, sizes: Sizes, traits: GpuTraits) -> list[tuple[float, Cut]]:
-    return sorted((_cycles(cut, tile, sizes, traits), cut) for cut in splits(tile, sizes))
-
-
-@functools.lru_cache(maxsize=4096)
-def first_cut(sizes: Sizes, traits: GpuTraits) -> Cut:
-    """The tile depends on the columns alone, so that other numbers of rows or terms compile nothing."""
-    return _ranked(_SQUARE if sizes.columns > 32 else _NARROW, sizes, traits)[0][1]
+def _ranked(tile: Tile, sizes: GemmShape, traits: GpuTraits) -> list[tuple[float, BlockTiling]]:
+    return sorted((_cycles(tiling, tile, sizes, traits), tiling) for tiling in splits(tile, sizes))
 
 
 @functools.lru_cache(maxsize=4096)
-def best_cuts(sizes: Sizes, traits: GpuTraits) -> tuple[Cut, ...]:
+def first_tiling(sizes: GemmShape, traits: GpuTraits) -> BlockTiling:
+    """The tile depends on N alone, so that another M or K compiles nothing."""
+    return _ranked(_SQUARE if sizes.n > 32 else _NARROW, sizes, traits)[0][1]
+
+
+@functools.lru_cache(maxsize=4096)
+def best_tilings(sizes: GemmShape, traits: GpuTraits) -> tuple[BlockTiling, ...]:
     """The most promising first. No tile appears more than twice, and nothing that looks hopeless."""
     ranked = sorted(item for tile in TILES if tile.fits(traits) for item in _ranked(tile, sizes, traits)[:2])
-    return tuple(cut for cycles, cut in ranked[:6] if cycles < 1.5 * ranked[0][0])
+    return tuple(tiling for cycles, tiling in ranked[:6] if cycles < 1.5 * ranked[0][0])
 
 
-def cuts(sizes: Sizes, traits: GpuTraits) -> list[Cut]:
-    return list(dict.fromkeys([first_cut(sizes, traits), *best_cuts(sizes, traits)]))
+def block_tilings(sizes: GemmShape, traits: GpuTraits) -> list[BlockTiling]:
+    return list(dict.fromkeys([first_tiling(sizes, traits), *best_tilings(sizes, traits)]))

@@ -1,5 +1,5 @@
-/* Whatever keeps channels apart: pooling, depthwise convolution, and the sum that folds windows back into
-   images. A thread computes one run of channels of one pixel, by gathering over three axes of taps.
+/* Whatever keeps channels apart: pooling, depthwise convolution, and col2im, which adds windows back into
+   images. A thread computes one vector of channels of one pixel, by gathering over three axes of taps.
 
    BACKWARD gathers from the windows that hold the pixel. Then `patches` describes the array of windows, and
    its `outputs` are the sizes of the images. */
@@ -35,9 +35,9 @@ FUNCTION int visit(int *tap, int *source, Axis axis, int at, int turn) {
 
 ENTRY {
     Patches patches = PATCHES;
-    Divisor runs = RUNS;
+    Divisor vectors = VECTORS;
     int row = BLOCK_INDEX * THREADS + THREAD_INDEX;
-    int column = take_digit(&row, runs) * WIDTH;
+    int column = take_digit(&row, vectors) * WIDTH;
     if (row >= rows) return;
     Axis deep = patches.axes[0], down = patches.axes[1], across = patches.axes[2];
     int image = row;
@@ -45,8 +45,8 @@ ENTRY {
 
     float operands[OPERANDS][WIDTH], results[WIDTH], winners[WIDTH];
     FETCH(operands, row, column);
-    fill_run(results, 0.0f, WIDTH);
-    fill_run(winners, -1.0f, WIDTH);
+    fill_vector(results, 0.0f, WIDTH);
+    fill_vector(winners, -1.0f, WIDTH);
     for (int turn_z = 0; turn_z < turns(deep); turn_z++)
         for (int turn_y = 0; turn_y < turns(down); turn_y++)
             for (int turn_x = 0; turn_x < turns(across); turn_x++) {
@@ -55,9 +55,9 @@ ENTRY {
                 int tap = (i * down.taps.size + j) * across.taps.size + k;
                 int offset = image * patches.image_pitch + u * deep.pitch + v * down.pitch + w * across.pitch + column;
                 float values[WIDTH], others[WIDTH];
-                load_run_or_zeros(values, source, offset + tap * tap_pitch, WIDTH, met);
+                load_vector_or_zeros(values, source, offset + tap * tap_pitch, WIDTH, met);
 #if HAS_EXTRA
-                load_run_or_zeros(others, extra, MODE == WEIGHTED_SUM ? tap * runs.size * WIDTH + column : offset, WIDTH, met);
+                load_vector_or_zeros(others, extra, MODE == WEIGHTED_SUM ? tap * vectors.size * WIDTH + column : offset, WIDTH, met);
 #endif
                 UNROLL for (int c = 0; c < WIDTH; c++) {
                     if (MODE == SUM) results[c] += values[c];

@@ -1,4 +1,4 @@
-"""Launching the kernel that gathers over windows: pooling, depthwise convolution and folding."""
+"""Launching the kernel that gathers over windows: pooling, depthwise convolution and col2im."""
 
 import math
 from collections.abc import Callable
@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from demitasse.devices.base import GpuTraits
-from demitasse.kernels.gpu.epilogue import channels_last, matrix_epilogue
-from demitasse.kernels.gpu.patches import Patches
+from demitasse.kernels.correlation import Patches
+from demitasse.kernels.gpu.epilogue import matrix_epilogue
+from demitasse.kernels.gpu.patches import geometry
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
 from demitasse.kernels.portable.elements import run_map
 from demitasse.kernels.step import Candidate, Launch, Step
@@ -36,13 +37,13 @@ def gather(
         (*source.shape[:2], *ones, *source.shape[2:]), source.buffer, channels_last=True
     )
     patches = Patches(images, window.in_three_dimensions(), ones + step.shape[2:], 1, padded=True)
-    epilogue = matrix_epilogue(channels_last(step), channels)
-    rows, runs = math.prod(step.shape) // channels, channels // epilogue.width
+    epilogue = matrix_epilogue(step.channels_last(), channels)
+    rows, vectors = math.prod(step.shape) // channels, channels // epilogue.width
     prelude = arrays({"source": source.buffer} | ({"extra": extra} if extra else {}))
-    prelude |= given(patches=patches.geometry(), rows=rows, runs=Divisor.of(runs), tap_pitch=tap_pitch)
+    prelude |= given(patches=geometry(patches), rows=rows, vectors=Divisor.of(vectors), tap_pitch=tap_pitch)
     return _WINDOWS.launch(
         prelude | epilogue.prelude,
-        divide_up(rows * runs, THREADS),
+        divide_up(rows * vectors, THREADS),
         fixed=fixed,
         RANK=3,
         MODE=mode,

@@ -42,7 +42,7 @@ ENTRY {
     EACH(y, x, FROM) {
         Place tap = {y * patches.axes[0].pitch + x * patches.axes[1].pitch, {y, x}};
         int offset = tile.offset + tap.offset + group * members.size + member;
-        load_run_or_zeros(&from[y][x], source, offset, 1, is_inside(patches, tile, tap));
+        load_vector_or_zeros(&from[y][x], source, offset, 1, is_inside(patches, tile, tap));
     }
 #else /* lines are tiles, and members filters */
     EACH(y, x, FROM) from[y][x] = source[first + (y * FROM + x) * plane];

@@ -1,4 +1,5 @@
-/* One call of HEAD and of FINISH for each element. COORDINATES splits `rest` into at0, at1, ... */
+/* FINISH_ANCHOR is one call of the anchor and of FINISH, for each element.
+ * COORDINATES splits `rest` into at0, at1, ... */
 
 #ifndef HALVINGS
 #define HALVINGS 0
@@ -17,6 +18,6 @@ ENTRY {
 #endif
         COORDINATES
         ARRAYS
-        FINISH_HEAD;
+        FINISH_ANCHOR;
     }
 }

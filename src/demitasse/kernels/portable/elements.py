@@ -38,7 +38,7 @@ def _launch(
     finish = ", ".join([anchor, *(f"at{axis}" for axis in range(rank))])
     source += scalar_epilogue(step)
     source += defines(
-        THREADS=threads, COORDINATES=coordinates, ARRAYS=arrays, FINISH_HEAD=f"FINISH({finish})"
+        THREADS=threads, COORDINATES=coordinates, ARRAYS=arrays, FINISH_ANCHOR=f"FINISH({finish})"
     )
     sizes = {f"size{axis}": size for axis, size in enumerate(step.shape)}
     arguments |= epilogue_arguments(step) | Arguments(

@@ -1,4 +1,4 @@
-"""The one problem that convolution and its data gradient both come down to."""
+"""A convolution as all targets see it: the one problem that it and its data gradient come down to."""
 
 import itertools
 import math
@@ -8,13 +8,55 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demitasse.kernels.gpu.epilogue import channels_last
-from demitasse.kernels.gpu.patches import Patches
-from demitasse.kernels.gpu.tiles import Sizes
+from demitasse.kernels.gemm import GemmShape, Operand
 from demitasse.kernels.step import Kind, Launch, Step
 from demitasse.kernels.view import StridedView, grouped
 from demitasse.ops.tensor import Shape
 from demitasse.ops.window import Window
+
+
+def by_group(images: StridedView, groups: int) -> StridedView:
+    """Dense images with channels last as (groups, pixels, channels of a group)."""
+    channels = images.shape[1]
+    pixels = images.size // channels
+    return StridedView.dense((pixels, groups, channels // groups), images.buffer).transpose([1, 0, 2])
+
+
+@dataclass(frozen=True)
+class Patches:
+    """The im2col matrix: for each group, a row for each window and a column for each tap and channel."""
+
+    images: StridedView  # dense
+    window: Window  # its pad may be negative
+    outputs: Shape  # positions on each axis
+    groups: int
+    padded: bool  # whether a window may reach outside the image
+
+    @classmethod
+    def of(cls, images: StridedView, window: Window, outputs: Shape, groups: int) -> "Patches":
+        axes = zip(images.shape[2:], outputs, window.stride, window.extent, window.pad)
+        padded = any(pad > 0 or (n - 1) * stride + span - pad > size for size, n, stride, span, pad in axes)
+        return cls(images, window, outputs, groups, padded)
+
+    @property
+    def channels(self) -> int:
+        """In one group."""
+        return self.images.shape[1] // self.groups
+
+    @property
+    def shape(self) -> Shape:
+        return self.groups, self.images.shape[0] * math.prod(self.outputs), self.window.taps * self.channels
+
+    def as_matrix(self) -> StridedView | None:
+        """Images with channels last themselves, if each window is one pixel and no pixel is left out."""
+        window = self.window
+        if (
+            window.taps * math.prod(window.stride) > 1
+            or any(window.pad)
+            or self.outputs != self.images.shape[2:]
+        ):
+            return None
+        return by_group(self.images, self.groups)
 
 
 @dataclass(frozen=True)
@@ -23,22 +65,38 @@ class Correlation:
 
     patches: Patches
     weights: StridedView  # (groups, filters, *taps, channels), with any strides
-    has_constant_weights: bool  # whether a copy of the weights is made only once
-    step: Step  # its result is (batch, *positions, groups * filters)
+    step: Step  # its result is (batch, *positions, groups * filters), or that in another shape
+
+    @property
+    def window(self) -> Window:
+        return self.patches.window
+
+    @property
+    def groups(self) -> int:
+        return self.weights.shape[0]
 
     @property
     def filters(self) -> int:
-        """In one group."""
+        """In one group, like `channels`."""
         return self.weights.shape[1]
 
     @property
-    def sizes(self) -> Sizes:
-        groups, rows, terms = self.patches.shape
-        return Sizes(groups, rows, self.filters, terms)
+    def channels(self) -> int:
+        return self.weights.shape[-1]
+
+    @property
+    def gemm(self) -> GemmShape:
+        groups, pixels, k = self.patches.shape
+        return GemmShape(groups, pixels, self.filters, k)
+
+    @property
+    def has_constant_weights(self) -> bool:
+        """Whether a copy of them is made only once."""
+        return self.weights.buffer in self.step.constant_buffers
 
     def weight_matrix(self) -> StridedView | None:
-        """The weights as (groups, filters, terms), if that needs no copy."""
-        return self.weights.reshape((*self.weights.shape[:2], self.sizes.terms))
+        """The weights as (groups, N, K), if that needs no copy."""
+        return self.weights.reshape(Operand(self.weights).shape)
 
 
 class Method(NamedTuple):
@@ -47,14 +105,13 @@ class Method(NamedTuple):
     name: str
     kind: Kind
     build: Callable[[Correlation], list[Launch]]
+    contends: bool = True
 
 
 def forward(step: Step, window: Window, groups: int) -> Correlation:
     images, weights = step.inputs
     patches = Patches.of(images, window, step.shape[2:], groups)
-    return Correlation(
-        patches, grouped(weights, groups), weights.buffer in step.constant_buffers, channels_last(step)
-    )
+    return Correlation(patches, grouped(weights, groups), step.channels_last())
 
 
 def _taps_of_phase(window: Window, axis: int, phase: int) -> range:
@@ -71,7 +128,7 @@ def phases(step: Step, window: Window, groups: int) -> tuple[list[Correlation], 
     No multiplication is wasted on the gaps of a stride. What no tap meets comes back as maps.
     """
     (gradients, weights), sizes, axes = step.inputs, step.shape[2:], range(window.rank)
-    filters, result = grouped(weights, groups, transposed=True), channels_last(step)
+    filters, result = grouped(weights, groups, transposed=True), step.channels_last()
     dilation: Shape = tuple(d // math.gcd(d, s) for d, s in zip(window.dilation, window.stride))
     correlations, maps = [], []
     for phase in itertools.product(*(range(min(pair)) for pair in zip(window.stride, sizes))):
@@ -89,7 +146,5 @@ def phases(step: Step, window: Window, groups: int) -> tuple[list[Correlation], 
         )
         inner = Window(tuple(map(len, taps)), (1,) * window.rank, pad, dilation)
         patches = Patches(gradients, inner, own.shape[1:-1], groups, padded=True)
-        correlations.append(
-            Correlation(patches, filters.pick(2, taps), weights.buffer in step.constant_buffers, own)
-        )
+        correlations.append(Correlation(patches, filters.pick(2, taps), own))
     return correlations, maps

@@ -8,9 +8,10 @@ from demitasse.kernels.cpu.epilogue import vector_epilogue
 from demitasse.kernels.cpu.library import tallest, widest
 from demitasse.kernels.cpu.product import by_tap
 from demitasse.kernels.cpu.template import given, launch, offsets, source
-from demitasse.kernels.cpu.tiles import Factor, pack
+from demitasse.kernels.cpu.tiles import pack
 from demitasse.kernels.cpu.walk import Walk
 from demitasse.kernels.epilogue import epilogue_arguments
+from demitasse.kernels.gemm import Operand
 from demitasse.kernels.step import Arguments, Candidate, Launch, Step
 from demitasse.kernels.view import divide_up, grouped
 from demitasse.ops.convolution import Convolution
@@ -21,12 +22,11 @@ _SHORTEST_BAND = 14  # rows; neighbouring bands both compute the rows where they
 
 
 def _as_matrix(step: Step) -> Step | None:
-    by_pixel = step.transpose([0, *range(2, len(step.shape)), 1])
-    return by_pixel.reshape((step.outputs[0].size // step.shape[1], step.shape[1]))
+    return step.channels_last().reshape((step.outputs[0].size // step.shape[1], step.shape[1]))
 
 
 def _prefixed(arguments: Arguments) -> Arguments:
-    """The first epilogue's arguments, but for its output, which expansion.c defines."""
+    """The first epilogue's arguments, but for its output, which inverted_bottleneck.c defines."""
     numbers = {f"first_{name}": n for name, n in arguments.numbers.items() if not name.startswith("output")}
     return Arguments({f"first_{name}": buffer for name, buffer in arguments.reads.items()}, {}, numbers)
 
@@ -34,7 +34,7 @@ def _prefixed(arguments: Arguments) -> Arguments:
 def _build(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits) -> list[Launch]:
     (images, weights), channels = first.inputs, second.shape[1]
     (batch, depth), panel, height = images.shape[:2], width * traits.lanes, tallest(width, traits)
-    packing = pack(Factor(grouped(weights, 1)), channels // panel, traits)
+    packing = pack(Operand(grouped(weights, 1)), channels // panel, traits)
     taps, copies = by_tap(second.inputs[1], traits)
     others = batch * channels // panel
     bands = max(min(divide_up(4 * traits.threads, others), walk.targets[1] // _SHORTEST_BAND), 1)
@@ -44,7 +44,7 @@ def _build(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits)
     reads = {
         "source": images.buffer,
         "packed": packing.writes[0],
-        "terms": offsets((depth,), (1,)),
+        "k_offsets": offsets((depth,), (1,)),
         "weights": taps,
     }
     arguments, constants = slide.parameters("WEIGHTED", walk, channels, traits)
@@ -55,7 +55,7 @@ def _build(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits)
     header = source("library.h", "slide.h") + vector_epilogue(first, "first_")
     scratch = (ring + 1) * panel
     main = launch(
-        "expansion",
+        "inverted_bottleneck",
         traits,
         arguments,
         bands * others,
@@ -84,4 +84,4 @@ def candidates(step: Step, op: Convolution, traits: CpuTraits) -> list[Candidate
         return []
     pays = channels >= 2 * images.shape[1] and first.outputs[0].size > _CACHED * traits.threads
     build = partial(_build, anchor, rest, walk, widths[0], traits)
-    return [Candidate("expansion_and_depthwise", "direct", build, is_doubtful=not pays)]
+    return [Candidate("inverted_bottleneck", "direct", build, is_doubtful=not pays)]

@@ -7,7 +7,7 @@ from net.small_nets import GAUSSIAN, loaded
 import caffe
 from caffe import layers as L
 from demitasse.devices import selection
-from demitasse.kernels.cpu import expansion
+from demitasse.kernels.cpu import inverted_bottleneck
 
 LEARNED = {"weight_filler": GAUSSIAN, "bias_filler": GAUSSIAN}
 
@@ -22,7 +22,7 @@ LEARNED = {"weight_filler": GAUSSIAN, "bias_filler": GAUSSIAN}
     ],
 )
 def test_it_gives_what_the_two_kernels_give(shape, channels, size, stride, pad, monkeypatch):
-    monkeypatch.setattr(expansion, "_CACHED", 0)
+    monkeypatch.setattr(inverted_bottleneck, "_CACHED", 0)
     spec = caffe.NetSpec()
     spec.data = L.Input(shape={"dim": list(shape)})
     wide = L.ReLU(L.Convolution(spec.data, num_output=channels, kernel_size=1, **LEARNED))
@@ -36,5 +36,5 @@ def test_it_gives_what_the_two_kernels_give(shape, channels, size, stride, pad, 
         net.forward()
         results.append(net.blobs["result"].data)
         kernels.append({choice.candidate.name for choice in net.program("forward").plans[0].choices})
-    assert ["expansion_and_depthwise" in names for names in kernels] == [False, True]
+    assert ["inverted_bottleneck" in names for names in kernels] == [False, True]
     np.testing.assert_allclose(results[1], results[0], atol=1e-5 * np.abs(results[0]).max())

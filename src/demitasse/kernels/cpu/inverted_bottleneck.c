@@ -15,7 +15,7 @@ ENTRY {
     for (int column = 0; column < PANEL; column += LANES) store(scratch + column, NOTHING);
     float *circle = scratch + PANEL, *first_output0 = circle - start;
     const int first_output0_offset = 0, first_output0_stride0 = PANEL;
-    Tile tile = {source + (int64_t)image * (last + 1) * depth, rows, terms, depth, 0, packed + (int64_t)start * depth};
+    Tile tile = {source + (int64_t)image * (last + 1) * depth, rows, k_offsets, depth, 0, packed + (int64_t)start * depth};
     fetch_during(&tile, 8, tile.right + PANEL * depth, PANEL * depth);
     const char *ahead = tile.ahead;
 
