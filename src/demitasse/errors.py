@@ -2,8 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 
@@ -39,16 +38,20 @@ class MissingExtraError(Error, ImportError):
     """An optional library is not installed."""
 
 
-@contextmanager
-def concerning(subject: str) -> Iterator[None]:
+class concerning:
     """Prefix errors raised inside with what they are about, such as a layer or a file."""
-    try:
-        yield
-    except Error as error:
-        error.args = (f"{subject}: {error}",)
-        raise
-    except MemoryError as error:
-        raise DeviceError(f"{subject}: the host is out of memory. {error}") from None
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Error):
+            error.args = (f"{self._subject}: {error}",)
+        elif isinstance(error, MemoryError):
+            raise DeviceError(f"{self._subject}: the host is out of memory. {error}") from None
 
 
 def listing(names: Sequence[str], most: int = 8) -> str:

@@ -132,6 +132,21 @@ def test_a_weight_that_is_written_during_its_update_keeps_what_was_written(dista
     assert view[0, :, 0, 0].tolist() == [8, 3, 3]
 
 
+def test_a_view_that_dies_during_an_update_rolls_nothing_back(distant, monkeypatch):
+    weights = Blob(SHAPE, constant=True)
+    update, views, record = program(weights, lambda w: w + 1, weights), [], distant.record
+
+    def recorded(calls):
+        replay = record(calls)
+        return lambda: (replay(), calls and views.clear())
+
+    monkeypatch.setattr(distant, "record", recorded)
+    views.append(weights.data)
+    for _ in range(3):
+        update.run(distant)
+    assert weights.data.max() == 3
+
+
 def test_a_run_leaves_untouched_variables_alone(device, monkeypatch):
     x, y, z, weights = Blob(SHAPE), Blob(SHAPE), Blob(SHAPE), Blob(SHAPE, constant=True)
     programs = [program(y, lambda a, w: a + w, x, weights), program(z, lambda a: a + 1, y)]

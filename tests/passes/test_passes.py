@@ -11,6 +11,7 @@ from caffe import layers as L
 from demitasse import ops, passes
 from demitasse.devices.base import CpuTraits
 from demitasse.errors import ModelError
+from demitasse.kernels.step import Arguments
 from demitasse.ops.tensor import Read, Tensor
 from demitasse.ops.types import INT8, INT32, UINT8
 from demitasse.passes import printing
@@ -121,3 +122,63 @@ def test_every_stage_can_be_printed(monkeypatch, capsys):
     monkeypatch.setenv("DEMITASSE_PRINT_GRAPH", "fusion")
     with pytest.raises(ModelError, match="it may name trace, recompute"):
         Solver("solver.prototxt").step(1)
+
+
+@pytest.mark.parametrize(("turns", "width"), [(1, 8), (2, 3), (37, 5), (20, 16)])
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_loop_gives_what_numpy_does(turns, width, backwards, device):
+    x, first, weights = given("x", turns, 3, width), given("first", 3, width), given("w", width, width)
+    arrays = [
+        np.random.default_rng(tensor.size).standard_normal(tensor.shape) / 4 for tensor in (x, first, weights)
+    ]
+    for tensor, array in zip((x, first, weights), arrays):
+        tensor.op.source.write(array)
+
+    def body(rows, states):
+        sums = ops.matmul(states[0], weights.transpose(1, 0)) + rows[0]
+        return [ops.tanh(sums)], [ops.total(sums, [1])]
+
+    results = {Variable(tensor.size): tensor for tensor in ops.scan(body, [x], [first], backwards=backwards)}
+    Plan(results, device).run()
+    order, states, totals = slice(None, None, -1 if backwards else 1), [arrays[1]], []
+    for row in arrays[0][order]:
+        sums = states[-1] @ arrays[2].T + row
+        states.append(np.tanh(sums))
+        totals.append(sums.sum(1))
+    for variable, expected in zip(results, (states, totals)):
+        np.testing.assert_allclose(variable.read(), np.ravel(expected[order]), atol=2e-5)
+
+
+def test_planning_a_recurrent_net_does_not_grow_with_its_length(monkeypatch):
+    built, launch = [], Arguments.launch
+    monkeypatch.setattr(
+        Arguments, "launch", lambda *given, **named: built.append(1) or launch(*given, **named)
+    )
+    counts = []
+    for turns in (50, 500):
+        spec = caffe.NetSpec()
+        spec.x, spec.flags = L.Input(shape=[{"dim": [turns, 2, 3]}, {"dim": [turns, 2]}], ntop=2)
+        spec.y = L.LSTM(spec.x, spec.flags, recurrent_param={"num_output": 4}, loss_weight=1)
+        net = loaded(spec, caffe.TRAIN)
+        built.clear()
+        net.forward(), net.backward()
+        counts.append(len(built))
+    assert counts[1] < 1.1 * counts[0]
+
+
+def test_like_steps_are_built_once_and_keep_their_own_buffers(monkeypatch):
+    built, launch = [], Arguments.launch
+    monkeypatch.setattr(
+        Arguments, "launch", lambda *given, **named: built.append(1) or launch(*given, **named)
+    )
+    spec = caffe.NetSpec()
+    top = spec.data = L.DummyData(shape={"dim": [6, 8]}, data_filler=GAUSSIAN)
+    for number in range(30):
+        top = spec[f"y{number}"] = L.InnerProduct(top, num_output=8, weight_filler={"type": "xavier"})
+    net = loaded(spec)
+    net.forward()
+    expected = net.blobs["data"].data
+    for parameter in net.parameters[::2]:
+        expected = expected @ parameter.blob.data.T
+    assert len(built) < 10
+    np.testing.assert_allclose(net.blobs["y29"].data, expected, atol=1e-4 * np.abs(expected).max())

@@ -63,6 +63,14 @@ class Kernel:
     fewest_threads: int | None = None
     halvings: int = 0
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """A plan looks up one kernel for many launches."""
+        return hash((self.name, self.source, self.arrays, self.routine))
+
     @cached_property
     def declarations(self) -> list[str]:
         arrays = [

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from demitasse.devices.base import CpuTraits, GpuTraits
-from demitasse.kernels import portable
+from demitasse.kernels import loops, portable
 from demitasse.kernels.cpu import convolution as cpu_convolution
 from demitasse.kernels.cpu import gather, inverted_bottleneck
 from demitasse.kernels.cpu import maps as cpu_maps
@@ -21,11 +21,12 @@ from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.kernels.vendor import cublaslt, cudnn, onednn
 from demitasse.ops.convolution import Convolution, ConvolutionDataGradient, ConvolutionWeightGradient
 from demitasse.ops.custom import Custom
+from demitasse.ops.loop import Loop
 from demitasse.ops.pooling import MaxPool, MaxPoolGradient, MaxPoolIndex, SumPool, SumPoolGradient
 from demitasse.ops.product import MatrixProduct
 from demitasse.ops.reduction import NeighbourSum, Reduce, SumAndDot
 from demitasse.ops.tensor import Op
-from demitasse.ops.types import FLOATS, INTEGERS
+from demitasse.ops.types import FLOAT32, FLOATS, INTEGERS
 
 declare(Signature(images=(True, False), gives_images=True), Convolution, ConvolutionDataGradient)
 declare(Signature(images=(True, True)), ConvolutionWeightGradient)
@@ -39,6 +40,7 @@ declare(
 )
 declare(Signature(images=(True, True), gives_images=True), MaxPoolGradient)
 declare(Signature(FLOATS | INTEGERS), Custom)
+declare(Signature(frozenset([FLOAT32]), is_row_major=True), Loop)
 
 
 def _each(*ops: type[Op]) -> list[Pattern]:
@@ -87,5 +89,6 @@ register(
     _vendors(_each(MatrixProduct), cublaslt.candidates, library="cublasLt"),
     _vendors(_each(Convolution), onednn.candidates, library="onednn"),
     Entry([*_MAP, *_CONVOLUTIONS, *_POOLING, *_OTHERS], portable.candidates, rank=Rank.PORTABLE),
+    Entry(_each(Loop), loops.candidates, rank=Rank.PORTABLE),
     Entry(_each(SumAndDot), portable.in_two_passes, rank=Rank.PORTABLE),
 )

@@ -28,6 +28,7 @@ class Signature(NamedTuple):
     # If not empty, the inputs are dense: images with their channels last, and others row-major.
     images: tuple[bool, ...] = ()
     gives_images: bool = False
+    is_row_major: bool = False  # all of the inputs, however many
 
 
 class Rank(enum.IntEnum):
@@ -50,6 +51,7 @@ class Entry(NamedTuple):
     )
 
 
+_ANY_STRIDES = Signature()
 _signatures: dict[type, Signature] = {}
 _entries: dict[Pattern, list[Entry]] = defaultdict(list)
 
@@ -65,7 +67,7 @@ def register(*entries: Entry) -> None:
 
 
 def signature(op: type[Op]) -> Signature:
-    return _signatures.get(op) or Signature()
+    return _signatures.get(op, _ANY_STRIDES)
 
 
 def _matching(pattern: Pattern, traits: Traits) -> list[Entry]:
@@ -78,7 +80,8 @@ def _matching(pattern: Pattern, traits: Traits) -> list[Entry]:
 
 def input_layouts(op: Op, inputs: Sequence[StridedView], traits: Traits) -> list[bool]:
     """Whether each input must have its channels last. Empty if any strides will do."""
-    wanted = list(signature(type(op)).images)
+    own = signature(type(op))
+    wanted = [False] * len(inputs) if own.is_row_major else list(own.images)
     for entry in _matching((type(op),), traits) if wanted else ():
         if entry.takes_planar and inputs[0].is_dense() and entry.takes_planar(op, inputs[0]):
             wanted[0] = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,7 @@ from demitasse.ops.types import BFLOAT16, C_TYPES, FLOAT16, FLOAT32
 STORAGE = {"fp32": FLOAT32, "tf32": FLOAT32, "bf16": BFLOAT16, "fp16": FLOAT16}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # it never changes: see view.py
 class Step:
     """An op (the anchor) and the elementwise formula (the epilogue) that turns its result into the outputs.
 
@@ -43,6 +44,7 @@ class Step:
     unread: frozenset[VirtualBuffer] = frozenset()
     # A step whose one output is the first input here, and is needed nowhere else. It is part of this one.
     producer: Step | None = None
+    body: LoopBody | None = None
 
     @classmethod
     def copy(cls, source: StridedView, target: StridedView) -> Step:
@@ -107,7 +109,24 @@ class Step:
 
     def _with_epilogue_views(self, views: list[StridedView]) -> Step:
         count = len(self.outputs)
-        return replace(self, shape=views[0].shape, outputs=(*views[:count],), operands=(*views[count:],))
+        return Step(
+            self.op,
+            self.inputs,
+            views[0].shape,
+            (*views[:count],),
+            self.epilogue,
+            (*views[count:],),
+            self.precision,
+            self.constant_buffers,
+            self.unread,
+            self.producer,
+            self.body,
+        )
+
+
+class LoopBody(NamedTuple):
+    steps: list[Step]  # on buffers of their own
+    in_turn: Callable[[int], list[Step]]  # the same on the rows of one turn
 
 
 class Launch(NamedTuple):
@@ -128,7 +147,10 @@ class Launch(NamedTuple):
         return [buffer for buffer, array in zip(self.buffers, self.kernel.arrays) if array.writable]
 
 
-@dataclass
+_parameter = functools.cache(Parameter)
+
+
+@dataclass(slots=True)
 class Arguments:
     """A kernel's arguments by their names in C. A Python int is an int there, and a float a float."""
 
@@ -152,10 +174,10 @@ class Arguments:
         routine: Routine | None = None,
         fewest_threads: int | None = None,
     ) -> Launch:
-        arrays = [Parameter(key, C_TYPES[buffer.dtype]) for key, buffer in self.reads.items()]
-        arrays += [Parameter(key, C_TYPES[buffer.dtype], True) for key, buffer in self.writes.items()]
+        arrays = [_parameter(key, C_TYPES[buffer.dtype]) for key, buffer in self.reads.items()]
+        arrays += [_parameter(key, C_TYPES[buffer.dtype], True) for key, buffer in self.writes.items()]
         scalars = [
-            Parameter(key, "float" if isinstance(n, float) else "int") for key, n in self.numbers.items()
+            _parameter(key, "float" if isinstance(n, float) else "int") for key, n in self.numbers.items()
         ]
         kernel = Kernel(
             name, source, (*arrays,), (*scalars,), threads, library, shared_bytes, routine, fewest_threads

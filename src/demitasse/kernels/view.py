@@ -1,22 +1,28 @@
-"""Memory as kernels see it: virtual buffers, and strided views of them."""
+"""Memory as kernels see it: virtual buffers, and strided views of them.
+
+Neither ever changes. They are not frozen, because a plan makes so many that it would take twice as long.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from demitasse.ops.tensor import Shape, Values, check_size
+from demitasse.ops.tensor import MAX_ELEMENTS, Shape, Values, check_size
 from demitasse.ops.types import FLOAT32, SIXTEEN_BIT
+
+_SHAPES_REMEMBERED = 256
 
 
 def divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class VirtualBuffer:
     """A buffer that does not exist yet. Without `contents` it starts with arbitrary values."""
 
@@ -25,7 +31,8 @@ class VirtualBuffer:
     contents: Values | None = None
 
     def __post_init__(self) -> None:
-        check_size((self.size,))
+        if self.size > MAX_ELEMENTS:
+            check_size((self.size,))
 
     @classmethod
     def holding(cls, contents: Values) -> VirtualBuffer:
@@ -36,20 +43,38 @@ class VirtualBuffer:
         return self.size * self.dtype.itemsize
 
 
-def _strides(shape: Shape, order: Sequence[int]) -> Shape:
-    """Dense strides for axes that are stored in the given order. Axes of size one get 0."""
-    strides, step = [0] * len(shape), 1
-    for axis in reversed(order):
+@functools.lru_cache(_SHAPES_REMEMBERED)
+def _dense_strides(shape: Shape, channels_last: bool) -> Shape:
+    """Axes of size one get 0."""
+    strides, step, rank = [0] * len(shape), 1, len(shape)
+    for axis in reversed([0, *range(2, rank), 1] if channels_last and rank > 2 else range(rank)):
         strides[axis] = step if shape[axis] != 1 else 0
         step *= shape[axis]
     return tuple(strides)
 
 
-def _storage_order(rank: int, channels_last: bool) -> list[int]:
-    return [0, *range(2, rank), 1] if channels_last and rank > 2 else list(range(rank))
+@functools.lru_cache(_SHAPES_REMEMBERED)
+def _reshaped_strides(old_shape: Shape, old_strides: Shape, shape: Shape) -> Shape | None:
+    if 0 in shape:
+        return (0,) * len(shape)
+    spans: list[tuple[int, int]] = []  # the size and the stride of each that has one stride, outermost first
+    for size, stride in zip(old_shape, old_strides):
+        if size != 1:
+            joins = spans and spans[-1][1] == size * stride
+            spans.append((spans.pop()[0] * size if joins else size, stride))
+    strides = []
+    left, stride = 1, 0
+    for size in reversed(shape):
+        if size != 1 and left == 1:
+            left, stride = spans.pop()
+        if left % size:
+            return None
+        strides.append(stride if size != 1 else 0)
+        left, stride = left // size, stride * size
+    return tuple(reversed(strides))
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class StridedView:
     """Element (i, j, ...) is at `offset + i * strides[0] + j * strides[1] + ...` in the buffer."""
 
@@ -68,8 +93,9 @@ class StridedView:
         dtype: np.dtype = FLOAT32,
     ) -> StridedView:
         """In a new buffer of type `dtype`, unless one is given."""
-        order = _storage_order(len(shape), channels_last)
-        return cls(buffer or VirtualBuffer(math.prod(shape), dtype), shape, _strides(shape, order))
+        return cls(
+            buffer or VirtualBuffer(math.prod(shape), dtype), shape, _dense_strides(shape, channels_last)
+        )
 
     @classmethod
     def holding(cls, contents: Values) -> StridedView:
@@ -85,7 +111,7 @@ class StridedView:
 
     def is_dense(self, *, channels_last: bool = False) -> bool:
         """Whether the view is packed from the start of its buffer."""
-        return self == StridedView.dense(self.shape, self.buffer, channels_last=channels_last)
+        return not self.offset and self.strides == _dense_strides(self.shape, channels_last)
 
     @property
     def has_channels_last(self) -> bool:
@@ -93,9 +119,8 @@ class StridedView:
         return len(self.shape) > 2 and self.strides[1] == 1 and any(self.strides[2:])
 
     def transpose(self, order: Sequence[int]) -> StridedView:
-        return replace(
-            self, shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order)
-        )
+        shape, strides = tuple([self.shape[a] for a in order]), tuple([self.strides[a] for a in order])
+        return StridedView(self.buffer, shape, strides, self.offset)
 
     def slice(self, axis: int, start: int, size: int) -> StridedView:
         shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
@@ -111,27 +136,13 @@ class StridedView:
         return StridedView(self.buffer, tuple(shape), tuple(strides), offset)
 
     def broadcast(self, shape: Shape) -> StridedView:
-        return replace(self, shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + self.strides)
+        strides = (0,) * (len(shape) - len(self.shape)) + self.strides
+        return StridedView(self.buffer, shape, strides, self.offset)
 
     def reshape(self, shape: Shape) -> StridedView | None:
         """The same elements in row-major order, or None if no strides can express that."""
-        if self.size == 0:
-            return replace(self, shape=shape, strides=(0,) * len(shape))
-        runs: list[tuple[int, int]] = []  # (size, stride) of spans with one stride, outermost first
-        for size, stride in zip(self.shape, self.strides):
-            if size != 1:
-                joins = runs and runs[-1][1] == size * stride
-                runs.append((runs.pop()[0] * size if joins else size, stride))
-        strides = []
-        left, stride = 1, 0
-        for size in reversed(shape):
-            if size != 1 and left == 1:
-                left, stride = runs.pop()
-            if left % size:
-                return None
-            strides.append(stride if size != 1 else 0)
-            left, stride = left // size, stride * size
-        return replace(self, shape=shape, strides=tuple(reversed(strides)))
+        strides = _reshaped_strides(self.shape, self.strides, shape)
+        return None if strides is None else StridedView(self.buffer, shape, strides, self.offset)
 
     def within(self, memory: Values) -> Values:
         """The view within a flat array that holds the buffer."""

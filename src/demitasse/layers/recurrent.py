@@ -1,4 +1,4 @@
-"""Recurrent layers, unrolled over time.
+"""Recurrent layers, as loops over time.
 
 The bottoms are the input (time x streams x ...), flags that are 0 where a sequence begins (time x streams),
 optionally a static input (streams x ...), and with `expose_hidden` the first state (1 x streams x width).
@@ -32,11 +32,6 @@ def _project_back(trace: Trace, weights: int, rows: Tensor, diff: Tensor) -> Ten
     gradient = ops.matmul(diff, trace.parameter(weights))
     trace.add_gradient(weights, ops.matmul(diff.transpose(1, 0), rows))
     return gradient
-
-
-def _steps(sequence: Tensor, count: int) -> list[Tensor]:
-    streams = sequence.shape[0] // count
-    return [sequence.slice(0, step * streams, (step + 1) * streams) for step in range(count)]
 
 
 class _Recurrent(Layer):
@@ -130,34 +125,39 @@ class _Recurrent(Layer):
         static: Tensor | float = 0
         if self.has_static:
             static = _project(trace, _STATIC_WEIGHTS, self._rows(trace, 2, _STATIC_WEIGHTS, (streams,)))
-        state = self._first_state(trace, streams)
-        history, outputs = [], []
-        for given, goes_on in zip(_steps(inputs, count), _steps(flags.reshape(flags.size, 1), count)):
-            state[0] *= goes_on
-            gates = _project(trace, self.hidden_weights, state[0]) + given + static
-            history.append([gates, *state])
-            state = self._step(gates, state, goes_on)
-            outputs.append(state[0])
-        for index, sequence in enumerate(zip(*history)):
-            trace.save(f"history {index}", ops.concatenate(sequence, 0))
-        for blob, part in zip(self.carried, state):
+
+        def turn(rows: list[Tensor], state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+            given, goes_on = rows
+            gates = _project(trace, self.hidden_weights, state[0]) * goes_on + given + static
+            return self._step(gates, state, goes_on), [gates]
+
+        sequences = inputs.reshape(count, streams, inputs.shape[1]), flags.reshape(count, streams, 1)
+        history = ops.scan(turn, sequences, self._first_state(trace, streams))
+        for index, sequence in enumerate(history):
+            trace.save(f"history {index}", sequence)
+        last = [sequence.slice(0, count, count + 1) for sequence in history[: self.states]]
+        for blob, part in zip(self.carried, last):
             trace.write(blob, part)
-        y = self._output(trace, ops.concatenate(outputs, 0))
-        return [y.reshape(count, streams, self.width), *(part.reshape(1, *part.shape) for part in state)]
+        y = self._output(trace, history[0].slice(0, 1, count + 1).reshape(flags.size, self.width))
+        return [y.reshape(count, streams, self.width), *last]
 
     def backward(self, trace: Trace, diff: Tensor, *exposed: Tensor) -> list[Tensor | None]:
         flags = trace.bottom(1)
         count, streams = flags.shape
-        history = [trace.saved(f"history {index}") for index in range(1 + self.states)]
+        *states, gates = (trace.saved(f"history {index}") for index in range(self.states + 1))
+        states, goes_on = [state.slice(0, 0, count) for state in states], flags.reshape(count, streams, 1)
         diff = self._output_back(trace, diff.reshape(flags.size, self.width))
-        diffs, backwards = [ops.full((streams, self.width), 0)] * self.states, []
-        sequences = (_steps(sequence, count) for sequence in (diff, flags.reshape(flags.size, 1), *history))
-        for given, goes_on, gates, *state in reversed(list(zip(*sequences))):
+
+        def turn(rows: list[Tensor], diffs: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+            given, goes_on, gates, *state = rows
             of_gates, *rest = self._step_back(gates, state, goes_on, [diffs[0] + given, *diffs[1:]])
-            backwards.append(of_gates)
-            diffs = [ops.matmul(of_gates, trace.parameter(self.hidden_weights)) * goes_on, *rest]
-        of_gates = ops.concatenate(backwards[::-1], 0)
-        _project_back(trace, self.hidden_weights, history[1], of_gates)
+            return [ops.matmul(of_gates, trace.parameter(self.hidden_weights)) * goes_on, *rest], [of_gates]
+
+        sequences = diff.reshape(count, streams, self.width), goes_on, gates, *states
+        zeros = [ops.full((streams, self.width), 0)] * self.states
+        of_gates = ops.scan(turn, sequences, zeros, backwards=True)[-1].reshape(flags.size, gates.shape[2])
+        hidden = (states[0] * goes_on).reshape(flags.size, self.width)
+        _project_back(trace, self.hidden_weights, hidden, of_gates)
         trace.add_gradient(_INPUT_BIAS, ops.total(of_gates, [0]))
         rows = self._rows(trace, 0, _INPUT_WEIGHTS, flags.shape)
         gradients = [_project_back(trace, _INPUT_WEIGHTS, rows, of_gates), None]

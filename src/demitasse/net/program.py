@@ -1,18 +1,23 @@
 """Work to run again and again: partitions that the device runs as one plan, with host work between them."""
 
+import gc
 import itertools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from demitasse import interrupts
+from demitasse.blob import Blob
 from demitasse.devices.base import Device
 from demitasse.net import capacity
 from demitasse.net.node import Tape
+from demitasse.ops import Shape
 from demitasse.runtime.plan import Plan
 from demitasse.runtime.tuning import Options
 from demitasse.runtime.variable import Variable, Watch
 
 _PLANS_KEPT = 32  # for each partition: enough for the levels of an image pyramid
+_MANY_OBJECTS = 100_000
 _BYTES_KEPT = 1 << 30  # of the working memory of the plans that are not in use
 
 
@@ -33,8 +38,24 @@ def _on_host(action: Callable[[], None]) -> None:
         action()
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Planning makes many objects and no cycles. Looking for cycles among them would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            if not gc.get_freeze_count() and gc.get_count()[0] > _MANY_OBJECTS:
+                gc.freeze()
+                gc.unfreeze()  # they now count as old, without three searches on the way there
+            gc.enable()
+
+
 class _Entry(NamedTuple):
-    tape: Tape
+    assumed: dict[Blob, tuple[Shape, Variable, Variable]]
+    shaped: dict[Blob, Shape]
     plan: Plan
 
     def fits(self, device: Device) -> bool:
@@ -42,8 +63,7 @@ class _Entry(NamedTuple):
             self.plan.device is device
             and self.plan.fits_layouts()
             and all(
-                assumed == (blob.shape, blob.values, blob.gradients)
-                for blob, assumed in self.tape.assumed.items()
+                assumed == (blob.shape, blob.values, blob.gradients) for blob, assumed in self.assumed.items()
             )
         )
 
@@ -58,7 +78,7 @@ class _Partition:
     def _select(self, device: Device) -> None:
         entry = next((entry for entry in self.entries if entry.fits(device)), None)
         if entry:
-            for blob, shape in entry.tape.shaped.items():
+            for blob, shape in entry.shaped.items():
                 blob.reshape(*shape)
             self.entries = [entry, *(other for other in self.entries if other is not entry)]
         else:
@@ -68,7 +88,7 @@ class _Partition:
             stored = tape.stored()
             capacity.check(stored, device)
             self._make_room()
-            self.entries.insert(0, _Entry(tape, Plan(stored, device, self.options)))
+            self.entries.insert(0, _Entry(tape.assumed, tape.shaped, Plan(stored, device, self.options)))
 
     def _make_room(self) -> None:
         totals = itertools.accumulate(entry.plan.bytes for entry in self.entries[: _PLANS_KEPT - 1])
@@ -80,13 +100,15 @@ class _Partition:
     def run(self, device: Device) -> None:
         for feed in self.feeds:
             _on_host(feed)
-        if not self._watch or self._watch.touched or self.entries[0].plan.device is not device:
+        if self._watch and not self._watch.touched and self.entries[0].plan.device is device:
+            return self.entries[0].plan.run()
+        with _uncollected():
             self._watch = None
             self._select(device)
-            tape = self.entries[0].tape
-            variables = {blob.values for blob in (*tape.assumed, *tape.shaped)}
-            self._watch = Watch(variable.planners for variable in variables.union(self.entries[0].plan.reads))
-        self.entries[0].plan.run()
+            assumed, shaped, plan = self.entries[0]
+            variables = {blob.values for blob in (*assumed, *shaped)}.union(plan.reads)
+            self._watch = Watch(variable.planners for variable in variables)
+            plan.run()
 
 
 class Program:

@@ -18,6 +18,7 @@ from demitasse.ops.elementwise import (
     truncate,
     where,
 )
+from demitasse.ops.loop import scan
 from demitasse.ops.normalization import standardized_gradient
 from demitasse.ops.pooling import (
     max_pool,
@@ -72,6 +73,7 @@ __all__ = [
     "other_axes",
     "pad",
     "positions",
+    "scan",
     "sigmoid",
     "sign",
     "softmax",

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
@@ -63,6 +65,9 @@ class Constant(Op):
         return np.array(self.value)
 
 
+_ZERO = Constant(0)
+
+
 @dataclass(frozen=True, eq=False)
 class Table(Op):
     """An array that is known when the plan is made."""
@@ -112,6 +117,9 @@ class Reshape(View):
         return inputs[0].reshape(shape)
 
 
+_RESHAPE = Reshape()
+
+
 @dataclass(frozen=True)
 class Transpose(View):
     order: tuple[int, ...]
@@ -150,19 +158,25 @@ class Tensor:
     __array_ufunc__ = None  # a NumPy scalar on the left must defer to our operators
 
     def __init__(
-        self, op: Op, inputs: Sequence[Tensor], shape: Iterable[int], dtype: np.dtype = FLOAT32
+        self, op: Op, inputs: Sequence[Tensor], shape: Iterable[int] | Tensor, dtype: np.dtype = FLOAT32
     ) -> None:
+        """A tensor may stand for its shape, which then need not be checked again."""
+        if isinstance(shape, Tensor):
+            shape, size = shape.shape, shape.size
+        else:
+            shape = tuple(map(int, shape))
+            size = math.prod(shape)
+            if not 0 < size <= MAX_ELEMENTS or (shape and min(shape) < 0):
+                check_size(shape)
         self.op: Final = op
         self.inputs: Final = tuple(inputs)
-        self.shape: Final[Shape] = tuple(map(int, shape))
-        self.size: Final = math.prod(self.shape)
+        self.shape: Final[Shape] = shape
+        self.size: Final[int] = size
         self.dtype: Final = dtype
         self.serial: Final = next(_serials)  # a graph starts out in the order in which its tensors were made
-        if not 0 < self.size <= MAX_ELEMENTS or (self.shape and min(self.shape) < 0):
-            check_size(self.shape)
 
     def with_inputs(self, inputs: Sequence[Tensor]) -> Tensor:
-        return Tensor(self.op, inputs, self.shape, self.dtype)
+        return Tensor(self.op, inputs, self, self.dtype)
 
     def __repr__(self) -> str:
         return f"Tensor({type(self.op).__name__}, {describe(self.shape)}, {self.dtype})"
@@ -176,7 +190,7 @@ class Tensor:
 
     @property
     def is_zeros(self) -> bool:
-        return self.op is _ELEMENTWISE["copy"] and self.inputs[0].op == Constant(0)
+        return self.op is _ELEMENTWISE["copy"] and self.inputs[0].op == _ZERO
 
     def axis(self, axis: int) -> int:
         """An axis that may count from the end, counted from the start."""
@@ -189,15 +203,17 @@ class Tensor:
         return math.prod(self.shape[start:stop])
 
     def reshape(self, *shape: int) -> Tensor:
+        if shape == self.shape:
+            return self
         if math.prod(shape) != self.size:
             raise ModelError(f"{describe(self.shape)} cannot be reshaped to {describe(shape)}")
         source = self.inputs[0] if isinstance(self.op, Reshape) else self
-        return source if shape == source.shape else Tensor(Reshape(), [source], shape, self.dtype)
+        return source if shape == source.shape else Tensor(_RESHAPE, [source], shape, self.dtype)
 
     def transpose(self, *order: int) -> Tensor:
-        if sorted(order) != list(range(self.rank)):
+        if (rising := sorted(order)) != list(range(len(self.shape))):
             raise ModelError(f"{list(order)} is not an order of the axes of {describe(self.shape)}")
-        if list(order) == sorted(order):
+        if list(order) == rising:
             return self
         return Tensor(Transpose(order), [self], [self.shape[axis] for axis in order], self.dtype)
 
@@ -274,8 +290,6 @@ def _is_number(operand: Operand, value: float) -> bool:
 
 def common_shape(*shapes: Shape) -> Shape:
     """The shape that NumPy's broadcasting gives."""
-    if len(distinct := {*shapes, ()}) <= 2:
-        return max(distinct)
     result = []
     for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         stretched = set(sizes) - {1}
@@ -285,17 +299,29 @@ def common_shape(*shapes: Shape) -> Shape:
     return tuple(reversed(result))
 
 
-def _constant(value: float) -> Tensor:
+@functools.lru_cache(1024)
+def _constant(value: float, sign: float) -> Tensor:
+    """The sign tells the two zeros apart."""
     return Tensor(Constant(float(value)), [], ())
 
 
+def _as_tensor(value: float) -> Tensor:
+    return _constant(value, math.copysign(1, value))
+
+
 def apply(function: str, *operands: Operand) -> Tensor:
-    inputs = [operand if isinstance(operand, Tensor) else _constant(operand) for operand in operands]
-    return Tensor(_ELEMENTWISE[function], inputs, common_shape(*(tensor.shape for tensor in inputs)))
+    inputs = [operand if isinstance(operand, Tensor) else _as_tensor(operand) for operand in operands]
+    largest = inputs[0]
+    for tensor in inputs:
+        if not largest.shape:
+            largest = tensor
+        elif tensor.shape and tensor.shape != largest.shape:
+            return Tensor(_ELEMENTWISE[function], inputs, common_shape(*[item.shape for item in inputs]))
+    return Tensor(_ELEMENTWISE[function], inputs, largest)
 
 
 def full(shape: Shape, value: float) -> Tensor:
-    return Tensor(_ELEMENTWISE["copy"], [_constant(value)], shape)
+    return Tensor(_ELEMENTWISE["copy"], [_as_tensor(value)], shape)
 
 
 def table(values: ArrayLike) -> Tensor:
@@ -330,13 +356,13 @@ def pad(tensor: Tensor, axis: int, before: int, after: int) -> Tensor:
     return concatenate([*zeros(before), tensor, *zeros(after)], axis)
 
 
-def in_order(results: Iterable[Tensor]) -> list[Tensor]:
-    """The results and all that they depend on, each tensor after its inputs."""
+def in_order(results: Iterable[Tensor], since: int = 0) -> list[Tensor]:
+    """The results and all that they depend on, from the serial `since` on, each after its inputs."""
     found = set(results)
     waiting = list(found)
     while waiting:
         for tensor in waiting.pop().inputs:
-            if tensor not in found:
+            if tensor not in found and tensor.serial >= since:
                 found.add(tensor)
                 waiting.append(tensor)
-    return sorted(found, key=lambda tensor: tensor.serial)
+    return sorted(found, key=operator.attrgetter("serial"))

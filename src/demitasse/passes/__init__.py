@@ -11,6 +11,7 @@ from demitasse.passes import (
     decompose,
     fuse,
     layouts,
+    loops,
     outputs,
     pairs,
     printing,
@@ -35,6 +36,7 @@ PASSES: dict[str, Callable[[Any, Target], Any]] = {
     "layouts": layouts.run,  # from here on, steps on buffers
     "store": store.run,
     "constants": constants.run,
+    "loops": lambda steps, target: loops.run(steps, target, lower),
     "pairs": pairs.run,
     "schedule": schedule.run,
 }

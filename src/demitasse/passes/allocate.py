@@ -89,7 +89,7 @@ def bind(launches: Sequence[Launch], memory: dict[VirtualBuffer, Buffer]) -> lis
     return [
         Call(
             launch.kernel,
-            tuple(memory[buffer] for buffer in launch.buffers),
+            tuple([memory[buffer] for buffer in launch.buffers]),
             launch.scalars,
             launch.tasks,
             launch.scratch,

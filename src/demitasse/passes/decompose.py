@@ -11,8 +11,7 @@ _MULTIPLY = Elementwise("multiply")
 
 
 def _rule(tensor: Tensor, _: Tensor) -> Tensor:
-    if not isinstance(tensor.op, StandardizedGradient):
-        return tensor
+    assert isinstance(tensor.op, StandardizedGradient)
     diff, y, scale = tensor.inputs
     if diff.op == _MULTIPLY and [item.shape for item in diff.inputs] == [diff.shape, scale.shape]:
         # Without the factor that a Scale layer above applied, the sums are the two that it needs for itself.
@@ -24,4 +23,4 @@ def _rule(tensor: Tensor, _: Tensor) -> Tensor:
 
 
 def run(graph: Graph, target: Target) -> Graph:
-    return graph.rewritten(_rule) if graph.has(StandardizedGradient) else graph
+    return graph.rewritten(_rule, graph.of_kind(StandardizedGradient))

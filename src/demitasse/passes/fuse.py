@@ -1,5 +1,6 @@
 """Group tensors into kernels: at most one op that is not elementwise, and the formula that follows it."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,23 +25,22 @@ class Group:
     closed: bool = False
 
     def formula(self) -> Formula:
-        inputs = [*([self.anchor] if self.anchor is not None else []), *self.operands]
-        constants = {
-            item: item.op.value
-            for member in self.members
-            for item in member.inputs
-            if isinstance(item.op, Constant)
-        }
-        numbers = {tensor: number for number, tensor in enumerate([*inputs, *constants])}
-        first, instructions = len(numbers), []
+        """Each use of a number is a constant of its own, so that a kernel's source depends on no value."""
+        inputs = [*self.operands] if self.anchor is None else [self.anchor, *self.operands]
+        numbers = {tensor: number for number, tensor in enumerate(inputs)}
+        constants = [
+            item.op.value for member in self.members for item in member.inputs if type(item.op) is Constant
+        ]
+        places, instructions = itertools.count(len(inputs)), []
         for member in self.members:
-            if isinstance(member.op, Cast):  # it takes effect when the value is stored
+            if isinstance(op := member.op, Cast):  # it takes effect when the value is stored
                 numbers[member] = numbers[member.inputs[0]]
-            elif isinstance(member.op, Elementwise):
-                instructions.append((member.op.function, tuple([numbers[item] for item in member.inputs])))
-                numbers[member] = first + len(instructions) - 1
+            elif isinstance(op, Elementwise):
+                operands = [numbers[item] if item in numbers else next(places) for item in member.inputs]
+                numbers[member] = len(inputs) + len(constants) + len(instructions)
+                instructions.append((op.function, tuple(operands)))
         outputs = tuple([numbers[tensor] for tensor in self.outputs])
-        return Formula(len(inputs), tuple(constants.values()), tuple(instructions), outputs)
+        return Formula(len(inputs), tuple(constants), tuple(instructions), outputs)
 
 
 class Groups(NamedTuple):
@@ -51,9 +51,15 @@ class Groups(NamedTuple):
 def _join(tensor: Tensor, groups: dict[Tensor, Group], places: dict[Tensor, int]) -> Group:
     """The group of an elementwise tensor: its inputs' groups merged, as far as they can be."""
     joined = None
-    for item in sorted(tensor.inputs, key=places.__getitem__, reverse=True):
-        other = groups.get(item)
-        if other is None or other is joined or other.closed or item.shape != tensor.shape:
+    open_inputs = [
+        item
+        for item in tensor.inputs
+        if item in groups and item.shape == tensor.shape and not groups[item].closed
+    ]
+    if len(open_inputs) > 1:
+        open_inputs.sort(key=places.__getitem__, reverse=True)
+    for item in open_inputs:
+        if (other := groups[item]) is joined:
             continue
         if joined is None:
             is_small = len(other.operands) < _MAX_OPERANDS and len(other.members) < _MAX_MEMBERS
@@ -70,7 +76,7 @@ def _join(tensor: Tensor, groups: dict[Tensor, Group], places: dict[Tensor, int]
     joined = joined or Group(None, [])
     joined.members.append(tensor)
     for item in tensor.inputs:
-        if groups.get(item) is not joined and not isinstance(item.op, Constant):
+        if type(item.op) is not Constant and groups.get(item) is not joined:
             joined.operands[item] = None
     return joined
 

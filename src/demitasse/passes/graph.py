@@ -57,9 +57,7 @@ class Graph:
     ports: Mapping[Hashable, Port]
 
     def uses(self) -> Counter[Tensor]:
-        uses = Counter(self.outputs.values())
-        uses.update([item for tensor in self.tensors for item in tensor.inputs])
-        return uses
+        return Counter([*self.outputs.values(), *[item for tensor in self.tensors for item in tensor.inputs]])
 
     def is_constant(self, source: Hashable) -> bool:
         return self.ports[source].rarely_changes and source not in self.outputs
@@ -68,28 +66,31 @@ class Graph:
         """The tensors that stay the same from run to run."""
         found: set[Tensor] = set()
         for tensor in self.tensors:
-            op = tensor.op
-            if self.is_constant(op.source) if isinstance(op, Read) else found.issuperset(tensor.inputs):
+            if tensor.inputs:
+                if found.issuperset(tensor.inputs):
+                    found.add(tensor)
+            elif not isinstance(tensor.op, Read) or self.is_constant(tensor.op.source):
                 found.add(tensor)
         return found
 
-    def has(self, kind: type) -> bool:
-        return any(isinstance(tensor.op, kind) for tensor in self.tensors)
+    def of_kind(self, kind: type) -> list[Tensor]:
+        return [tensor for tensor in self.tensors if isinstance(tensor.op, kind)]
 
-    def rewritten(self, rule: Callable[[Tensor, Tensor], Tensor]) -> "Graph":
-        """Each tensor in turn gives way to `rule(tensor with its new inputs, tensor as it was)`.
+    def rewritten(self, rule: Callable[[Tensor, Tensor], Tensor], at: Iterable[Tensor]) -> "Graph":
+        """Each tensor `at` gives way, in turn, to `rule(tensor with its new inputs, tensor as it was)`.
 
         Tensors that the rule makes run in the place of the one that they replace. Unused ones are dropped.
         """
+        if not (places := set(at)):
+            return self
         replaced: dict[Tensor, Tensor] = {}
         order: dict[Tensor, None] = {}
+        is_untouched = replaced.keys().isdisjoint
         for old in self.tensors:
-            new = old
-            for item in old.inputs:
-                if item in replaced:
-                    new = old.with_inputs([replaced.get(item, item) for item in old.inputs])
-                    break
-            result = rule(new, old)
+            new = (
+                old if is_untouched(old.inputs) else old.with_inputs([replaced.get(i, i) for i in old.inputs])
+            )
+            result = rule(new, old) if old in places else new
             if result is new:
                 order[new] = None
             else:

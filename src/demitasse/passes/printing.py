@@ -31,7 +31,9 @@ def _setting(value: object) -> str:
 def _op(op: Op) -> str:
     if isinstance(op, Elementwise):
         return "cast" if isinstance(op, Cast) else op.function
-    settings = [_setting(value) for name, value in vars(op).items() if name != "values"]
+    settings = [
+        _setting(value) for name, value in vars(op).items() if name not in ("values", "results", "starts")
+    ]
     return type(op).__name__ + f"[{'; '.join(settings)}]" * bool(settings)
 
 
@@ -83,6 +85,8 @@ class _Buffers:
         for view in step.inputs + step.operands:
             yield f"    reads  {self.view(view)}" + ", constant" * (view.buffer in step.constant_buffers)
         yield from (f"    writes {self.view(view)}" for view in step.outputs)
+        for inner in step.body.steps if step.body else ():
+            yield from (f"    {line}" for line in self.lines(inner))
 
 
 def _step_list(step_list: StepList) -> Iterator[str]:

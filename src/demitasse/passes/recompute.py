@@ -29,7 +29,7 @@ def _recipe(tensor: Tensor, kept: set[Tensor]) -> list[Tensor]:
 
 
 def run(graph: Graph, target: Target) -> Graph:
-    saved = {unshaped(tensor.inputs[0]) for tensor in graph.tensors if isinstance(tensor.op, Saved)}
+    saved = {unshaped(tensor.inputs[0]) for tensor in graph.of_kind(Saved)}
     if not saved:
         return graph
     kept, recipes = set(map(unshaped, graph.outputs.values())), {}
@@ -50,4 +50,4 @@ def run(graph: Graph, target: Target) -> Graph:
         current[old] = tensor
         return tensor
 
-    return graph.rewritten(rule)
+    return graph.rewritten(rule, graph.tensors)

@@ -1,17 +1,23 @@
-"""Compute once what the graph asks for twice. Elementwise work is left, since it costs nothing once fused."""
+"""Compute once what the graph asks for twice. Views and elementwise work are left, since they fuse."""
 
 from collections.abc import Hashable
 
-from demitasse.ops.tensor import Elementwise, Tensor
+from demitasse.ops.tensor import Elementwise, Tensor, View
 from demitasse.passes.graph import Graph, Target
+
+_FUSING = (Elementwise, View)
+
+
+def _value(tensor: Tensor) -> Hashable:
+    """Two like views of one tensor are the same."""
+    return (tensor.op, tensor.shape, _value(tensor.inputs[0])) if isinstance(tensor.op, View) else tensor
 
 
 def run(graph: Graph, target: Target) -> Graph:
     first: dict[Hashable, Tensor] = {}
 
     def rule(tensor: Tensor, _: Tensor) -> Tensor:
-        if not tensor.inputs or isinstance(tensor.op, Elementwise):
-            return tensor
-        return first.setdefault((tensor.op, tensor.inputs, tensor.shape), tensor)
+        return first.setdefault((tensor.op, tensor.shape, *map(_value, tensor.inputs)), tensor)
 
-    return graph.rewritten(rule)
+    work = [tensor for tensor in graph.tensors if tensor.inputs and not isinstance(tensor.op, _FUSING)]
+    return graph.rewritten(rule, work)

@@ -16,24 +16,27 @@ class _Rules:
         self._uses, self.constants = graph.uses(), graph.constants()
         self._shared: set[Tensor] = set()  # of the new tensors: those with several users
 
+    def fits(self, tensor: Tensor) -> bool:
+        if isinstance(tensor.op, Reshape):
+            (source,) = tensor.inputs
+            is_own = (
+                isinstance(source.op, Reduce) and self._uses[source] == 1 and source not in self.constants
+            )
+            return is_own and _long_axes(source.shape) == _long_axes(tensor.shape)
+        return (
+            tensor.inputs[-1] in self.constants
+            and tensor not in self.constants
+            and bool(self._by_constant(tensor))
+        )
+
     def __call__(self, tensor: Tensor, old: Tensor) -> Tensor:
-        if old in self.constants:
-            self.constants.add(tensor)
-        elif isinstance(tensor.op, Reshape):
-            tensor = self._reduce_into_shape(tensor)
-        elif isinstance(tensor.op, Elementwise):
-            tensor = self._fold_affine(tensor)
+        if isinstance(tensor.op, Reshape):
+            # Without a reshape between them, a bias's update fuses with the sum that is its gradient.
+            return Tensor(tensor.inputs[0].op, tensor.inputs[0].inputs, tensor)
+        tensor = self._fold_affine(tensor)
         if self._uses[old] > 1:
             self._shared.add(tensor)
         return tensor
-
-    def _reduce_into_shape(self, tensor: Tensor) -> Tensor:
-        """Without a reshape between them, a bias's update fuses with the sum that is its gradient."""
-        (source,) = tensor.inputs
-        if not isinstance(source.op, Reduce) or source in self._shared:
-            return tensor
-        is_alike = _long_axes(source.shape) == _long_axes(tensor.shape)
-        return Tensor(source.op, source.inputs, tensor.shape) if is_alike else tensor
 
     def _by_constant(self, tensor: Tensor) -> str | None:
         """The function, if the tensor is a varying one plus or times an array that stays the same."""
@@ -70,6 +73,8 @@ class _Rules:
 
 def run(graph: Graph, target: Target) -> Graph:
     rules = _Rules(graph)
-    graph = graph.rewritten(rules)
+    graph = graph.rewritten(
+        rules, [tensor for tensor in graph.tensors if tensor.inputs and rules.fits(tensor)]
+    )
     # Where they stand together, the tensors that follow from one layer's weights fuse into one kernel.
-    return replace(graph, tensors=sorted(graph.tensors, key=lambda tensor: tensor not in rules.constants))
+    return replace(graph, tensors=sorted(graph.tensors, key=rules.constants.__contains__, reverse=True))

@@ -1,7 +1,7 @@
 """Let steps write straight into the outputs, unless a later step needs the old value. Drop unused stores."""
 
 import math
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 from dataclasses import replace
 
 from demitasse.kernels.step import Step
@@ -44,20 +44,21 @@ def _copy_into(steps: StepBuilder, view: StridedView, binding: Binding) -> None:
     steps.add(Step.copy(steps.reshaped(view, shape), steps.reshaped(binding.whole, shape)))
 
 
-def _with_wanted_outputs(
-    step: Step, read: Collection[VirtualBuffer], bound: Collection[VirtualBuffer]
-) -> Step:
-    """Also says which are stored only in case the user looks."""
-    if all(view.buffer in read for view in step.outputs):
+def _with_wanted_outputs(step: Step, read: set[VirtualBuffer], bound: set[VirtualBuffer]) -> Step | None:
+    """Also says which are stored only in case the user looks. None if nothing needs the step."""
+    buffers = [view.buffer for view in step.outputs]
+    is_any_read = not read.isdisjoint(buffers)
+    if read.issuperset(buffers) or (not is_any_read and bound.issuperset(buffers)):
         return step
-    pairs = zip(step.outputs, step.epilogue.outputs)
-    outputs, values = zip(*[pair for pair in pairs if pair[0].buffer in read or pair[0].buffer in bound])
-    unread = frozenset([view.buffer for view in outputs if view.buffer not in read])
-    if len(unread) == len(outputs):  # then they are the results that the user is waiting for
-        unread = frozenset()
-    if len(outputs) == len(step.outputs) and not unread:
-        return step
-    return replace(step, outputs=outputs, epilogue=replace(step.epilogue, outputs=values), unread=unread)
+    wanted = [number for number, buffer in enumerate(buffers) if buffer in read or buffer in bound]
+    if not wanted:
+        return None
+    # If none is read, they are the results that the user is waiting for.
+    unread = frozenset(bound.intersection(buffers) - read if is_any_read else ())
+    epilogue = replace(step.epilogue, outputs=tuple([step.epilogue.outputs[number] for number in wanted]))
+    return replace(
+        step, outputs=tuple([step.outputs[number] for number in wanted]), epilogue=epilogue, unread=unread
+    )
 
 
 def run(step_list: StepList, target: Target) -> StepList:
@@ -79,6 +80,5 @@ def run(step_list: StepList, target: Target) -> StepList:
             _copy_into(steps, view, writes[key])
     read = {view.buffer for step in steps for view in step.inputs + step.operands}
     bound = {binding.buffer for binding in writes.values()}
-    used = [step for step in steps if any(r.buffer in read or r.buffer in bound for r in step.outputs)]
-    kept = [_with_wanted_outputs(step, read, bound) for step in used]
+    kept = [own for step in steps if (own := _with_wanted_outputs(step, read, bound))]
     return replace(step_list, steps=kept, results={}, writes=writes)

@@ -88,4 +88,4 @@ def run(graph: Graph, target: Target) -> Graph:
             return _typed(tensor, [cast(item, dtype) for item in inputs], dtype)
         return _anchor(tensor, target)
 
-    return graph.rewritten(rule)
+    return graph.rewritten(rule, graph.tensors)

@@ -26,7 +26,9 @@ def graph_of(assignments: Mapping[Variable, Tensor], target: Target) -> Graph:
     ]
     outputs: Mapping[Any, Tensor] = assignments
     image_type = target.image_type
-    return Graph(tensors, outputs, {variable: variable.port(image_type) for variable in variables})
+    return Graph(
+        tensors, outputs, {variable: variable.port(image_type) for variable in dict.fromkeys(variables)}
+    )
 
 
 def lower(assignments: Mapping[Variable, Tensor], target: Target) -> StepList:
@@ -153,7 +155,8 @@ class Plan:
         replay()
         for variable in written:
             buffer, layout = self.writes[variable]
+            was_viewed = variable.is_viewed  # then it may fetch the values, and must hear of the next run
             variable.after_writing(self.device, layout, self._bound[buffer], was_read=variable in self.reads)
-            if not variable.is_viewed:  # its own write is no news to this plan
+            if not was_viewed:  # its own write is no news to this plan
                 self._reading.touched.discard(variable)
                 self._writing.touched.discard(variable)

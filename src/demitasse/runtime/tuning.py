@@ -1,7 +1,7 @@
 """Choosing among a step's candidates: by a stored result, by the best guess, or by timing them."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -10,11 +10,12 @@ from demitasse.devices import cache
 from demitasse.devices.base import Device
 from demitasse.devices.precision import PRECISIONS, TOLERANCES, Precision
 from demitasse.errors import DeviceError, ModelError, UnsupportedError
-from demitasse.kernels import registry
+from demitasse.kernels import loops, registry
 from demitasse.kernels.fingerprint import fingerprint
 from demitasse.kernels.step import Candidate, Choice, Launch, Step
+from demitasse.kernels.view import VirtualBuffer
 from demitasse.ops.reference import relative_error
-from demitasse.runtime import inspection
+from demitasse.runtime import inspection, twins
 from demitasse.runtime.trial import Neighbours, Trial
 
 RUNS_BEFORE_TUNING = 10  # a one-off run does not pay for tuning
@@ -123,11 +124,9 @@ class _Contest:
 
     def __init__(self, step: Step, device: Device, options: Options, neighbours: Neighbours) -> None:
         self.step, self._device, self._neighbours = step, device, neighbours
-        self.parts: list[_Contest] = []
+        inner = [step.producer, step.alone()] if step.producer else step.body.steps if step.body else []
+        self.parts = [_Contest(part, device, options, neighbours) for part in inner]
         if step.producer:
-            self.parts = [
-                _Contest(part, device, options, neighbours) for part in (step.producer, step.alone())
-            ]
             apart = partial(_by_ranking, self.parts)
             self._offered = registry.with_apart(registry.fused_candidates(step, device.traits), apart)
         else:
@@ -149,10 +148,8 @@ class _Contest:
 
     def decide(self) -> None:
         assert self._key
-        self._winner, self._timing = (
-            cache.read(self._key),
-            "stored",
-        )  # a step just like it may have come first
+        self._winner = cache.read(self._key)  # a step with another epilogue may have come first
+        self._timing = "stored"
         if not self._winner:
             self._winner = _fastest(self.step, self._device, self.tuned, self._neighbours).encode()
             self._timing = "new"
@@ -165,7 +162,10 @@ class _Contest:
     def outcome(self) -> list[tuple[Step, list[Candidate]]]:
         ranking = self.ranking
         inspection.report_ranking(self._device, self.step, self._offered, ranking, self._timing)
-        if self.parts and ranking[0].name == registry.APART:
+        if self.step.body:
+            names = [part.outcome()[0][1][0].name for part in self.parts]
+            ranking.insert(0, loops.with_names(self.step, names, self._device.traits))
+        elif self.parts and ranking[0].name == registry.APART:
             return [item for part in self.parts for item in part.outcome()]
         return [(self.step, ranking)]
 
@@ -174,31 +174,56 @@ def _by_ranking(contests: Sequence[_Contest]) -> list[Launch]:
     return [launch for contest in contests for launch in contest.ranking[0].build()]
 
 
+def _built(outcomes: Sequence[tuple[Step, list[Candidate]]], device: Device) -> list[Choice]:
+    """A candidate that fails to build gives way to the next."""
+    rankings = [iter(ranking) for _, ranking in outcomes]
+    choices: dict[int, Choice] = {}
+    waiting = dict.fromkeys(range(len(outcomes)), DeviceError("no kernel can run a step"))
+    while waiting:
+        for number, reason in waiting.items():
+            candidate = next(rankings[number], None)
+            if candidate is None:
+                raise reason
+            choices[number] = Choice(outcomes[number][0], candidate, candidate.build())
+        kernels = [(number, launch.kernel) for number in waiting for launch in choices[number].launches]
+        failures = device.compile(kernel for _, kernel in kernels)
+        waiting = {number: failures[kernel] for number, kernel in kernels if failures and kernel in failures}
+        for number, reason in waiting.items():
+            inspection.report_loss(device, choices[number].step, choices[number].candidate.name, str(reason))
+    return list(choices.values())
+
+
+def _choose_each(contests: Sequence[_Contest], device: Device) -> list[list[Choice]]:
+    outcomes = [contest.outcome() for contest in contests]
+    choices = iter(_built([item for outcome in outcomes for item in outcome], device))
+    return [[next(choices) for _ in outcome] for outcome in outcomes]
+
+
 def choose(steps: Sequence[Step], device: Device, options: Options, *, measure: bool) -> list[Choice]:
-    """A compiled candidate for each step. One that fails to build gives way to the next."""
-    neighbours = Neighbours(steps, device)
-    contests = [_Contest(step, device, options, neighbours) for step in steps]
+    """A compiled candidate for each step, or two for a pair that runs apart."""
+    neighbours, numbers = Neighbours(steps, device), dict[Hashable, int]()
+    contests: list[_Contest] = []
+    firsts: list[dict[VirtualBuffer, int]] = []  # the buffers of the steps that have contests
+    places = []
+    for step in steps:
+        buffers: dict[VirtualBuffer, int] = {}
+        number = numbers.setdefault(twins.form(step, buffers), len(contests))
+        if number == len(contests):
+            contests.append(_Contest(step, device, options, neighbours))
+            firsts.append(buffers)
+        places.append((step, number, buffers))
     if measure:
         undecided = [item for contest in contests for item in contest.undecided()]
         # All at once, which keeps every core busy.
         device.compile(launch.kernel for item in undecided for each in item.tuned for launch in each.build())
         for contest in undecided:
             contest.decide()
-    outcomes = [item for contest in contests for item in contest.outcome()]
-    steps, rankings = [step for step, _ in outcomes], [iter(ranking) for _, ranking in outcomes]
-    choices: dict[int, Choice] = {}
-    waiting: dict[int, DeviceError] = dict.fromkeys(
-        range(len(steps)), DeviceError("no kernel can run a step")
-    )
-    while waiting:
-        for number, reason in waiting.items():
-            candidate = next(rankings[number], None)
-            if candidate is None:
-                raise reason
-            choices[number] = Choice(steps[number], candidate, candidate.build())
-        kernels = [(number, launch.kernel) for number in waiting for launch in choices[number].launches]
-        failures = device.compile(kernel for _, kernel in kernels)
-        waiting = {number: failures[kernel] for number, kernel in kernels if kernel in failures}
-        for number, reason in waiting.items():
-            inspection.report_loss(device, steps[number], choices[number].candidate.name, str(reason))
-    return list(choices.values())
+    chosen, choices = _choose_each(contests, device), []
+    for step, number, buffers in places:
+        is_first = buffers is firsts[number]
+        choices += (
+            chosen[number]
+            if is_first
+            else twins.moved(chosen[number], step, dict(zip(firsts[number], buffers)))
+        )
+    return choices

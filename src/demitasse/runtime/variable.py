@@ -2,9 +2,8 @@
 
 import itertools
 import weakref
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,11 +11,12 @@ from numpy.typing import DTypeLike, NDArray
 from demitasse.devices.base import Device
 from demitasse.devices.cpu.memory import aligned_zeros
 from demitasse.devices.kernel import Buffer
-from demitasse.errors import concerning
+from demitasse.errors import DeviceError, concerning
 from demitasse.ops.types import FLOAT32
 from demitasse.passes.graph import Layout, Port
 
 _HOST = None
+_Memory = TypeVar("_Memory")
 
 
 class _Owner:
@@ -86,8 +86,12 @@ class Variable:
         self._tell(self.readers)
         self._tell(self.writers)
 
-    def _allocating(self) -> AbstractContextManager[None]:
-        return concerning(f"{self.name} ({self._capacity * self.dtype.itemsize:,} bytes)")
+    def _allocated(self, allocate: Callable[[int], _Memory], size: int) -> _Memory:
+        try:
+            return allocate(size)
+        except (DeviceError, MemoryError):
+            with concerning(f"{self.name} ({size:,} bytes)"):
+                raise
 
     def resize(self, size: int) -> None:
         if size > self._capacity:
@@ -99,8 +103,7 @@ class Variable:
 
     def _memory(self) -> NDArray[Any]:
         if self._host is None:
-            with self._allocating():
-                self._host = aligned_zeros(self._capacity * self.dtype.itemsize).view(self.dtype)
+            self._host = self._allocated(aligned_zeros, self._capacity * self.dtype.itemsize).view(self.dtype)
         return self._host
 
     def _download(self, target: NDArray[Any]) -> None:
@@ -179,8 +182,7 @@ class Variable:
         if key not in self._buffers:
             borrowed = device.borrow(self._memory()) if layout is None and device.shares_host_memory else None
             size = max(self._capacity, 1) * (layout.dtype if layout else self.dtype).itemsize
-            with self._allocating():
-                self._buffers[key] = borrowed or device.allocate(size)
+            self._buffers[key] = borrowed or self._allocated(device.allocate, size)
         return self._buffers[key]
 
     def holds(self, buffer: Buffer) -> bool:

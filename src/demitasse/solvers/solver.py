@@ -141,6 +141,8 @@ class Solver:
         with self.net.ownership.taken(for_pass=True):
             if not self._stopping:
                 self._iterate()
+                if self.requests:
+                    interrupts.pause()  # which is when signals become requests
                 self._answer(self._is_due(settings.snapshot))
             if is_last or self._stopping or time.monotonic() > self._checked_at + _SECONDS_BETWEEN_CHECKS:
                 self._check()
