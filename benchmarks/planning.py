@@ -6,13 +6,14 @@ Each net runs in a process of its own, with its kernels cached.
 """
 
 import multiprocessing
-import os
 import resource
 import tempfile
 import time
 from pathlib import Path
 
 from rounds import header, row
+
+import caffe
 
 
 def layer(name: str, kind: str, bottoms: list[str], settings: str = "") -> str:
@@ -44,13 +45,12 @@ def long(steps: int) -> str:
 
 
 def first_step(text: str) -> tuple[float, float, int]:
-    os.environ["GLOG_minloglevel"] = "2"
-    import caffe
-
+    caffe.init_log(2)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "net.prototxt").write_text(text)
         Path(folder, "solver.prototxt").write_text(
-            f'net: "{folder}/net.prototxt" base_lr: 0.001 lr_policy: "fixed" momentum: 0.9 weight_decay: 0.001'
+            f'net: "{folder}/net.prototxt" base_lr: 0.001 lr_policy: "fixed" '
+            "momentum: 0.9 weight_decay: 0.001"
         )
         start = time.perf_counter()
         solver = caffe.get_solver(f"{folder}/solver.prototxt")

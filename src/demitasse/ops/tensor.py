@@ -162,7 +162,7 @@ class Tensor:
     ) -> None:
         """A tensor may stand for its shape, which then need not be checked again."""
         if isinstance(shape, Tensor):
-            shape, size = shape.shape, shape.size
+            size, shape = shape.size, shape.shape
         else:
             shape = tuple(map(int, shape))
             size = math.prod(shape)

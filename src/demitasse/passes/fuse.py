@@ -31,7 +31,8 @@ class Group:
         constants = [
             item.op.value for member in self.members for item in member.inputs if type(item.op) is Constant
         ]
-        places, instructions = itertools.count(len(inputs)), []
+        places = itertools.count(len(inputs))
+        instructions: list[tuple[str, tuple[int, ...]]] = []
         for member in self.members:
             if isinstance(op := member.op, Cast):  # it takes effect when the value is stored
                 numbers[member] = numbers[member.inputs[0]]

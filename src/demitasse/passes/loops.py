@@ -7,7 +7,7 @@ from functools import partial
 from demitasse.kernels.step import LoopBody, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer
 from demitasse.ops.loop import Loop
-from demitasse.ops.tensor import Read, in_order
+from demitasse.ops.tensor import Read, Tensor, in_order
 from demitasse.passes.graph import Graph, Port, Target
 from demitasse.passes.step_list import StepList
 
@@ -15,15 +15,17 @@ from demitasse.passes.step_list import StepList
 def _body(loop: Loop) -> Graph:
     """Outputs that rarely change stay row-major. Inputs that do are those that all turns share."""
     tensors, varying = in_order(loop.results), range(loop.states + loop.sequences)
-    outputs = {("result", number): tensor for number, tensor in enumerate(loop.results)}
+    outputs: dict[Hashable, Tensor] = {
+        ("result", number): tensor for number, tensor in enumerate(loop.results)
+    }
     ports: dict[Hashable, Port] = {
-        key: Port(f"{key[1]} of a turn", tensor.size, rarely_changes=True) for key, tensor in outputs.items()
+        key: Port("a result of a turn", tensor.size, rarely_changes=True) for key, tensor in outputs.items()
     }
     for tensor in tensors:
         if isinstance(tensor.op, Read):
             index = tensor.op.source
-            ports[index] = Port(f"{index} of a turn", tensor.size, rarely_changes=index not in varying)
-    return Graph(tensors, {**outputs}, ports)
+            ports[index] = Port("an input of a turn", tensor.size, rarely_changes=index not in varying)
+    return Graph(tensors, outputs, ports)
 
 
 def _turn(step: Step, loop: Loop, body: StepList, turn: int) -> list[Step]:
