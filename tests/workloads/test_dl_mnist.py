@@ -1,11 +1,15 @@
+import gzip
 import json
 import re
+import struct
 from pathlib import Path
 
 import pytest
 from workloads.wrong_kernels import plant
 
 from demitasse.cli.main import main
+from demitasse.errors import FileError
+from demitasse.workloads.dl_mnist import nets
 
 # In float64, from the original's weights and MNIST's first digit.
 SUMS = {"nw_1.1": 8.509137e27, "nw_1.2": 6.703396e16, "nw_1.3": 6.020711e14, "nw_2": 3.466915e23}
@@ -32,10 +36,10 @@ def test_the_sums_under_each_kind_of_kernel(name, kind, policy, device, capsys):
     assert sums == pytest.approx(SUMS, rel=1e-4)
     assert all(words in output for words in ("BEGIN FUNC - ", "MEM_SIZE - ", "TIMER -  exec_time"))
     assert output.splitlines()[-1].startswith("dl-mnist - total time for whole calculation: ")
-    nets = json.loads(Path("result.json").read_text())["nets"]
-    assert sum(layer["operations"] for layer in nets[-1]["layers"]) == 13_809_738_240
-    assert nets[-1]["layers"][-1]["kind"] == kind
-    for net in nets:
+    results = json.loads(Path("result.json").read_text())["nets"]
+    assert sum(layer["operations"] for layer in results[-1]["layers"]) == 13_809_738_240
+    assert results[-1]["layers"][-1]["kind"] == kind
+    for net in results:
         is_confessed = f"{net['name']}: no {kind} kernel" in output
         assert is_confessed == any(layer["kind"] != kind for layer in net["layers"])
 
@@ -45,6 +49,20 @@ def test_a_wrong_kernel_fails_the_run(device, monkeypatch, capsys):
     plant(monkeypatch)
     assert run(device, "-conv_algo", "CUDNN_DIRECT") == 255
     assert "check: FAILED" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_only_the_first_image_is_read(pack):
+    pixels = bytes(range(196)) * 4
+    Path("images").write_bytes(pack(struct.pack(">4I", 2051, 60000, 28, 28) + pixels))
+    assert nets.first_image(Path("images")).tolist() == list(pixels)
+
+
+@pytest.mark.parametrize("header", [(2051, 0, 28, 28), (2051, 1, 14, 56), (2049, 784), (2051, 9, 29, 29), ()])
+def test_other_files_are_refused(header):
+    Path("images").write_bytes(struct.pack(f">{len(header)}I", *header) + bytes(784))
+    with pytest.raises(FileError, match="images"):
+        nets.first_image(Path("images"))
 
 
 def test_a_missing_data_set_fails_as_the_original_does(device, capsys):

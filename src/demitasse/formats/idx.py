@@ -28,23 +28,25 @@ def _take(file: IO[bytes] | gzip.GzipFile, size: int, what: str) -> bytearray:
     return content
 
 
-def _parse(file: IO[bytes] | gzip.GzipFile) -> NDArray[Any]:
+def _parse(file: IO[bytes] | gzip.GzipFile, most: int | None) -> NDArray[Any]:
     zeros, code, rank = struct.unpack(">HBB", _take(file, 4, "an IDX header"))
     if zeros or code not in _TYPES:
         raise FileError("it is not an IDX file, plain or gzipped")
     shape = struct.unpack(f">{rank}I", _take(file, 4 * rank, "the header"))
+    if most is not None and shape:
+        shape = (min(shape[0], most), *shape[1:])
     blobs.check_shape(shape)
     dtype = np.dtype(_TYPES[code])
     content = _take(file, math.prod(shape) * dtype.itemsize, f"the shape {shape}")
-    if file.read(1):  # reading to the end also makes gzip compare its checksum
+    if most is None and file.read(1):  # reading to the end also makes gzip compare its checksum
         raise FileError(f"it holds more than its declared shape {shape}")
     return np.frombuffer(content, dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)
 
 
-def read_idx(path: FilePath) -> NDArray[Any]:
-    """The array in an IDX file, plain or gzipped."""
+def read_idx(path: FilePath, *, most: int | None = None) -> NDArray[Any]:
+    """The array in an IDX file, plain or gzipped. With `most`, nothing past so many items is read."""
     with files.accessing(path), open(path, "rb") as file, concerning(str(path)):
         try:
-            return _parse(gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file)
+            return _parse(gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file, most)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise FileError(f"its compressed data are damaged or cut short ({error})") from None

@@ -5,13 +5,16 @@ from collections.abc import Mapping
 from demitasse.kernels.step import Arguments, Step
 from demitasse.ops.formula import Formula
 
-SCALAR_FUNCTIONS = {
+# These are written alike for scalars and for vectors.
+OPERATORS = {
     "copy": "{}",
     "negate": "-{}",
     "add": "{} + {}",
     "subtract": "{} - {}",
     "multiply": "{} * {}",
     "divide": "{} / {}",
+}
+SCALAR_FUNCTIONS = OPERATORS | {
     "power": "powf({}, {})",
     "absolute": "fabsf({})",
     "floor": "floorf({})",

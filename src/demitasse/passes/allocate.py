@@ -18,10 +18,10 @@ _CLASS_BYTES, _RESTS = (1 << 18, 1 << 25), (64, 12, 0)
 _CACHED_BYTES, _CLASSES_IN_AN_OCTAVE = 1 << 23, 3
 
 
-def constant_launches(
+def split_launches(
     launches: Sequence[Launch], constant_buffers: Collection[VirtualBuffer], bound: Collection[VirtualBuffer]
-) -> set[int]:
-    """The numbers of the launches whose results change only when the constant buffers do."""
+) -> tuple[list[Launch], list[Launch]]:
+    """The preparation, whose results change only when the constant buffers do, and the rest."""
     changing = {buffer for buffer in bound if buffer not in constant_buffers}
     numbers = set(range(len(launches)))
     while True:  # a buffer with several writers can be found to change after its first writer was passed
@@ -31,7 +31,8 @@ def constant_launches(
                 changing.update(launches[number].writes)
                 numbers.remove(number)
         if len(numbers) == before:
-            return numbers
+            rest = [launch for number, launch in enumerate(launches) if number not in numbers]
+            return [launches[number] for number in sorted(numbers)], rest
 
 
 def _class_and_rest(buffer: VirtualBuffer, device: Device) -> tuple[int, int]:

@@ -69,10 +69,10 @@ class Plan:
             return
         launches = [launch for choice in choices for launch in choice.launches]
         bound = {binding.buffer for binding in (*self.reads.values(), *self.writes.values())}
-        once = allocate.constant_launches(launches, self._step_list.constants, bound)
+        self._preparation, self._launches = allocate.split_launches(
+            launches, self._step_list.constants, bound
+        )
         self.choices = choices
-        self._preparation = [launch for number, launch in enumerate(launches) if number in once]
-        self._launches = [launch for number, launch in enumerate(launches) if number not in once]
         self._memory: dict[VirtualBuffer, Buffer] | None = None
         self._unbind()
 

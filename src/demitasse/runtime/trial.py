@@ -124,12 +124,10 @@ class Trial:
             buffer: allocate.own_memory(self.device, buffer) for buffer in buffers if buffer not in memory
         }
         self.device.record(allocate.bind(launches, memory))()
-        once = allocate.constant_launches(
+        _, rest = allocate.split_launches(
             launches, self.step.constant_buffers, [*self.inputs, *self._outputs]
         )
-        return self.device.record(
-            allocate.bind([item for n, item in enumerate(launches) if n not in once], memory)
-        )
+        return self.device.record(allocate.bind(rest, memory))
 
     @cached_property
     def _outputs(self) -> dict[VirtualBuffer, Buffer]:

@@ -1,17 +1,11 @@
 """A step's epilogue as C macros that work on vectors."""
 
-from demitasse.kernels.epilogue import macro, statements
+from demitasse.kernels.epilogue import OPERATORS, macro, statements
 from demitasse.kernels.step import Step
 from demitasse.kernels.view import StridedView
 from demitasse.ops.types import FLOAT32
 
-_FUNCTIONS = {
-    "copy": "{}",
-    "negate": "-{}",
-    "add": "{} + {}",
-    "subtract": "{} - {}",
-    "multiply": "{} * {}",
-    "divide": "{} / {}",
+_FUNCTIONS = OPERATORS | {
     "power": "BY_LANE(powf({}[lane], {}[lane]))",
     "absolute": "absolute({})",
     "floor": "BY_LANE(floorf({}[lane]))",

@@ -52,9 +52,9 @@ class Layer:
         self.target = choice.step.outputs[0].buffer
         self.runs, self.seconds = 0, 0.0
         ends = [self.source, self.target]
-        once = allocate.constant_launches(choice.launches, choice.step.constant_buffers, ends)
-        preparation = [launch for number, launch in enumerate(choice.launches) if number in once]
-        self._launches = [launch for number, launch in enumerate(choice.launches) if number not in once]
+        preparation, self._launches = allocate.split_launches(
+            choice.launches, choice.step.constant_buffers, ends
+        )
         buffers = dict.fromkeys(
             buffer for launch in choice.launches for buffer in launch.buffers if buffer not in ends
         )

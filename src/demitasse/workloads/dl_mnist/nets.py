@@ -1,9 +1,6 @@
 """The four nets, their weights and their input."""
 
-import gzip
 import math
-import struct
-import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,13 +8,10 @@ import numpy as np
 
 from demitasse import ops
 from demitasse.errors import FileError
-from demitasse.formats.files import accessing
+from demitasse.formats.idx import read_idx
 from demitasse.ops.tensor import Shape, Tensor, Values
 
 IMAGE_SHAPE = (1, 1, 28, 28)
-
-_HEADER = struct.Struct(">IIII")
-_IMAGES_OF_BYTES = 2051
 
 
 class Architecture(NamedTuple):
@@ -70,13 +64,7 @@ def forward(architecture: Architecture, images: Tensor) -> Tensor:
 
 def first_image(path: Path) -> Values:
     """Image 0 of an IDX file, unscaled. The rest of the file is never read."""
-    size = _HEADER.size + math.prod(IMAGE_SHAPE)
-    with accessing(path), open(path, "rb") as file:
-        try:
-            start = (gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file).read(size)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise FileError(f"{path}: its compressed data are damaged or cut short ({error})") from None
-    magic, count, *sides = _HEADER.unpack_from(start.ljust(size, b"\0"))
-    if len(start) < size or magic != _IMAGES_OF_BYTES or not count or tuple(sides) != IMAGE_SHAPE[2:]:
+    images = read_idx(path, most=1)
+    if images.shape != IMAGE_SHAPE[1:] or images.dtype != np.uint8:
         raise FileError(f"{path} is not an IDX file with at least one image of 28 x 28 bytes")
-    return np.frombuffer(start, np.uint8, offset=_HEADER.size).astype(np.float32)
+    return images.astype(np.float32).ravel()
