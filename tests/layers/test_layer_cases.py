@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from demitasse.errors import ModelError
 from demitasse.layers import registry
 from demitasse.layers.layer import HostLayer
 from demitasse.selftest import layers
+from demitasse.selftest.layer_case import Case
 
 each_case = pytest.mark.parametrize("case", layers.cases(), ids=lambda case: case.name)
 STEP = 1e-6
@@ -29,6 +31,11 @@ def test_names_are_unique():
 @each_case
 def test_device_matches_the_reference(case, device):
     assert layers.check(case, device) <= layers.TOLERANCE
+
+
+def test_a_net_that_computes_nothing_does_not_pass():
+    with pytest.raises(ModelError, match="nothing"):
+        layers.check_net(Case("Flatten").net())
 
 
 @each_case

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from demitasse.devices.base import Device
+from demitasse.errors import ModelError
 from demitasse.net.net import Net
 from demitasse.net.node import Tape
 from demitasse.net.program import Traced
@@ -40,14 +41,26 @@ def reference(
     return {variable: values.reshape(-1) for variable, values in zip(written, results)}
 
 
-def check_net(net: Net) -> float:
-    """Run forward and backward. Returns the largest relative error of any value or gradient."""
-    expected = reference(net)
+def _largest_error(net: Net, expected: Mapping[Variable, Values]) -> float:
+    if not expected:
+        raise ModelError("the net computes nothing that could be compared")
     net.forward()
     net.backward()
-    return max((relative_error(variable.read(), values) for variable, values in expected.items()), default=0)
+    return max(relative_error(variable.read(), values) for variable, values in expected.items())
+
+
+def check_net(net: Net) -> float:
+    """Run forward and backward. Returns the largest relative error of any value or gradient."""
+    return _largest_error(net, reference(net))
 
 
 def check(case: Case, device: Device, options: Options | None = None) -> float:
     """A case passes if this is at most TOLERANCE."""
-    return check_net(case.net(device, options))
+    net = case.net(device, options)
+    node = net.nodes[-1]
+    if not node.layer.shares_gradients:
+        return check_net(net)
+    # Such a layer computes nothing: values and gradients must come through it unchanged.
+    (bottom,), (top,) = node.bottoms, node.tops
+    passed = {top.values: bottom.values, bottom.gradients: top.gradients}
+    return _largest_error(net, {target: source.read().copy() for target, source in passed.items()})
