@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,6 +12,7 @@ from PIL import Image
 from tools.small_nets import definition, layer
 
 import caffe
+import demitasse
 from demitasse.cli.main import main
 from demitasse.formats import prototxt, schema
 from demitasse.formats.training_log import read_curves
@@ -79,6 +81,19 @@ def test_pycaffes_drawing():
     assert Image.open("net.png").width > Image.open("net.png").height
     assert "Softmax (TRAIN)" in texts(caffe.draw.draw_net(net, "TB", "svg", caffe.TRAIN))
     assert len(caffe.draw.get_pydot_graph(net, "LR").get_edges()) == 3
+
+
+def test_drawing_where_graphviz_cannot_be_loaded(monkeypatch, capsys):
+    Path("broken").mkdir()
+    write_text("broken/pygraphviz.py", "raise ImportError('libgobject-2.0.so.0: no such file')")
+    monkeypatch.syspath_prepend("broken")
+    monkeypatch.delitem(sys.modules, "pygraphviz", raising=False)
+    write_text("net.prototxt", NET)
+    assert main(["draw", "-model", "net.prototxt"]) == 1
+    assert re.search(r"libgobject.*apt-get install", capsys.readouterr().err)
+    with pytest.raises(demitasse.Error, match="libgobject"):
+        caffe.draw.draw_net(prototxt.parse(NET, schema.NetParameter()), "TB")
+    assert main(["draw", "-model", "net.prototxt", "-output", "net.dot"]) == 0
 
 
 def test_a_log_that_was_resumed():

@@ -3,7 +3,7 @@
 import html
 from collections.abc import Callable, Sequence
 
-from demitasse.errors import ModelError
+from demitasse.errors import MissingExtraError, ModelError
 from demitasse.formats import schema
 from demitasse.formats.schema import Message
 from demitasse.reports.geometry import in_words
@@ -103,6 +103,12 @@ def render(source: str, suffix: str) -> bytes:
         raise ModelError(f"a net cannot be drawn as {suffix!r}: use one of {', '.join(FORMATS)}")
     if suffix in ("dot", "gv", "raw"):
         return source.encode()
-    import pygraphviz
-
+    try:
+        import pygraphviz
+    except ImportError as error:
+        raise MissingExtraError(
+            f"Graphviz cannot be loaded ({error}). It needs system libraries that slim containers lack. "
+            "On Debian or Ubuntu: apt-get install libglib2.0-0 libxrender1 libxext6 libexpat1. "
+            "A .dot file can be written without them."
+        ) from error
     return bytes(pygraphviz.AGraph(string=source).draw(format=suffix, prog="dot"))
