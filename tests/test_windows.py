@@ -1,6 +1,7 @@
 """Habits of Linux that Windows punishes. They hold on every system, and .ci/windows runs them under wine."""
 
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from demitasse.data import database
 from demitasse.devices import selection
 from demitasse.devices.kernel import Call, Kernel, Parameter
 from demitasse.formats import files
+from demitasse.log import log
 
 _EVERY_BYTE = b"\r\n\x1a" + bytes(range(256))  # text mode changes the first two, and stops at the third
 
@@ -72,3 +74,9 @@ def test_a_database_replaces_an_empty_folder_and_is_no_larger_than_its_records(b
         new.put("key", _EVERY_BYTE)
     assert list(database.Database("données 数", backend)) == [(b"key", _EVERY_BYTE)]
     assert sum(path.stat().st_size for path in Path("données 数").iterdir()) < 1 << 18
+
+
+def test_a_program_without_a_console_can_log(monkeypatch, warned):
+    monkeypatch.setattr(sys, "stderr", None)
+    log.warning("unseen")
+    assert warned == ["unseen"]

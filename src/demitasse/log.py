@@ -23,6 +23,8 @@ class _StandardError(logging.Handler):
     """Looks up sys.stderr on each line, since notebooks and progress bars replace it."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        if sys.stderr is None:  # as under pythonw.exe
+            return
         # Ctrl-C ends `| tee` too, and a terminal can hang up. Neither may cost the snapshot that follows.
         with contextlib.suppress(OSError):
             sys.stderr.write(self.format(record) + "\n")

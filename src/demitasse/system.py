@@ -7,6 +7,7 @@ import math
 import mmap
 import os
 import platform
+import shlex
 import signal
 import subprocess
 import sys
@@ -134,6 +135,9 @@ def zeroed_pages(size: int) -> mmap.mmap:
 # Windows cannot replace a file that is mapped, and users save over what they loaded. No message is this big.
 SMALLEST_MAPPED_FILE = 1 << 31 if WINDOWS else 1
 
+# What goes into a file or a pipe. Windows would use a code page that lacks most of the world's letters.
+OUTPUT_ENCODING = "utf-8" if WINDOWS else None
+
 _seeking = threading.Lock()
 
 
@@ -175,6 +179,11 @@ def at_fork(**hooks: Callable[[], object]) -> None:
     """As os.register_at_fork. Windows never forks."""
     if sys.platform != "win32":
         os.register_at_fork(**hooks)
+
+
+def command_line(words: list[str]) -> str:
+    """As a user would type them into this system's shell."""
+    return subprocess.list2cmdline(words) if WINDOWS else shlex.join(words)
 
 
 def become(command: list[str]) -> NoReturn:

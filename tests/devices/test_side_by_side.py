@@ -104,19 +104,19 @@ def test_callers_of_the_same_kernels_each_get_their_own_answer():
     """Among the candidates is oneDNN's, if it is installed, whose primitives the callers share."""
     text = """
 from concurrent.futures import ThreadPoolExecutor
-from demitasse.kernels import catalog
-from demitasse.plan import memory
+from demitasse.kernels import registry
+from demitasse.passes import allocate
 from demitasse.selftest import steps
 step = steps.lower(steps.convolution((1, 16, 4, 4), 16, (3, 3), pad=1)[:1], device.traits)[-1]
 
 def caller(launches, seed):
     buffers = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers)
-    placed = {buffer: memory.own_memory(device, buffer) for buffer in buffers}
+    placed = {buffer: allocate.own_memory(device, buffer) for buffer in buffers}
     for view in step.inputs:
         device.upload(placed[view.buffer], np.random.default_rng(seed).random(view.buffer.size, "f"))
     result = step.outputs[0].buffer
     answers = np.zeros((500, result.size), "f")
-    calls = [memory.bind(launches, placed | {result: device.borrow(row)}) for row in answers]
+    calls = [allocate.bind(launches, placed | {result: device.borrow(row)}) for row in answers]
     replay = device.record([call for some in calls for call in some])
     replay()
     alone = answers[0].copy()
@@ -126,7 +126,7 @@ def caller(launches, seed):
         return alone.any() and (answers == alone).all()
     return lambda: all(agrees() for _ in range(20))
 
-families = {item.name.partition("_")[0]: item for item in catalog.candidates(step, device.traits)}
+families = {item.name.partition("_")[0]: item for item in registry.candidates(step, device.traits)}
 for candidate in families.values():
     callers = [caller(candidate.build(), seed) for seed in range(3)]
     with ThreadPoolExecutor(3) as threads:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from demitasse import system
 from demitasse.errors import Error, suggestion
 from demitasse.version import __version__
 
@@ -105,7 +106,8 @@ def _run(arguments: Sequence[str]) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a user's names may not fit the locale
+        # A user's names may not fit the locale.
+        sys.stdout.reconfigure(encoding=system.OUTPUT_ENCODING, errors="backslashreplace")
     try:
         return _run(_command_line() if arguments is None else arguments)
     except BrokenPipeError:

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import shlex
 import shutil
 import time
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from string import Template
 
 from google.protobuf import text_encoding
 
-from demitasse import log
+from demitasse import log, system
 from demitasse.cli import watching
 from demitasse.cli.flags import Parser, chosen_device, positive
 from demitasse.data import images, mnist
@@ -122,5 +121,5 @@ def main(arguments: list[str]) -> int:
     print(f"Test accuracy: {accuracy.value:.2%} of {len(test.labels):,} other digits, after {seconds:.1f} s")
     print(f"Saved model: {model}")
     words = ["-model", folder / "deploy.prototxt", "-weights", model, "-scale", "1/256", folder / "digit.png"]
-    print(f"\nTry it: demitasse predict {shlex.join(map(str, words))}")
+    print(f"\nTry it: demitasse predict {system.command_line(list(map(str, words)))}")
     return 0
