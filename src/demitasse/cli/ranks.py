@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from demitasse import system
+from demitasse.data import workers
 from demitasse.devices.cpu import host
 from demitasse.errors import Error, MissingExtraError, concerning, import_extra
 from demitasse.log import log
@@ -35,10 +36,11 @@ def launch(count: int, arguments: list[str]) -> NoReturn:
 
 
 def _share_cores(communicator: MpiCommunicator) -> None:
-    """Ranks that may run on the same cores divide them, unless the user has set the number of threads."""
+    """Ranks that may run on the same cores divide them, unless the user has set their numbers of threads."""
     cores = system.cores()
     everyone = communicator.gather(cores)
     rivals = sum(not set(cores).isdisjoint(everyone[rank]) for rank in communicator.neighbours)
+    os.environ[workers.WORKERS_VARIABLE] = str(workers.worker_count(rivals))
     os.environ.setdefault("OMP_NUM_THREADS", str(max(host.thread_count() // rivals, 1)))
 
 

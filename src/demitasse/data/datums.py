@@ -1,13 +1,14 @@
 """The source of the Data layer: Datum messages in a database."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from demitasse.data import images
 from demitasse.data.database import Database
 from demitasse.data.image_source import Framing, ImageSource, Records
-from demitasse.data.source import Array, map_images
+from demitasse.data.source import Array
 from demitasse.errors import FileError, concerning
 from demitasse.formats import blobs, schema, wire
 
@@ -21,6 +22,12 @@ def decode(value: bytes, color: bool | None = None) -> tuple[Array, int]:
     if not image.size:
         raise FileError("the record is not a Datum, or holds no values")
     return image, datum.label
+
+
+def decode_record(color: bool | None, record: tuple[str, bytes]) -> tuple[Array, int]:
+    """The record is its name in messages, and its value."""
+    with concerning(record[0]):
+        return decode(record[1], color)
 
 
 def labels_among(database: Database, labels: set[int]) -> list[int]:
@@ -59,13 +66,27 @@ class DatumSource(ImageSource):
         return (self._is_plain and self._is_small(batch_size)) or super().is_quick(batch_size)
 
     def _first(self) -> Records:
-        return self._parse(*self._database.read(range(1)), 0)
+        (key,), (value,) = self._database.read(range(1))
+        name = self._database.describe(key)
+        image, label = decode_record(self._color, (name, value))
+        return Records([image], np.array([label], np.int32), lambda _: name)
 
-    def _read(self, numbers: range, seed: int) -> Records:
+    def _read(self, numbers: range, seed: int) -> Callable[[], Records]:
         keys, values = self._database.read(numbers)
+
+        def describe(place: int) -> str:
+            return self._database.describe(keys[place])
+
         if split := self._split(values):
-            return Records(*split, lambda place: self._database.describe(keys[place]))
-        return self._parse(keys, values, self.image.size)
+            return lambda: Records(*split, describe)
+        records = list(zip(map(self._database.describe, keys), values))
+        wait = self._decoder.begin(functools.partial(decode_record, self._color), records, describe)
+
+        def finish() -> Records:
+            pictures, labels = wait()
+            return Records(pictures, np.array(labels, np.int32), describe)
+
+        return finish
 
     def _split(self, values: list[bytes]) -> tuple[Array, Array] | None:
         """Pixels and labels without a parser, if all records are laid out as expected."""
@@ -79,14 +100,3 @@ class DatumSource(ImageSource):
             return None
         pixels = b"".join([memoryview(value)[start:end] for value in values])
         return np.frombuffer(pixels, np.uint8).reshape(len(values), *self.image.shape), labels
-
-    def _parse(self, keys: list[bytes], values: list[bytes], size: int) -> Records:
-        def describe(place: int) -> str:
-            return self._database.describe(keys[place])
-
-        def parse(place: int) -> tuple[Array, int]:
-            with concerning(describe(place)):
-                return decode(values[place], self._color)
-
-        pictures, labels = zip(*map_images(parse, range(len(values)), size))
-        return Records(list(pictures), np.array(labels, np.int32), describe)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from demitasse.data import images
@@ -19,28 +19,43 @@ _JUNK = re.compile(
 _NOTES = {".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".xmp", ".aae"}
 
 
-def _paths(folder: Path, above: frozenset[str]) -> Iterator[Path]:
-    """All but folders and junk, at any depth. Links are followed, unless they lead back up."""
+def _suffix(name: str) -> str:
+    return os.path.splitext(name)[1].lower()
+
+
+def _is(kind: Callable[[], bool]) -> bool:
+    try:
+        return kind()
+    except OSError:  # as for a link that leads to itself
+        return False
+
+
+def _names(folder: Path, prefix: str, above: frozenset[str]) -> Iterator[str]:
+    """Links are followed, unless they lead back up. A listing tells files from folders at no further cost."""
     real = os.path.realpath(folder)
     if real in above:
         return
-    with files.accessing(folder):
-        names = sorted(os.listdir(folder))
-    for path in map(folder.joinpath, names):
-        if not _JUNK.fullmatch(path.name):
-            yield from _paths(path, above | {real}) if os.path.isdir(path) else [path]
-        elif os.path.isdir(path):
-            log.info("Skipped: %s is hidden, or a system's own folder.", path)
-        elif path.suffix.lower() in images.SUFFIXES and not path.name.startswith("._"):
-            log.warning("Skipped: %s is hidden.", path)
+    with files.accessing(folder), os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        name = entry.name
+        if _JUNK.fullmatch(name):
+            if _is(entry.is_dir):
+                log.info("Skipped: %s is hidden, or a system's own folder.", folder / name)
+            elif _suffix(name) in images.SUFFIXES and not name.startswith("._"):
+                log.warning("Skipped: %s is hidden.", folder / name)
+        elif _is(entry.is_dir):
+            yield from _names(folder / name, f"{prefix}{name}/", above | {real})
+        elif (_suffix(name) in images.SUFFIXES and _is(entry.is_file)) or images.is_image(entry.path):
+            yield prefix + name
+        elif _suffix(name) not in _NOTES:
+            log.warning("Skipped: %s is not an image in a format that can be read.", folder / name)
+
+
+def picture_names(folder: Path) -> list[str]:
+    """The files, at any depth, that have a picture's ending or contents. Names start below the folder."""
+    return list(_names(folder, "", frozenset()))
 
 
 def pictures_in(folder: Path) -> list[Path]:
-    """The files that have a picture's ending or contents."""
-    found = []
-    for path in _paths(folder, frozenset()):
-        if (path.suffix.lower() in images.SUFFIXES and os.path.isfile(path)) or images.is_image(path):
-            found.append(path)
-        elif path.suffix.lower() not in _NOTES:
-            log.warning("Skipped: %s is not an image in a format that can be read.", path)
-    return found
+    return list(map(folder.joinpath, picture_names(folder)))

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,13 +13,40 @@ import numpy as np
 from demitasse.data import class_names, folders, images
 from demitasse.data.image_source import Framing, ImageSource, Records
 from demitasse.data.paths import located
-from demitasse.data.source import Array, map_images, random_for
+from demitasse.data.source import Array, random_for
 from demitasse.errors import FileError, concerning
 from demitasse.formats import files, tables
 from demitasse.formats.files import FilePath
 from demitasse.log import log
 
 _MAX_LABEL = float(np.finfo(np.float32).max)
+
+
+class Entry(NamedTuple):
+    """One image of a list, which another process can read without the rest."""
+
+    place: str  # for messages
+    root: str
+    name: str
+    is_typed: bool  # whether the name is from a text, and not from the file system
+
+    @property
+    def file(self) -> str:
+        return located(self.name, self.root) if self.is_typed else self.root + self.name
+
+    def describe(self) -> str:
+        return f"{self.place} ({self.name})"
+
+    def read(self, color: bool, size: images.Size | None = None) -> Array:
+        path = self.file
+        with concerning(self.place):
+            *start, last = self.name.rsplit(None, 1)
+            if start and math.isfinite(_number(last)) and not os.path.exists(path):
+                raise FileError(
+                    f"there is no image {self.name!r}. If {last} is one of several labels, "
+                    "set label_count in an ImageData layer."
+                )
+            return images.read_image(path, color, size)
 
 
 class ImageList(NamedTuple):
@@ -31,21 +59,8 @@ class ImageList(NamedTuple):
     def describe(self, index: int) -> str:
         return f"{self.path}:{self.lines[index]}" if self.lines else str(self.path)
 
-    def file(self, index: int) -> str:
-        name = self.names[index]
-        return located(name, self.root) if self.lines else self.root + name
-
-    def read(self, index: int, color: bool, size: tuple[int, int] | None = None) -> Array:
-        name, path = self.names[index], self.file(index)
-        with concerning(self.describe(index)):
-            *start, last = name.rsplit(None, 1)
-            if start and math.isfinite(_number(last)) and not os.path.exists(path):
-                raise FileError(
-                    f"there is no image {name!r}. If {last} is one of several labels, "
-                    "set label_count in an ImageData layer."
-                )
-            image = images.read_image(path, color)
-        return images.resize(image, *size) if size else image
+    def entry(self, index: int) -> Entry:
+        return Entry(self.describe(index), self.root, self.names[index], bool(self.lines))
 
 
 def _number(word: str) -> float:
@@ -137,29 +152,28 @@ def _name_unreadable(paths: list[Path]) -> None:
 
 def list_folders(root: str) -> tuple[ImageList, list[str]]:
     """The images of a folder that has a subfolder for each class, and the classes' names in their order."""
-    by_folder: dict[str, list[Path]] = {}
-    for path in folders.pictures_in(Path(root)):
-        by_folder.setdefault(path.relative_to(root).parts[0], []).append(path)
-    by_class: dict[str, list[Path]] = {}
-    for folder, paths in by_folder.items():
+    by_folder: dict[str, list[str]] = {}
+    for name in folders.picture_names(Path(root)):
+        by_folder.setdefault(name.partition("/")[0], []).append(name)
+    by_class: dict[str, list[str]] = {}
+    for folder, names in by_folder.items():
         if not os.path.isdir(Path(root, folder)):
-            log.warning("Skipped: %s is in no class's folder.", paths[0])
-        elif any(map(images.is_image, paths)):
-            by_class.setdefault(class_names.of_folder(folder), []).extend(paths)
+            log.warning("Skipped: %s is in no class's folder.", Path(root, folder))
+        elif any(images.is_image(Path(root, name)) for name in names):
+            by_class.setdefault(class_names.of_folder(folder), []).extend(names)
         else:
-            _name_unreadable(paths)
+            _name_unreadable([Path(root, name) for name in names])
     if not by_class:
         raise FileError(f"{root} has no subfolders with images. Make one for each class, or give a list.")
     classes = sorted(by_class)
-    found = [(path, label) for label, name in enumerate(classes) for path in by_class[name]]
-    names = [path.relative_to(root).as_posix() for path, _ in found]
-    labels = np.array([[label] for _, label in found], float)
+    names = [name for one in classes for name in by_class[one]]
+    labels = np.repeat(np.arange(len(classes), dtype=float), [len(by_class[one]) for one in classes])[:, None]
     return ImageList(root, os.path.join(root, ""), names, labels, []), classes
 
 
 class ListSource(ImageSource):
     def __init__(
-        self, listed: ImageList, framing: Framing, *, color: bool, size: tuple[int, int] | None, shuffle: bool
+        self, listed: ImageList, framing: Framing, *, color: bool, size: images.Size | None, shuffle: bool
     ) -> None:
         self._listed, self._color, self._size, self._shuffle = listed, color, size, shuffle
         labels = listed.labels.astype(np.float32)
@@ -178,18 +192,22 @@ class ListSource(ImageSource):
         return indices
 
     def _first(self) -> Records:
-        return self._load([0], 0)
+        entry = self._listed.entry(0)
+        return Records([entry.read(self._color, self._size)], self._labels[:1], lambda _: entry.describe())
 
-    def _read(self, numbers: range, seed: int) -> Records:
-        return self._load(self._indices(numbers, seed).tolist(), self.image.size)
+    def _read(self, numbers: range, seed: int) -> Callable[[], Records]:
+        indices = self._indices(numbers, seed)
+        entries = list(map(self._listed.entry, indices.tolist()))
 
-    def _load(self, indices: list[int], size: int) -> Records:
-        listed = self._listed
-        return Records(
-            map_images(lambda index: listed.read(index, self._color, self._size), indices, size),
-            self._labels[indices],
-            lambda place: f"{listed.describe(indices[place])} ({listed.names[indices[place]]})",
-        )
+        def describe(place: int) -> str:
+            return entries[place].describe()
+
+        wait = self._decoder.begin(functools.partial(_unlabelled, self._color, self._size), entries, describe)
+        return lambda: Records(wait()[0], self._labels[indices], describe)
+
+
+def _unlabelled(color: bool, size: images.Size | None, entry: Entry) -> tuple[Array, None]:
+    return entry.read(color, size), None
 
 
 def _permutation(count: int, seed: int, epoch: int) -> Array:

@@ -1,5 +1,6 @@
 """Labelled images in batches: one shape for all, and a copy in memory if the whole set is small."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,8 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from demitasse.data.decoding import Decoder
 from demitasse.data.source import QUICK_BYTES, Array, Layout, Source, cache_bytes, random_for
 from demitasse.errors import DataError
+
+# Images that await cropping may be of any size. Past this, only one batch of them is held at a time.
+_OVERLAP_BYTES = 1 << 28
 
 
 class Records(NamedTuple):
@@ -59,6 +64,8 @@ class ImageSource(Source):
         first = self._first()
         self.image, self._label, self._name = first.images[0], first.labels[0], first.describe(0)
         self._check(self.image, self._name)
+        self._decoder = Decoder(self.image)
+        self._may_overlap = False
         self._capacity = cache_bytes() // (self.image.nbytes + self._label.nbytes + 1)
 
     @property
@@ -70,7 +77,8 @@ class ImageSource(Source):
         """The first record as stored, which gives the net its shapes."""
         raise NotImplementedError
 
-    def _read(self, numbers: range, seed: int) -> Records:
+    def _read(self, numbers: range, seed: int) -> Callable[[], Records]:
+        """Start on these records. The function waits for them."""
         raise NotImplementedError
 
     def _indices(self, numbers: range, seed: int) -> Array | slice:
@@ -92,9 +100,21 @@ class ImageSource(Source):
         return batch_size * self.image.nbytes <= QUICK_BYTES
 
     def batch(self, numbers: range, seed: int) -> Sequence[Array]:
-        if self._resident and (found := self._resident.take(self._indices(numbers, seed))):
-            return found
-        images, labels, describe = self._read(numbers, seed)
+        return self.begin(numbers, seed)()
+
+    def begin(self, numbers: range, seed: int) -> Callable[[], Sequence[Array]]:
+        arrays: Sequence[Array] | None = self._resident and self._resident.take(self._indices(numbers, seed))
+        if not arrays:
+            finish = functools.partial(self._finish, self._read(numbers, seed), numbers, seed)
+            if self._may_overlap and self._decoder.is_parallel(len(numbers)):
+                return finish
+            arrays = finish()
+        return lambda: arrays
+
+    def _finish(self, wait: Callable[[], Records], numbers: range, seed: int) -> Sequence[Array]:
+        images, labels, describe = wait()
+        held = images.nbytes if isinstance(images, np.ndarray) else sum(image.nbytes for image in images)
+        self._may_overlap = held <= _OVERLAP_BYTES
         shapes = {images.shape[1:]} if isinstance(images, np.ndarray) else {image.shape for image in images}
         if shapes != {self.image.shape}:
             return self._fit(images, describe, random_for(seed, numbers.start)), labels

@@ -1,6 +1,5 @@
 """Image files as Caffe sees them through OpenCV: uint8, channels x height x width, blue before red."""
 
-import functools
 import io
 import os
 import struct
@@ -11,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demitasse.data import image_repairs
+from demitasse.data.resizing import resize, resize_packed
 from demitasse.errors import Error, FileError, MissingExtraError, ModelError, concerning, import_extra
 from demitasse.formats import files
 from demitasse.formats.files import FilePath
 from demitasse.log import log
 
 Pixels = NDArray[Any]
+Size = tuple[int, int]  # height, width
 
 MAX_PIXELS = 80_000_000
 
@@ -57,7 +58,6 @@ _SAVE_OPTIONS: dict[str, Any] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": T
 # Blue, green, red and the rounding, in 15 bits. OpenCV has one rule for some formats, and libpng another.
 _GREY_WEIGHTS = dict.fromkeys(("BMP", "PPM", "TIFF", "SUN"), (3736, 19234, 9798, 1 << 14))
 _GREY_WEIGHTS["PNG"] = 3737, 19234, 9797, 0
-_ONE = 2048  # OpenCV's interpolation weights have 11 bits
 
 
 def check_size(height: int, width: int) -> None:
@@ -100,18 +100,20 @@ def _bits(image: Any, content: bytes) -> int:
     return 16 if image.mode.startswith("I") else 8
 
 
-def _upright(pixels: Pixels, exif: bytes) -> Pixels:
+def _upright(pixels: Pixels, exif: bytes | None) -> Pixels:
     """Only EXIF counts, where Pillow would go by XMP too. EXIF that is damaged turns nothing."""
     from PIL import Image
 
+    if not exif:
+        return pixels
     tags, orientation = Image.Exif(), 1
     with suppress(*_PILLOW_ERRORS):
         tags.load(exif)
         orientation = tags.get(_ORIENTATION, 1)
     if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(1, 2)
+        pixels = pixels.swapaxes(-2, -1)
     down, across = (-1 if orientation in flipped else 1 for flipped in ((3, 4, 7, 8), (2, 3, 6, 7)))
-    return np.ascontiguousarray(pixels[:, ::down, ::across])
+    return pixels[..., ::down, ::across]
 
 
 def _high_bytes(image: Any) -> Any:
@@ -142,6 +144,9 @@ def _channels(image: Any) -> Pixels:
         image = _high_bytes(image)
     mode = "L" if image.mode in _GREY_MODES else "RGBA" if image.has_transparency_data else "RGB"
     image = image if image.mode == mode else image.convert(mode)
+    if mode == "RGB":
+        planes = bytearray().join([image.tobytes("raw", band) for band in "BGR"])
+        return np.frombuffer(planes, np.uint8).reshape(3, image.height, image.width)
     bands = (image.convert("RGBa") if is_premultiplied else image).split()  # as libtiff gives them to OpenCV
     return np.stack([*bands[2::-1], *bands[3:]])
 
@@ -152,21 +157,24 @@ def _grey(pixels: Pixels, image_format: str) -> Pixels:
     return np.asarray(total >> 15, np.uint8)[None]
 
 
-def _pixels(content: bytes, color: bool | None) -> Pixels:
+def _pixels(content: bytes, color: bool | None, size: Size | None = None) -> Pixels:
     with _open(io.BytesIO(content)) as image:
         check_size(image.height, image.width)
         _check_depth(image, _bits(image, content), color)
         if color is False:
             image.draft("L", None)  # a JPEG's own grey channel differs from one computed from its colours
         image.info.pop("xmp", None)  # Pillow would turn a TIFF by it
+        if size and color and image.mode == "RGB":  # a photo need not be split into planes at its full size
+            packed = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint32).reshape(image.height, image.width)
+            return resize_packed(_upright(packed, image.info.get("exif")), *size)
         pixels = _channels(image)
-    if color is None:
-        return pixels
     if color:
         pixels = pixels.repeat(3, 0) if len(pixels) == 1 else pixels[:3]
-    elif len(pixels) > 1:
+    elif color is False and len(pixels) > 1:
         pixels = _grey(pixels, image.format)
-    return _upright(pixels, image.info["exif"]) if image.info.get("exif") else pixels
+    if color is not None:
+        pixels = _upright(pixels, image.info.get("exif"))
+    return np.ascontiguousarray(resize(pixels, *size) if size else pixels)
 
 
 def _unended_jpeg(content: bytes, color: bool | None) -> Pixels | None:
@@ -180,12 +188,12 @@ def _unended_jpeg(content: bytes, color: bool | None) -> Pixels | None:
     return None
 
 
-def decode(content: bytes, color: bool | None = True) -> Pixels:
+def decode(content: bytes, color: bool | None = True, size: Size | None = None) -> Pixels:
     """Three channels, one, or with None as many as the file has. Only None ignores EXIF's orientation."""
     from PIL import Image
 
     try:
-        return _pixels(image_repairs.plain(content), color)
+        return _pixels(image_repairs.plain(content), color, size)
     except Error:
         raise
     except Image.UnidentifiedImageError:
@@ -196,7 +204,7 @@ def decode(content: bytes, color: bool | None = True) -> Pixels:
         raise FileError(f"the image is past the limit of {MAX_PIXELS:,} pixels") from None
     except _PILLOW_ERRORS as error:
         if (pixels := _unended_jpeg(content, color)) is not None:
-            return pixels
+            return resize(pixels, *size) if size else pixels
         raise FileError(f"the image is damaged or cut short ({error})") from None
 
 
@@ -205,10 +213,10 @@ def read_file(path: FilePath) -> bytes:
         return file.read()
 
 
-def read_image(path: FilePath, color: bool | None = True) -> Pixels:
+def read_image(path: FilePath, color: bool | None = True, size: Size | None = None) -> Pixels:
     content = read_file(path)
     with concerning(str(path)):
-        return decode(content, color)
+        return decode(content, color, size)
 
 
 def format_of(suffix: str) -> str:
@@ -236,32 +244,3 @@ def encode(pixels: Pixels, image_format: str) -> bytes:
     file = io.BytesIO()
     image.save(file, image_format, **_SAVE_OPTIONS.get(image_format, {}))
     return file.getvalue()
-
-
-@functools.lru_cache(256)
-def _taps(old: int, new: int) -> tuple[Pixels, Pixels, Pixels, Pixels]:
-    """For each new position, its two old neighbours and their weights."""
-    centres = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)
-    before = np.floor(centres)
-    weights = [np.rint(share * _ONE).astype(np.int32) for share in (1 - (centres - before), centres - before)]
-    first, second = ((before.astype(np.intp) + step).clip(0, old - 1) for step in (0, 1))
-    return first, second, weights[0], weights[1]
-
-
-def resize(pixels: Pixels, height: int, width: int) -> Pixels:
-    """OpenCV's bilinear resize, in its fixed-point arithmetic. Pillow's smooths, which changes results."""
-    if pixels.shape[1:] == (height, width):
-        return pixels
-    left, right, left_weight, right_weight = _taps(pixels.shape[2], width)
-    above, below, above_weight, below_weight = _taps(pixels.shape[1], height)
-
-    def share(rows: Pixels, weight: Pixels) -> Pixels:
-        lines = pixels.take(rows, 1)
-        blend = lines.take(left, 2) * left_weight
-        blend += lines.take(right, 2) * right_weight
-        blend >>= 4
-        blend *= weight[:, None]
-        blend >>= 16
-        return blend
-
-    return (share(above, above_weight) + share(below, below_weight) + 2 >> 2).astype(np.uint8)

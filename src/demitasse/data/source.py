@@ -6,26 +6,20 @@ on a seed, so resuming, dealing records to ranks and reading ahead are all just 
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from demitasse import system
 from demitasse.errors import ModelError
 
 Array = NDArray[Any]
 Layout = tuple[tuple[int, ...], DTypeLike]
-Item = TypeVar("Item")
 
 CACHE_VARIABLE = "DEMITASSE_DATA_CACHE_MEGABYTES"
 DEFAULT_CACHE_MB = 256
 # Handing a batch from one thread to another costs more than copying this many bytes.
 QUICK_BYTES = 1 << 20
-
-_MAX_THREADS = 16
-_PARALLEL_VALUES = 1 << 14  # smaller images spend their time in Python, where threads do not help
 
 
 class Source:
@@ -36,6 +30,11 @@ class Source:
     def batch(self, numbers: range, seed: int) -> Sequence[Array]:
         """Arrays with a row for each record. They may be views, and must not be changed."""
         raise NotImplementedError
+
+    def begin(self, numbers: range, seed: int) -> Callable[[], Sequence[Array]]:
+        """`batch` in two halves. Another thread may call the second, while later batches are begun."""
+        arrays = self.batch(numbers, seed)
+        return lambda: arrays
 
     def is_quick(self, batch_size: int) -> bool:
         """Whether a batch now costs too little to be worth reading ahead."""
@@ -53,12 +52,3 @@ def cache_bytes() -> int:
 def random_for(*numbers: int) -> np.random.Generator:
     """A generator that depends on nothing but these numbers."""
     return np.random.default_rng(numbers)
-
-
-def map_images(function: Callable[[Item], Any], items: Sequence[Item], values: int) -> list[Any]:
-    """Decode images of about `values` values each, on all cores if that pays."""
-    threads = min(len(items), system.core_count(), _MAX_THREADS)
-    if values < _PARALLEL_VALUES or threads < 2:
-        return list(map(function, items))
-    with ThreadPoolExecutor(threads, "demitasse-decode") as pool:
-        return list(pool.map(function, items))

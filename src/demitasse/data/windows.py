@@ -9,7 +9,9 @@ import numpy as np
 from demitasse.data import images
 from demitasse.data.image_list import root_prefix
 from demitasse.data.paths import located
-from demitasse.data.source import Array, Layout, Source, map_images, random_for
+from demitasse.data.resizing import resize
+from demitasse.data.source import Array, Layout, Source, random_for
+from demitasse.data.workers import shared_pool
 from demitasse.errors import DataError, FileError, ModelError, concerning
 from demitasse.formats import files
 from demitasse.formats.files import FilePath
@@ -96,6 +98,7 @@ class WindowSource(Source):
             raise ModelError(f"fg_fraction must be between 0 and 1, not {options.fg_fraction:g}")
         images.check_size(crop, crop)
         self._options, self._crop, self._mirror = options, crop, mirror
+        self._pool = shared_pool()
         self._mean = np.broadcast_to(mean, (3, crop, crop))
         self._names, windows = read_windows(located(options.source))
         self._root = root_prefix(located(options.root_folder), self._names[0])
@@ -140,7 +143,7 @@ class WindowSource(Source):
             raise DataError(f"the box {box} is outside the image of {image.shape[1]} x {image.shape[2]}")
         if min(rows.size, columns.size) > 0:
             cut = image[:, rows.start : rows.stop, columns.start : columns.stop]
-            warped = images.resize(cut, rows.size, columns.size)[..., :: -1 if flipped else 1]
+            warped = resize(cut, rows.size, columns.size)[..., :: -1 if flipped else 1]
             place = np.s_[
                 :, rows.before : rows.before + rows.size, columns.before : columns.before + columns.size
             ]
@@ -160,5 +163,5 @@ class WindowSource(Source):
                 with concerning(f"{self._options.source}:{windows['line'][place]}"):
                     self._warp(image, windows["box"][place].tolist(), bool(flips[place]), crops[place])
 
-        map_images(cut_from, np.unique(windows["image"]).tolist(), self._mean.size)
+        self._pool.map_on_threads(cut_from, np.unique(windows["image"]).tolist())
         return crops, windows["label"].astype(np.float32)

@@ -1,14 +1,36 @@
 """`compute_image_mean`: the mean of a database's images."""
 
+import itertools
+from collections.abc import Iterator
+from operator import itemgetter
+
 import numpy as np
 
 from demitasse.cli.flags import Parser
 from demitasse.data import datums
 from demitasse.data.database import BACKENDS, Database
+from demitasse.data.source import Array
+from demitasse.data.workers import shared_pool
 from demitasse.errors import DataError, FileError, concerning
-from demitasse.formats import blobs
+from demitasse.formats import blobs, schema
 from demitasse.log import log
 from demitasse.ops import describe
+
+
+def _decoded(record: tuple[str, bytes]) -> tuple[str, Array]:
+    return record[0], datums.decode_record(None, record)[0]
+
+
+def _images(database: Database) -> Iterator[tuple[str, Array]]:
+    """Each with its name in messages. Only encoded ones are worth handing to workers."""
+    named = ((database.describe(key), value) for key, value in database)
+    for first in itertools.islice(named, 1):
+        with concerning(first[0]):
+            is_encoded = blobs.parse(schema.Datum, first[1]).encoded
+        records = itertools.chain([first], named)
+        yield from (
+            shared_pool().stream(_decoded, records, itemgetter(0)) if is_encoded else map(_decoded, records)
+        )
 
 
 def main(arguments: list[str]) -> int:
@@ -24,9 +46,8 @@ def main(arguments: list[str]) -> int:
 
     database = Database(flags.database, flags.backend)
     total, count = None, 0
-    for count, (key, value) in enumerate(database, 1):
-        with concerning(database.describe(key)):
-            image, _ = datums.decode(value)
+    for count, (name, image) in enumerate(_images(database), 1):
+        with concerning(name):
             if total is None:
                 total = np.zeros(image.shape, np.float64)  # float32 drops digits from 65,793 images on
             if image.shape != total.shape:

@@ -3,20 +3,18 @@
 import argparse
 import functools
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import numpy as np
 
 from demitasse.cli.flags import Parser
 from demitasse.data import class_names, database, images
-from demitasse.data.image_list import ImageList, list_folders, read_list
-from demitasse.data.source import map_images
+from demitasse.data.image_list import Entry, list_folders, read_list
+from demitasse.data.workers import shared_pool
 from demitasse.errors import DataError, Error, FileError, ModelError, concerning
 from demitasse.formats import blobs, schema
 from demitasse.log import log
 from demitasse.ops import Shape, describe
-
-_AT_ONCE = 50  # images that are decoded in parallel
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -70,18 +68,18 @@ def _order(count: int, flags: argparse.Namespace) -> list[int]:
     return (np.random.permutation if flags.shuffle else np.arange)(count).tolist()
 
 
-def _record(listed: ImageList, flags: argparse.Namespace, index: int) -> tuple[Shape, bytes] | Error:
+def _record(flags: argparse.Namespace, labelled: tuple[Entry, int]) -> tuple[Shape, bytes] | Error:
+    entry, label = labelled
     try:
-        pixels = listed.read(index, not flags.gray, flags.size)
+        pixels = entry.read(not flags.gray, flags.size)
     except FileError as error:
         return error
-    label = int(listed.labels[index, 0])
     if not (flags.encoded or flags.format):
         datum = blobs.array_to_datum(pixels, label)
         datum.encoded = False  # Caffe writes the default too
     else:
-        with concerning(listed.describe(index)):
-            content = _encoded(listed.file(index), pixels, flags)
+        with concerning(entry.place):
+            content = _encoded(entry.file, pixels, flags)
         datum = schema.Datum(data=content, label=label, encoded=True)
     return pixels.shape, datum.SerializeToString()
 
@@ -101,26 +99,25 @@ def main(arguments: list[str]) -> int:
     order = _order(len(labels), flags)
     log.info("A total of %d images.", len(order))
     first_shape: Shape = ()
-    with database.create(flags.database, flags.backend) as new:
-        for start in range(0, len(order), _AT_ONCE):
-            indices = order[start : start + _AT_ONCE]
-            records = map_images(
-                functools.partial(_record, listed, flags), indices, int(np.prod(first_shape))
-            )
-            for number, (index, record) in enumerate(zip(indices, records), start):
-                if isinstance(record, Error):
-                    log.warning("Skipped: %s", record)
-                    continue
-                shape, value = record
-                first_shape = first_shape or shape
-                if flags.check_size and shape != first_shape:
-                    raise DataError(
-                        f"{listed.describe(index)}: {listed.names[index]} is {describe(shape)}, "
-                        f"but the first image is {describe(first_shape)}"
-                    )
-                new.put(f"{number:08d}_{listed.names[index]}", value)
-                if new.count % 1000 == 0:
-                    log.info("Processed %d files.", new.count)
+    labelled = zip(map(listed.entry, order), labels[order].astype(int).tolist())
+    pool = shared_pool()
+    pool.expect(len(order))
+    records = pool.stream(functools.partial(_record, flags), labelled, lambda one: one[0].describe())
+    with database.create(flags.database, flags.backend) as new, closing(records):
+        for number, (index, record) in enumerate(zip(order, records)):
+            if isinstance(record, Error):
+                log.warning("Skipped: %s", record)
+                continue
+            shape, value = record
+            first_shape = first_shape or shape
+            if flags.check_size and shape != first_shape:
+                raise DataError(
+                    f"{listed.describe(index)}: {listed.names[index]} is {describe(shape)}, "
+                    f"but the first image is {describe(first_shape)}"
+                )
+            new.put(f"{number:08d}_{listed.names[index]}", value)
+            if new.count % 1000 == 0:
+                log.info("Processed %d files.", new.count)
         if not new.count:
             raise FileError(f"{listed.path}: none of its images could be read")
         if classes:
