@@ -125,7 +125,7 @@ def decoding(kind: str, workers: int, names: list[str], options: argparse.Namesp
         next(seen)
         return options.batch
 
-    rate(step, 0, options.seconds * 0.6)
+    rate(step, 0, options.seconds * 0.8)
     start, before = time.perf_counter(), (time.process_time(), time.thread_time())
     speed = rate(step, options.seconds * 0.5, 0)
     count = speed * (time.perf_counter() - start) + options.batch
@@ -165,7 +165,7 @@ def training(kind: str, options: argparse.Namespace) -> float:
     if kind == "Input":
         solver.net.blobs["data"].data[...] = np.random.default_rng(0).normal(size=(3, CROP, CROP))
     steps = 20 if options.device != "cpu" else 1
-    solver.step(12)
+    solver.step(2 * steps)  # past the tuning
     loss = solver.net.outputs[0]
 
     def step() -> int:
