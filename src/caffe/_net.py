@@ -237,11 +237,7 @@ class Net:
         size = next(iter(self.blobs.values())).num
         whole = {name: np.asarray(array) for name, array in arrays.items()}
         for start in range(0, _item_count(whole), size):
-            parts = {name: array[start : start + size] for name, array in whole.items()}
-            yield {
-                name: np.pad(part, [(0, size - len(part))] + [(0, 0)] * (part.ndim - 1))
-                for name, part in parts.items()
-            }
+            yield {name: _padded(array[start : start + size], size) for name, array in whole.items()}
 
     # Scripts written for Caffe use these in spite of their underscores.
 
@@ -311,6 +307,11 @@ def _fitted(name: str, blob: Blob, array: NDArray[Any]) -> tuple[Blob, NDArray[A
             f"To change the blob, call net.blobs[{name!r}].reshape(*array.shape)"
         )
     return blob, np.broadcast_to(array, blob.shape)
+
+
+def _padded(items: NDArray[Any], count: int) -> NDArray[Any]:
+    lacking = count - len(items)
+    return np.pad(items, [(0, lacking)] + [(0, 0)] * (items.ndim - 1)) if lacking else items
 
 
 def _item_count(arrays: Mapping[str, Any]) -> int:

@@ -51,7 +51,7 @@ class Model:
         """
         with self._net.running():
             blobs = self._run(arrays, named)
-            return {name: blob.values.read().reshape(blob.shape).copy() for name, blob in blobs.items()}
+            return {name: blob.values.copy().reshape(blob.shape) for name, blob in blobs.items()}
 
     def run_on_device(self, /, *arrays: Any, **named: Any) -> dict[str, DeviceArray | NDArray[np.float32]]:
         """Like a call, but the outputs are the model's own memory, which its next call overwrites.

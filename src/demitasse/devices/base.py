@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from demitasse import system
-from demitasse.devices import cache
+from demitasse.devices import cache, copying
 from demitasse.devices.kernel import Buffer, Call, Kernel
 from demitasse.devices.precision import Precision
 from demitasse.devices.workers import Workers
@@ -87,6 +88,10 @@ class Device(ABC):
     @abstractmethod
     def upload(self, buffer: Buffer, array: NDArray[Any]) -> None:
         """Copy a contiguous array to the start of a buffer. The array may be reused at once."""
+
+    def upload_as(self, buffer: Buffer, array: NDArray[Any], dtype: np.dtype) -> None:
+        """Likewise for an array of any strides and type. The buffer gets its values row-major, as `dtype`."""
+        self.upload(buffer, copying.contiguous(array, dtype))
 
     @abstractmethod
     def download(self, buffer: Buffer, array: NDArray[Any]) -> None:

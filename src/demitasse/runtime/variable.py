@@ -1,6 +1,7 @@
 """Storage that outlives a run, kept in step between the host and devices."""
 
 import itertools
+import math
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -8,14 +9,18 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from demitasse.devices.base import Device
+from demitasse import interrupts
+from demitasse.devices import copying
+from demitasse.devices.base import Device, GpuTraits
 from demitasse.devices.cpu.memory import aligned_zeros
 from demitasse.devices.kernel import Buffer
 from demitasse.errors import DeviceError, concerning
 from demitasse.ops.types import FLOAT32
 from demitasse.passes.graph import Layout, Port
+from demitasse.runtime import widening
 
 _HOST = None
+_FEWEST_SENT = 1 << 16  # values; with fewer, the host's copy costs less than avoiding it
 _Memory = TypeVar("_Memory")
 
 
@@ -37,6 +42,8 @@ class Variable:
     A plan must not look at each of its hundreds of variables in each run. So it leaves a `Watch` in `readers`
     or `writers`, which is told when `before_reading` or `after_writing` has work to do. Those in `planners`
     are told of what can outdate a plan.
+
+    A large array that is written goes straight to a device, if that device alone took the one before it.
     """
 
     def __init__(self, size: int = 0, dtype: DTypeLike = np.float32, *, constant: bool = False) -> None:
@@ -49,6 +56,7 @@ class Variable:
         self.readers: dict[int, set[Variable]] = {}
         self.writers: dict[int, set[Variable]] = {}
         self.planners: dict[int, set[Variable]] = {}
+        self._takers: set[Device | None] = set()  # who has asked for the values since the last `write`
         self._forget()
 
     def port(self, image_type: np.dtype) -> Port:
@@ -74,6 +82,8 @@ class Variable:
         self._current: dict[Buffer | None, tuple[Device, Layout] | None] = {_HOST: None}  # who has the value
         self._owner: Any = _no_owner
         self._borrowed: tuple[Device, Buffer] | None = None
+        self._came_as_bytes = False  # whether the host's values did, and the next ones may be widened
+        self._widening: widening.Widening | None = None
         self._last_seen: bytes | None = None  # what a constant variable with a live view held at the last run
 
     def _tell(self, plans: dict[int, set["Variable"]]) -> None:
@@ -113,12 +123,26 @@ class Variable:
         if layout:
             stored = np.empty((layout.batch, layout.positions, layout.channels), layout.dtype)
             device.download(buffer, stored)
-            target[: stored.size].reshape(layout.shape)[...] = stored.swapaxes(1, 2)
+            copying.copy(target[: stored.size].reshape(layout.shape), stored.swapaxes(1, 2))
         elif self.size:
             device.download(buffer, target[: self.size])
 
     def read(self) -> NDArray[Any]:
         """The values, to look at now and not to change."""
+        self._takers.add(_HOST)
+        return self._fetched()
+
+    def copy(self) -> NDArray[Any]:
+        """The values, in a new array."""
+        fresh, place = np.empty(self.size, self.dtype), next(iter(self._current.values()))
+        layout = place[1] if place else None
+        if _HOST in self._current or (layout and math.prod(layout.shape) != self.size):
+            copying.copy(fresh, self.read())
+        else:
+            self._download(fresh)
+        return fresh
+
+    def _fetched(self) -> NDArray[Any]:
         memory = self._memory()
         if _HOST not in self._current:
             self._download(memory)
@@ -127,9 +151,41 @@ class Variable:
         return memory[: self.size]
 
     def write(self, values: NDArray[Any] | float) -> None:
-        """Replace all the values."""
+        """Replace all the values. The array may have any strides and type, and may be reused at once."""
+        if self.size >= _FEWEST_SENT and isinstance(values, np.ndarray) and values.size == self.size:
+            return self._write_large(np.asarray(values))
         self._memory()[: self.size].reshape(np.shape(values) or -1)[...] = values
         self._changed_on_host()
+
+    def _write_large(self, values: NDArray[Any]) -> None:
+        device = self._takers.pop() if len(self._takers) == 1 else _HOST
+        self._takers.clear()
+        is_bytes = widening.is_worthwhile(values, self.dtype)
+        with interrupts.held():
+            if device and not self.constant and not self.is_viewed and values.dtype.kind in "biuf":
+                return self._send(device, values, is_bytes=is_bytes)
+            copying.copy(self._memory()[: self.size].reshape(values.shape), values)
+            self._changed_on_host()
+            self._came_as_bytes = is_bytes and not self.constant
+
+    def _send(self, device: Device, values: NDArray[Any], *, is_bytes: bool) -> None:
+        if self._borrowed:
+            self._changed_on_host()
+        buffer = self.buffer(device, None)
+        widener = self._widener(device, buffer) if is_bytes else None
+        self._current = {buffer: (device, None)}
+        self._changed()
+        if widener:
+            widener.send(values)
+        else:
+            device.upload_as(buffer, values, self.dtype)
+
+    def _widener(self, device: Device, buffer: Buffer) -> widening.Widening | None:
+        if not isinstance(device.traits, GpuTraits):
+            return None
+        if not self._widening or self._widening.target is not buffer:
+            self._widening = widening.Widening(device, buffer)
+        return self._widening
 
     def view(self) -> NDArray[Any]:
         """The values as an array that its holder may read and write at any time. Its `base` is new too."""
@@ -155,7 +211,7 @@ class Variable:
         if self._borrowed:
             del self._buffers[self._borrowed[0], None]
             self._borrowed = None
-        self._current = {_HOST: None}
+        self._current, self._came_as_bytes = {_HOST: None}, False
         self._changed()
 
     @property
@@ -191,16 +247,18 @@ class Variable:
     def before_reading(self, device: Device, layout: Layout) -> Buffer:
         """Bring the plan's buffer up to date."""
         buffer = self.buffer(device, layout)
+        self._takers.add(_HOST if layout or device.shares_host_memory else device)
         if self.is_viewed:
             self._notice_writes()
         if self._current.get(buffer) != (device, layout):
-            values = self.read()
+            values = self._fetched()
             if layout:
                 with np.errstate(over="ignore"):
-                    stored = np.ascontiguousarray(values.reshape(layout.shape).swapaxes(1, 2), layout.dtype)
-                device.upload(buffer, stored)
+                    device.upload_as(buffer, values.reshape(layout.shape).swapaxes(1, 2), layout.dtype)
             elif self.size and not device.shares_host_memory:
                 device.upload(buffer, values)
+                if self._came_as_bytes:
+                    self._widener(device, buffer)  # so that the first run compiles it, and no later one
             if buffer in self._current:
                 self._tell(self.readers)  # they expect another layout there
             self._current[buffer] = device, layout

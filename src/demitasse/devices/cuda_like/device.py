@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+from demitasse.devices import copying
 from demitasse.devices.base import Device, GpuTraits, Replay
 from demitasse.devices.cuda_like.api import DYNAMIC_SHARED_LIMIT, OUT_OF_MEMORY, CallError
 from demitasse.devices.cuda_like.capture import STREAMS, Capturable, Capturer
@@ -67,16 +69,24 @@ class CudaLikeDevice(Device):
             return self._memory.allocate(int(size))
 
     def upload(self, buffer: Buffer, array: NDArray[Any]) -> None:
+        self.upload_as(buffer, array.ravel("K"), array.dtype)
+
+    def upload_as(self, buffer: Buffer, array: NDArray[Any], dtype: np.dtype) -> None:
         with self.queue:
-            stream = self.queue.stream
-            if stream not in self._stagings:
-                self._stagings[stream] = Staging(self._driver, stream, self._memory)
-            self._stagings[stream].upload(buffer, array.ctypes.data, array.nbytes)
+            self._staging().upload(buffer, array, dtype)
+
+    def _staging(self) -> Staging:
+        stream = self.queue.stream
+        if stream not in self._stagings:
+            self._stagings[stream] = Staging(self._driver, stream, self._memory)
+        return self._stagings[stream]
 
     def download(self, buffer: Buffer, array: NDArray[Any]) -> None:
         with self.queue:
             try:
-                if array.nbytes:
+                if array.nbytes >= copying.LEAST_SHARED:
+                    self._staging().download(buffer, array.ravel("K"))
+                elif array.nbytes:
                     self.queue.stream.give(history_of(buffer), self._download, buffer, array)
             finally:
                 self._wait()  # even after Ctrl-C, as the array may be freed next
