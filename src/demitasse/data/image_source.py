@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from demitasse.data.decoding import Decoder
+from demitasse.data.images import shape_words
 from demitasse.data.source import QUICK_BYTES, Array, Layout, Source, cache_bytes, random_for
 from demitasse.errors import DataError
 
@@ -29,10 +30,6 @@ class Framing:
     crop: int = 0
     random: bool = False  # whether a crop is placed at random, or centred
     mean_shape: tuple[int, ...] | None = None
-
-
-def _words(shape: Sequence[int]) -> str:
-    return " x ".join(map(str, shape))
 
 
 class _Resident:
@@ -103,12 +100,12 @@ class ImageSource(Source):
         return self.begin(numbers, seed)()
 
     def begin(self, numbers: range, seed: int) -> Callable[[], Sequence[Array]]:
-        arrays: Sequence[Array] | None = self._resident and self._resident.take(self._indices(numbers, seed))
-        if not arrays:
-            finish = functools.partial(self._finish, self._read(numbers, seed), numbers, seed)
-            if self._may_overlap and self._decoder.is_parallel(len(numbers)):
-                return finish
-            arrays = finish()
+        if self._resident and (found := self._resident.take(self._indices(numbers, seed))):
+            return lambda: found
+        finish = functools.partial(self._finish, self._read(numbers, seed), numbers, seed)
+        if self._may_overlap and self._decoder.is_parallel(len(numbers)):
+            return finish
+        arrays = finish()
         return lambda: arrays
 
     def _finish(self, wait: Callable[[], Records], numbers: range, seed: int) -> Sequence[Array]:
@@ -132,11 +129,11 @@ class ImageSource(Source):
         elif min(image.shape[1:]) < crop:
             fault = f"crop_size is {crop}"
         elif mean_shape and image.shape != mean_shape:
-            fault = f"the mean_file is {_words(mean_shape)}"
+            fault = f"the mean_file is {shape_words(mean_shape)}"
         elif len(image) != len(self.image):
-            fault = f"{self._name} is {_words(self.image.shape)}. Use force_color or force_gray"
+            fault = f"{self._name} is {shape_words(self.image.shape)}. Use force_color or force_gray"
         if fault:
-            raise DataError(f"{name}: the image is {_words(image.shape)}, but {fault}")
+            raise DataError(f"{name}: the image is {shape_words(image.shape)}, but {fault}")
 
     def _fit(
         self, images: Array | list[Array], describe: Callable[[int], str], random: np.random.Generator
@@ -150,8 +147,9 @@ class ImageSource(Source):
                 image = image[:, top : top + crop, left : left + crop]
             elif image.shape != images[0].shape:
                 raise DataError(
-                    f"{describe(place)} is {_words(image.shape)}, but {describe(0)} in the same batch is "
-                    f"{_words(images[0].shape)}. Resize the images, set crop_size, or use batch_size: 1."
+                    f"{describe(place)} is {shape_words(image.shape)}, but {describe(0)} in the same batch "
+                    f"is {shape_words(images[0].shape)}. "
+                    "Resize the images, set crop_size, or use batch_size: 1."
                 )
             fitted.append(image)
         return np.stack(fitted)

@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -58,6 +59,10 @@ _SAVE_OPTIONS: dict[str, Any] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": T
 # Blue, green, red and the rounding, in 15 bits. OpenCV has one rule for some formats, and libpng another.
 _GREY_WEIGHTS = dict.fromkeys(("BMP", "PPM", "TIFF", "SUN"), (3736, 19234, 9798, 1 << 14))
 _GREY_WEIGHTS["PNG"] = 3737, 19234, 9797, 0
+
+
+def shape_words(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape))
 
 
 def check_size(height: int, width: int) -> None:

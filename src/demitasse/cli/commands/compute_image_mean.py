@@ -9,12 +9,12 @@ import numpy as np
 from demitasse.cli.flags import Parser
 from demitasse.data import datums
 from demitasse.data.database import BACKENDS, Database
+from demitasse.data.images import shape_words
 from demitasse.data.source import Array
 from demitasse.data.workers import shared_pool
 from demitasse.errors import DataError, FileError, concerning
 from demitasse.formats import blobs, schema
 from demitasse.log import log
-from demitasse.ops import describe
 
 
 def _decoded(record: tuple[str, bytes]) -> tuple[str, Array]:
@@ -52,7 +52,7 @@ def main(arguments: list[str]) -> int:
                 total = np.zeros(image.shape, np.float64)  # float32 drops digits from 65,793 images on
             if image.shape != total.shape:
                 raise DataError(
-                    f"the image is {describe(image.shape)}, but the first is {describe(total.shape)}"
+                    f"the image is {shape_words(image.shape)}, but the first is {shape_words(total.shape)}"
                 )
         total += image
         if count % 10000 == 0:

@@ -1,20 +1,17 @@
 """`convert_imageset`: a database from image files, by a list or by their folders."""
 
 import argparse
-import functools
-import os
-from contextlib import closing, suppress
+from contextlib import closing
 
 import numpy as np
 
 from demitasse.cli.flags import Parser
 from demitasse.data import class_names, database, images
-from demitasse.data.image_list import Entry, list_folders, read_list
+from demitasse.data.conversion import Conversion
+from demitasse.data.image_list import list_folders, read_list
 from demitasse.data.workers import shared_pool
-from demitasse.errors import DataError, Error, FileError, ModelError, concerning
-from demitasse.formats import blobs, schema
+from demitasse.errors import DataError, Error, FileError, ModelError
 from demitasse.log import log
-from demitasse.ops import Shape, describe
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -48,40 +45,11 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     return flags
 
 
-def _encoded(path: str, pixels: images.Pixels, flags: argparse.Namespace) -> bytes:
-    content = images.read_file(path)
-    stored, wanted = images.format_in(content), flags.format
-    with suppress(ModelError):
-        wanted = wanted or images.format_of(os.path.splitext(path)[1])
-    wanted = wanted or stored or "PNG"
-    if not flags.size and stored == wanted:
-        with suppress(FileError):  # as for 16 bits, which a Data layer does not take
-            if np.array_equal(images.decode(content, None), pixels):
-                return content  # encoding again would lose quality
-    return images.encode(pixels, wanted)
-
-
 def _order(count: int, flags: argparse.Namespace) -> list[int]:
     """A net learns badly from one class after another. The same folders always give the same database."""
     if flags.list_file is None and flags.shuffle is not False:
         return np.random.RandomState(0).permutation(count).tolist()  # NumPy keeps this generator unchanged
     return (np.random.permutation if flags.shuffle else np.arange)(count).tolist()
-
-
-def _record(flags: argparse.Namespace, labelled: tuple[Entry, int]) -> tuple[Shape, bytes] | Error:
-    entry, label = labelled
-    try:
-        pixels = entry.read(not flags.gray, flags.size)
-    except FileError as error:
-        return error
-    if not (flags.encoded or flags.format):
-        datum = blobs.array_to_datum(pixels, label)
-        datum.encoded = False  # Caffe writes the default too
-    else:
-        with concerning(entry.place):
-            content = _encoded(entry.file, pixels, flags)
-        datum = schema.Datum(data=content, label=label, encoded=True)
-    return pixels.shape, datum.SerializeToString()
 
 
 def main(arguments: list[str]) -> int:
@@ -98,11 +66,12 @@ def main(arguments: list[str]) -> int:
         )
     order = _order(len(labels), flags)
     log.info("A total of %d images.", len(order))
-    first_shape: Shape = ()
+    first_shape: tuple[int, ...] = ()
     labelled = zip(map(listed.entry, order), labels[order].astype(int).tolist())
+    conversion = Conversion(not flags.gray, flags.size, bool(flags.encoded or flags.format), flags.format)
     pool = shared_pool()
     pool.expect(len(order))
-    records = pool.stream(functools.partial(_record, flags), labelled, lambda one: one[0].describe())
+    records = pool.stream(conversion.record, labelled, lambda one: one[0].describe())
     with database.create(flags.database, flags.backend) as new, closing(records):
         for number, (index, record) in enumerate(zip(order, records)):
             if isinstance(record, Error):
@@ -112,8 +81,8 @@ def main(arguments: list[str]) -> int:
             first_shape = first_shape or shape
             if flags.check_size and shape != first_shape:
                 raise DataError(
-                    f"{listed.describe(index)}: {listed.names[index]} is {describe(shape)}, "
-                    f"but the first image is {describe(first_shape)}"
+                    f"{listed.describe(index)}: {listed.names[index]} is {images.shape_words(shape)}, "
+                    f"but the first image is {images.shape_words(first_shape)}"
                 )
             new.put(f"{number:08d}_{listed.names[index]}", value)
             if new.count % 1000 == 0:
