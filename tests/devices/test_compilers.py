@@ -21,6 +21,7 @@ from demitasse.devices.base import GpuTraits
 from demitasse.devices.cuda_like.compiler import translate
 from demitasse.devices.kernel import Kernel
 from demitasse.errors import CompileError, DeviceError
+from demitasse.runtime import widening
 from demitasse.selftest import steps, suite
 
 OLD_CARDS = "sm_60", "sm_61", "sm_70"
@@ -53,7 +54,7 @@ def every_kernel(traits):
 
 
 def one_of_each_family(traits):
-    return {kernel.name: kernel for kernel in every_kernel(traits)}.values()
+    return {kernel.name: kernel for kernel in (*every_kernel(traits), widening.KERNEL)}.values()
 
 
 def lower_precision_kernels(traits):

@@ -43,7 +43,9 @@ def channels_last(x):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_random_sequences(seed, device, distant):
+def test_random_sequences(seed, device, distant, monkeypatch):
+    if seed % 2:  # then writes go straight to the device, as those of large arrays do
+        monkeypatch.setattr("demitasse.runtime.variable._FEWEST_SENT", 1)
     choose = random.Random(seed)
     a, b, c, weights = blobs = [Blob(SHAPE), Blob(SHAPE), Blob(SHAPE), Blob(SHAPE, constant=True)]
     rules = [  # the target, the sources, and the same formula for the device and for NumPy
@@ -58,7 +60,9 @@ def test_random_sequences(seed, device, distant):
     devices = choose.choice([[device], [distant], [device, distant]])
     for _ in range(400):
         blob, fresh = choose.choice(blobs), np.reshape(choose.choices(range(4), k=12), SHAPE)
-        match choose.choice(["run"] * 8 + ["read", "write", "view", "edit", "edit", "drop", "drop"]):
+        match choose.choice(
+            ["run"] * 8 + ["read", "copy", "write", "write", "view", "edit", "edit", "drop", "drop"]
+        ):
             case "run":
                 number = choose.randrange(len(rules))
                 target, sources, _, formula = rules[number]
@@ -66,6 +70,8 @@ def test_random_sequences(seed, device, distant):
                 truth[target] = formula(*(truth[source] for source in sources))
             case "read":
                 np.testing.assert_array_equal(blob.values.read().reshape(SHAPE), truth[blob])
+            case "copy":
+                np.testing.assert_array_equal(blob.values.copy().reshape(SHAPE), truth[blob])
             case "write":
                 blob.values.write(fresh)
                 truth[blob] = fresh

@@ -42,7 +42,7 @@ class _Piece:
 
     def copy(self) -> None:
         try:
-            np.copyto(*self._arrays, casting="unsafe")  # type: ignore[call-arg, misc]
+            np.copyto(self._arrays[0], self._arrays[1], casting="unsafe")
         except Exception as error:
             self.errors.append(error)
         finally:

@@ -1,5 +1,5 @@
 /* Bytes to floats. Each block takes `span` of them. */
 ENTRY {
-    int first = BLOCK_INDEX * span, length = count - first < span ? count - first : span;
-    for (int index = THREAD_INDEX; index < length; index += threads) floats[first + index] = bytes[first + index];
+    int first = BLOCK_INDEX * span, own = count - first < span ? count - first : span;
+    for (int index = THREAD_INDEX; index < own; index += threads) floats[first + index] = bytes[first + index];
 }

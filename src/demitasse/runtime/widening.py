@@ -1,5 +1,6 @@
 """Bytes that are to be floats cross to a GPU as they are, a quarter of the size, and are widened there."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,15 @@ from demitasse.devices.kernel import Buffer, Call, Kernel, Parameter, read_sourc
 from demitasse.ops.types import FLOAT32, UINT8
 
 _FEWEST = 1 << 19  # the host converts fewer in about the time of a launch
-_THREADS, _SPAN = 128, 4096
-_SOURCE = read_source("demitasse.runtime", "widen.c")
-_ARRAYS = Parameter("floats", "float", writable=True), Parameter("bytes", "unsigned char")
-_SCALARS = tuple(Parameter(name, "int") for name in ("count", "span", "threads"))
+_SPAN = 4096
+
+KERNEL = Kernel(
+    "widen",
+    read_source("demitasse.runtime", "widen.c"),
+    (Parameter("floats", "float", writable=True), Parameter("bytes", "unsigned char")),
+    (Parameter("count", "int"), Parameter("span", "int"), Parameter("threads", "int")),
+    threads=128,
+)
 
 
 def is_worthwhile(values: NDArray[Any], dtype: np.dtype) -> bool:
@@ -25,7 +31,7 @@ class Widening:
 
     def __init__(self, device: Device, target: Buffer) -> None:
         assert isinstance(device.traits, GpuTraits)
-        self._kernel = Kernel("widen", _SOURCE, _ARRAYS, _SCALARS, min(_THREADS, device.traits.threads))
+        self._kernel = replace(KERNEL, threads=min(KERNEL.threads, device.traits.threads))
         self._device, self.target = device, target
         self._bytes = device.allocate(target.size // FLOAT32.itemsize)
         self._last: tuple[int, Replay] | None = None  # by its count

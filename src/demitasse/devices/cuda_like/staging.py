@@ -125,7 +125,7 @@ class Staging:
             driver.record_event(chunks[-1].drained, self._stream.handle)
         if len(chunks) < _CHUNKS:  # pinning is slow, so the ring grows only as it is used
             address = driver.allocate_pinned(_CHUNK, 0)
-            memory = np.frombuffer((ctypes.c_char * _CHUNK).from_address(address), np.uint8)
+            memory = np.ctypeslib.as_array((ctypes.c_uint8 * _CHUNK).from_address(address))
             chunks.append(_Chunk(address, memory, driver.create_event(EVENT_DISABLE_TIMING)))
         else:
             driver.await_event(chunks[0].drained)
