@@ -94,7 +94,7 @@ class Blob:
                 )
             view = variable.view()
             if ownership:
-                ownership.hand_out(cast(NDArray[Any], view.base))
+                ownership.hand_out(cast("NDArray[Any]", view.base))
             return view.reshape(self.shape)
 
     def _legacy_size(self, axis: int) -> int:

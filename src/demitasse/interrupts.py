@@ -9,8 +9,11 @@ import _thread
 import contextlib
 import threading
 import time
+from _signal import getsignal
 from collections.abc import Callable
 from functools import partial
+from itertools import compress
+from threading import get_ident
 from types import FrameType
 from typing import Any, Literal
 
@@ -21,14 +24,15 @@ PATIENCE = 1.0  # seconds for which a signal waits before it counts as overdue
 _NUMBERS = [int(number) for number in _signal.valid_signals() if number < 32]  # without the real-time ones
 
 Stage = Literal["changing", "waiting", "in the user's code"]
+Handler = Callable[[int, FrameType | None], Any]
 
 
 class _Hold:
     """Only the main thread has handlers, so there is one of these."""
 
     def __init__(self) -> None:
-        self.depth = 0
-        self.stage: Stage = "changing"
+        self.thread = threading.main_thread().ident
+        self.stages: list[Stage] = []  # of the blocks that the thread is in
         self.has_begun = False  # whether work was done that only finishing would make whole
         self.noted: list[Callable[[], object]] = []
         self.since = 0.0
@@ -44,7 +48,8 @@ class _Hold:
     @property
     def may_end(self) -> bool:
         """Whether one overdue signal is enough."""
-        return self.stage == "in the user's code" or (self.stage == "waiting" and not self.has_begun)
+        stage = self.stages[-1:]
+        return stage == ["in the user's code"] or (stage == ["waiting"] and not self.has_begun)
 
     def remind(self, noted: list[Callable[[], object]], number: int) -> None:
         """Send an overdue signal again, since the work may take minutes or never return."""
@@ -59,40 +64,47 @@ class _Hold:
 
 
 _hold = _Hold()
+system.at_fork(after_in_child=lambda: setattr(_hold, "thread", get_ident()))
 
 
-class _StandIn:
-    def __init__(self, handler: Callable[[int, FrameType | None], Any]) -> None:
-        self.handler = handler
-
-    def __call__(self, number: int, frame: FrameType | None) -> None:
-        is_echo, _hold.is_echoing = _hold.is_echoing, False
-        is_first = not _hold.noted
-        if not is_echo:
-            _hold.noted.append(partial(self.handler, number, frame))
-        if is_first:
-            _hold.since = time.monotonic()
-        is_overdue = not is_first and time.monotonic() >= _hold.since + PATIENCE
-        if not _hold.depth or (_hold.may_end if is_echo else is_overdue and _hold.stage != "changing"):
-            _hold.deliver()
-        elif _hold.noted and (is_first or is_echo):
-            _thread.start_new_thread(_hold.remind, (_hold.noted, number))
+class _StandIn(partial[None]):
+    """`_note`, with the handler that it stands in for. One that is left behind does no harm."""
 
 
-def _in_main_thread() -> bool:
-    return threading.get_ident() == threading.main_thread().ident
+def _note(handler: Handler, number: int, frame: FrameType | None) -> None:
+    is_echo, _hold.is_echoing = _hold.is_echoing, False
+    is_first = not _hold.noted
+    if not is_echo:
+        _hold.noted.append(partial(handler, number, frame))
+    if is_first:
+        _hold.since = time.monotonic()
+    is_overdue = not is_first and time.monotonic() >= _hold.since + PATIENCE
+    if not _hold.stages or (_hold.may_end if is_echo else is_overdue and _hold.stages[-1] != "changing"):
+        _hold.deliver()
+    elif _hold.noted and (is_first or is_echo):
+        _thread.start_new_thread(_hold.remind, (_hold.noted, number))
 
 
-def _stand_in() -> None:
-    _hold.has_begun, _hold.stand_ins = False, []
-    for number, handler in zip(_NUMBERS, map(_signal.getsignal, _NUMBERS)):
-        if callable(handler):
-            stand_in = handler if isinstance(handler, _StandIn) else _StandIn(handler)
-            _hold.stand_ins.append((number, stand_in))
-            _signal.signal(number, stand_in)
+def hold() -> None:
+    """Signals wait until each call of this has had its `release`. Every pass pays for the two."""
+    if get_ident() == _hold.thread:
+        if not _hold.stages:
+            _hold.has_begun = False
+            for number in compress(_NUMBERS, map(callable, map(getsignal, _NUMBERS))):
+                handler = getsignal(number)
+                stand_in = handler if type(handler) is _StandIn else _StandIn(_note, handler)
+                _hold.stand_ins.append((number, stand_in))
+                _signal.signal(number, stand_in)
+        _hold.stages.append("changing")
 
 
-def _step_down() -> None:
+def release() -> None:
+    if get_ident() != _hold.thread or not _hold.stages:
+        return
+    _hold.stages.pop()
+    if _hold.stages:
+        return
+    stand_ins, _hold.stand_ins = _hold.stand_ins, []
     try:
         if _hold.noted:
             _hold.deliver()
@@ -100,27 +112,17 @@ def _step_down() -> None:
         if _hold.is_echoing:  # the real handler must not get it
             time.sleep(PATIENCE / 10)
             _hold.is_echoing = False
-        for number, stand_in in _hold.stand_ins:
-            if _signal.getsignal(number) is stand_in:
-                _signal.signal(number, stand_in.handler)
+        for number, stand_in in stand_ins:
+            if getsignal(number) is stand_in:
+                _signal.signal(number, stand_in.args[0])
 
 
 class held:
-    """Signals wait for the end of the outermost such block. A stand-in that is left behind does no harm."""
-
     def __enter__(self) -> None:
-        self._is_main = _in_main_thread()
-        if self._is_main:
-            if not _hold.depth:
-                _stand_in()
-            self._outer = _hold.stage
-            _hold.stage, _hold.depth = "changing", _hold.depth + 1
+        hold()
 
     def __exit__(self, *_: object) -> None:
-        if self._is_main:
-            _hold.stage, _hold.depth = self._outer, _hold.depth - 1
-            if not _hold.depth:
-                _step_down()
+        release()
 
 
 class allowed:
@@ -130,24 +132,24 @@ class allowed:
         self._stage = stage
 
     def __enter__(self) -> None:
-        self._is_main = _in_main_thread()
-        if self._is_main:
-            self._outer, _hold.stage = _hold.stage, self._stage
+        self._outer = _hold.stages[-1] if get_ident() == _hold.thread and _hold.stages else None
+        if self._outer:
+            _hold.stages[-1] = self._stage
 
     def __exit__(self, *_: object) -> None:
-        if self._is_main:
-            _hold.stage = self._outer
+        if self._outer:
+            _hold.stages[-1] = self._outer
 
 
 def begun() -> None:
     """Say that work has begun which must be finished, such as the taking of a batch."""
-    if _in_main_thread():
+    if get_ident() == _hold.thread:
         _hold.has_begun = True
 
 
 def pause() -> None:
     """Say that all is whole here, and run the handlers that have waited."""
-    if _in_main_thread():
+    if get_ident() == _hold.thread:
         _hold.has_begun = False
         if _hold.noted:
             _hold.deliver()

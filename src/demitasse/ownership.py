@@ -3,8 +3,8 @@
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from threading import get_ident
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -26,30 +26,30 @@ class FairLock:
 
     def __init__(self) -> None:
         self._lock, self._queue = threading.Lock(), threading.Lock()
-        self._holder: int | None = None
+        self.holder: int | None = None
         self.depth = 0
 
     def __enter__(self) -> None:
-        thread = threading.get_ident()
-        if self._holder != thread:
-            _take(self._queue)
-            try:
-                _take(self._lock)
-            finally:
-                self._queue.release()
-            self._holder = thread
+        thread = get_ident()
+        if self.holder != thread:
+            if self._queue.locked() or not self._lock.acquire(False):
+                self._wait()
+            self.holder = thread
         self.depth += 1
 
+    def _wait(self) -> None:
+        _take(self._queue)
+        try:
+            _take(self._lock)
+        finally:
+            self._queue.release()
+
     def __exit__(self, *_: object) -> None:
-        if self.is_mine:  # Ctrl-C may have ended the wait to take it back
+        if self.holder == get_ident():  # Ctrl-C may have ended the wait to take it back
             self.depth -= 1
             if not self.depth:
-                self._holder = None
+                self.holder = None
                 self._lock.release()
-
-    @property
-    def is_mine(self) -> bool:
-        return self._holder == threading.get_ident()
 
 
 def _take(lock: threading.Lock) -> None:
@@ -73,26 +73,17 @@ class Ownership:
         return self._heir.current if self._heir else self
 
     def _acquire(self) -> "Ownership":
-        while True:
-            current = self.current
-            current._lock.__enter__()
-            if not current._heir:
-                return current
-            current._lock.__exit__()
+        self._lock.__enter__()
+        if not self._heir:
+            return self
+        self._lock.__exit__()
+        return self._heir._acquire()
 
-    @contextmanager
-    def taken(self, *, settled: bool = True, for_pass: bool = False) -> Iterator["Ownership"]:
-        """Wait for other threads, hold back interrupts and, if `settled`, do the work that was put off."""
-        with interrupts.held():
-            current = self._acquire()
-            try:
-                if settled:
-                    current.settle()
-                if for_pass:
-                    current._await_visitors()
-                yield current
-            finally:
-                self.current._lock.__exit__()
+    def taken(
+        self, *, settled: bool = True, for_pass: bool = False, turn: FairLock | None = None
+    ) -> "_Taking":
+        """Wait for the `turn` and for other threads, hold back interrupts, and do what was put off."""
+        return _Taking(self, settled, for_pass, turn)
 
     def settle(self) -> None:
         self.uses += 1
@@ -103,7 +94,7 @@ class Ownership:
     def lend_to(self, function: Callable[..., object], *arguments: object) -> None:
         """Call the user's code within a pass. As in Caffe, it may have other threads work on the blobs."""
         lock = self.current._lock
-        depth = lock.depth if lock.is_mine else 0
+        depth = lock.depth if lock.holder == get_ident() else 0
         for _ in range(depth):
             lock.__exit__()
         try:
@@ -130,7 +121,7 @@ class Ownership:
 
     def hand_out(self, view: NDArray[Any]) -> None:
         """Note an array that this thread is about to use outside of its turn. Its slices keep it alive."""
-        if (thread := threading.get_ident()) != self._runner:
+        if (thread := get_ident()) != self._runner:
             now = time.monotonic()
             end = now + _GRACE_SECONDS + view.nbytes / _GRACE_BYTES_IN_A_SECOND
             self._visits = [visit for visit in self._visits[-_MOST_VISITS:] if visit.lasts(now)]
@@ -138,7 +129,7 @@ class Ownership:
 
     def _await_visitors(self) -> None:
         """NumPy lets go of the GIL in the middle of a copy, so a pass could meet half of a new weight."""
-        self._runner = threading.get_ident()
+        self._runner = get_ident()
         if not self._visits or (start := time.monotonic()) < self._waits_from:
             return
         visits, self._visits = [visit for visit in self._visits if visit.thread != self._runner], []
@@ -146,6 +137,48 @@ class Ownership:
             time.sleep(1e-4)
         if any(visit.view() is not None for visit in visits):
             self._waits_from = start + (time.monotonic() - start) / _MOST_TIME_LOST
+
+
+class _Taking:
+    """A class, and flat, because a generator would cost a small net a third of its time."""
+
+    __slots__ = ("_for_pass", "_is_nested", "_ownership", "_settled", "_turn")
+
+    def __init__(self, ownership: Ownership, settled: bool, for_pass: bool, turn: FairLock | None) -> None:
+        self._ownership, self._settled, self._for_pass, self._turn = ownership, settled, for_pass, turn
+
+    def __enter__(self) -> Ownership:
+        ownership, turn, thread = self._ownership, self._turn, get_ident()
+        while ownership._heir:
+            ownership = ownership._heir
+        self._is_nested = ownership._lock.holder == thread and (turn is None or turn.holder == thread)
+        if self._is_nested:
+            if self._settled:
+                ownership.settle()
+            return ownership
+        interrupts.hold()
+        try:
+            if turn:
+                turn.__enter__()
+            ownership = ownership._acquire()
+            if self._settled:
+                ownership.settle()
+            if self._for_pass:
+                ownership._runner = thread
+                if ownership._visits:
+                    ownership._await_visitors()
+        except BaseException:
+            self.__exit__()
+            raise
+        return ownership
+
+    def __exit__(self, *_: object) -> None:
+        if not self._is_nested:
+            ownership = self._ownership
+            (ownership.current if ownership._heir else ownership)._lock.__exit__()
+            if self._turn:
+                self._turn.__exit__()
+            interrupts.release()
 
 
 class _Visit(NamedTuple):

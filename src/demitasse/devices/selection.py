@@ -140,7 +140,10 @@ def best() -> Device:
 
 def current() -> Device:
     """The device of nets that were given none. As in Caffe, each thread has its own, at first the CPU."""
-    return getattr(_thread, "device", None) or named("cpu")
+    if not hasattr(_thread, "device"):
+        _thread.device = named("cpu")
+    device: Device = _thread.device
+    return device
 
 
 def make_current(device: Device) -> None:

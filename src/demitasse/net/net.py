@@ -1,13 +1,12 @@
 """A net that can be run."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 
-from demitasse import interrupts
 from demitasse.blob import Blob
 from demitasse.devices import selection
 from demitasse.devices.base import Device
@@ -82,11 +81,9 @@ class Net:
     def device(self) -> Device:
         return self._device or selection.current()
 
-    @contextmanager
-    def running(self, *, settled: bool = True) -> Iterator[Ownership]:
+    def running(self, *, settled: bool = True) -> AbstractContextManager[Ownership]:
         """Around whatever must look like one step to other threads and to Ctrl-C."""
-        with interrupts.held(), self.turn, self.ownership.taken(settled=settled, for_pass=True) as ownership:
-            yield ownership
+        return self.ownership.taken(settled=settled, for_pass=True, turn=self.turn)
 
     @property
     def is_watched(self) -> bool:

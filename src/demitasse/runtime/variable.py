@@ -93,8 +93,8 @@ class Variable:
     def _changed(self) -> None:
         self.version += 1
         self._last_seen = None
-        self._tell(self.readers)
-        self._tell(self.writers)
+        for touched in (*self.readers.values(), *self.writers.values()):
+            touched.add(self)
 
     def _allocated(self, allocate: Callable[[int], _Memory], size: int) -> _Memory:
         try:
@@ -313,7 +313,9 @@ class Watch:
         weakref.finalize(self, _leave, key, lists).atexit = False
 
     def drain(self) -> list[Variable]:
-        return [self.touched.pop() for _ in range(len(self.touched))]
+        drained = [*self.touched]
+        self.touched.clear()
+        return drained
 
 
 def _leave(key: int, lists: list[dict[int, set[Variable]]]) -> None:

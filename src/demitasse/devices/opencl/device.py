@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from demitasse.devices.base import Device, GpuTraits, Replay
 from demitasse.devices.kernel import Buffer, Call, Kernel
-from demitasse.devices.opencl.library import binary_of
+from demitasse.devices.opencl.library import binary_of, launch_all, launch_arguments
 from demitasse.devices.opencl.source import OPTIONS, translate, with_scalars_in_an_array
 from demitasse.devices.queues import Queues, Uses
 from demitasse.errors import CompileError, DeviceError
@@ -162,16 +162,25 @@ class OpenClDevice(Device):
             launches = [self._launch(call) for call in calls]
         buffers = [buffer.owner for buffer in {buffer for call in calls for buffer in call.buffers}]
 
+        leading = [launch_arguments(bound, size[0], block[0]) for bound, size, block, _ in launches[:-1]]
+
         def enqueue(queue: Any) -> Any:
-            for bound, size, block, _ in launches:
-                event = cl.enqueue_nd_range_kernel(queue, bound, size, block)
+            if status := launch_all(queue, leading):
+                raise DeviceError(
+                    f"{self.name} ({self.description}) could not launch a kernel: "
+                    + cl.status_code.to_string(status, "error %d")
+                )
+            event = cl.enqueue_nd_range_kernel(queue, *launches[-1][:3])
             queue.flush()
             return event
 
         def replay() -> None:
-            if launches:
-                with self._reporting("launch a kernel"):
+            try:
+                if launches:
                     self._queues.submit(enqueue, buffers)
+            except cl.Error:
+                with self._reporting("launch a kernel"):
+                    raise
 
         return replay
 
