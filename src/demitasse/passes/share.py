@@ -2,10 +2,13 @@
 
 from collections.abc import Hashable
 
-from demitasse.ops.tensor import Elementwise, Tensor, View
+from demitasse.ops.tensor import Elementwise, Reshape, Tensor, View
 from demitasse.passes.graph import Graph, Target
 
-_FUSING = (Elementwise, View)
+
+def _costs(tensor: Tensor) -> bool:
+    """A reshape may take a cast and a copy."""
+    return isinstance(tensor.op, Reshape) or not isinstance(tensor.op, Elementwise | View)
 
 
 def _value(tensor: Tensor) -> Hashable:
@@ -19,5 +22,5 @@ def run(graph: Graph, target: Target) -> Graph:
     def rule(tensor: Tensor, _: Tensor) -> Tensor:
         return first.setdefault((tensor.op, tensor.shape, *map(_value, tensor.inputs)), tensor)
 
-    work = [tensor for tensor in graph.tensors if tensor.inputs and not isinstance(tensor.op, _FUSING)]
+    work = [tensor for tensor in graph.tensors if tensor.inputs and _costs(tensor)]
     return graph.rewritten(rule, work)
