@@ -120,7 +120,7 @@ def test_every_stage_can_be_printed(monkeypatch, capsys):
     headings = [line for line in capsys.readouterr().err.splitlines() if line.startswith("# after")]
     assert headings == [f"# after {stage}" for stage in passes.STAGES]
     monkeypatch.setenv("DEMITASSE_PRINT_GRAPH", "fusion")
-    with pytest.raises(ModelError, match="it may name trace, recompute"):
+    with pytest.raises(ModelError, match="it may name trace, decompose"):
         Solver("solver.prototxt").step(1)
 
 

@@ -36,14 +36,15 @@ class Reduce(Op):
 class SumAndDot(Op):
     """Two sums in one pass over (x, y), stacked on a new first axis: that of x, and that of x * y.
 
-    If `centred`, they are those of x - y and of its square.
+    If `centred`, they are those of x - y and of its square. Otherwise a third input, which is the same along
+    the axes, may be given to take from y.
     """
 
     axes: tuple[int, ...]
     centred: bool
 
     def reference(self, shape: Shape, *inputs: Values) -> Values:
-        x, y = (inputs[0] - inputs[1],) * 2 if self.centred else inputs
+        x, y = (inputs[0] - inputs[1],) * 2 if self.centred else (inputs[0], inputs[1] - sum(inputs[2:]))
         return np.stack([np.sum(terms, self.axes, keepdims=True) for terms in (x, x * y)])
 
     def operations(self, shape: Shape, *inputs: Shape) -> int:

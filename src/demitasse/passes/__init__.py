@@ -26,8 +26,8 @@ from demitasse.passes.graph import Graph, Target
 from demitasse.passes.step_list import StepList
 
 PASSES: dict[str, Callable[[Any, Target], Any]] = {
-    "recompute": recompute.run,
     "decompose": decompose.run,
+    "recompute": recompute.run,
     "simplify": simplify.run,
     "share": share.run,
     "types": types.run,

@@ -4,6 +4,7 @@
    of the two is contiguous in memory changes fastest among a block's threads.
 
    With two SUMS, the first values are also summed by themselves, and the second sums follow as further rows.
+   A third of the SOURCES is a centre for each result, which is taken from the second values.
    With RANK, this is the weight gradient of a depthwise convolution: rows are taps, and columns channels. */
 
 typedef struct {
@@ -44,6 +45,13 @@ ENTRY {
     int column = take_digit(&row, vectors) * WIDTH;
     int start = part * part_terms, end = row < rows ? MIN(start + part_terms, terms) : 0;
 
+    float centres[WIDTH];
+    fill_vector(centres, 0.0f, WIDTH);
+#if SOURCES > 2
+    Source centre = CENTRE;
+    load_vector_or_zeros(centres, centre_values, locate(centre, row, column, 0, inner_terms), WIDTH, row < rows);
+#endif
+
     float totals[SUMS][WIDTH];
     EACH_TOTAL totals[s][i] = NOTHING;
     for (int next = start + share; next < end; next += IN_FLIGHT * shares) {
@@ -55,7 +63,7 @@ ENTRY {
             Place window = window_place(patches, term), tap = tap_place(patches, row);
             wanted &= is_inside(patches, window, tap);
             load_vector_or_zeros(factors[n], second_values, window.offset + tap.offset + column, WIDTH, wanted);
-#elif HAS_SECOND
+#elif SOURCES > 1
             Source second = SECOND;
             load_vector_or_zeros(factors[n], second_values, locate(second, row, column, term, inner_terms), WIDTH, wanted);
 #else
@@ -67,7 +75,7 @@ ENTRY {
         UNROLL for (int n = 0; n < IN_FLIGHT; n++)
             EACH_TOTAL {
                 float value = IS_CENTRED ? values[n][i] - factors[n][i] : values[n][i];
-                float factor = s < SUMS - 1 ? 1.0f : IS_CENTRED ? value : factors[n][i];
+                float factor = s < SUMS - 1 ? 1.0f : IS_CENTRED ? value : SOURCES > 2 ? factors[n][i] - centres[i] : factors[n][i];
                 totals[s][i] = JOIN(totals[s][i], value * factor);
             }
     }

@@ -42,7 +42,7 @@ def _launch(
     vectors, lanes, terms = columns // epilogue.width, THREADS // shares, outer * inner
     part_blocks = divide_up(rows * vectors, lanes)
     shares_first = sources[0].strides[3] == 1
-    named = dict(zip(("first", "second"), sources))
+    named = dict(zip(("first", "second", "centre"), sources))
     prelude = arrays({f"{name}_values": source.buffer for name, source in named.items()}, {"partial": target})
     prelude |= given(
         **{name: (source.offset, *source.strides) for name, source in named.items()},
@@ -67,7 +67,7 @@ def _launch(
         SUMS=1 + isinstance(op, SumAndDot),
         IS_CENTRED=int(isinstance(op, SumAndDot) and op.centred),
         IS_MAXIMUM=int(isinstance(op, Reduce) and op.kind == "max"),
-        HAS_SECOND=len(sources) - 1,
+        SOURCES=len(sources),
     )
 
 

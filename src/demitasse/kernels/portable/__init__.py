@@ -45,7 +45,10 @@ def candidates(step: Step, op: Op | None, traits: Traits) -> list[Candidate]:
 
 
 def _two_passes(step: Step, op: SumAndDot, traits: Traits) -> list[Launch]:
-    (x, y), parts = step.inputs, []
+    (x, y, *centre), parts = step.inputs, []
+    if centre:
+        y = StridedView.dense(x.shape, channels_last=x.has_channels_last)
+        parts.append(Step(None, (), x.shape, (y,), _DIFFERENCE, step.inputs[1:]))
     if op.centred:
         x = y = StridedView.dense(x.shape, channels_last=x.has_channels_last)
         parts.append(Step(None, (), x.shape, (x,), _DIFFERENCE, step.inputs))
