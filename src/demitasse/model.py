@@ -1,6 +1,6 @@
 """The native API for inference: load a model, call it with arrays, get arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,23 +9,28 @@ from numpy.typing import NDArray
 from demitasse.blob import Blob
 from demitasse.devices.precision import Precision
 from demitasse.dlpack import HOST_TYPES, DeviceArray
-from demitasse.errors import DeviceError, ModelError, listing, suggestion
+from demitasse.errors import DeviceError, FileError, ModelError, listing, suggestion
 from demitasse.formats.files import FilePath
+from demitasse.formats.model_folder import Metadata
 from demitasse.formats.schema import TEST
 from demitasse.log import log
-from demitasse.net.loading import load_net
+from demitasse.net.loading import load_net, read_model
 from demitasse.net.net import Net
 from demitasse.net.untrained import untrained_layers
 from demitasse.ops import Shape, describe
 from demitasse.ops.types import FLOAT32
+from demitasse.prediction.answers import BATCH, Answer, answers_for, listed
+from demitasse.prediction.predictor import Predictor
+from demitasse.prediction.preparation import Picture, Preparer
 from demitasse.runtime.tuning import Options
 
 
 class Model:
     """What `load` returns. Calls from several threads take turns."""
 
-    def __init__(self, net: Net, outputs: Sequence[str]) -> None:
-        self._net = net
+    def __init__(self, net: Net, outputs: Sequence[str], metadata: Metadata) -> None:
+        self._net, self._preparation = net, metadata.preparation
+        self.classes: tuple[str, ...] = tuple(metadata.classes)
         self.device: str = net.device.name
         self.inputs: dict[str, Shape] = {name: net.blobs[name].shape for name in net.inputs}  # as declared
         self.outputs: tuple[str, ...] = tuple(outputs)
@@ -62,6 +67,38 @@ class Model:
             results = {name: self._share(blob) for name, blob in self._run(arrays, named).items()}
             self._net.device.synchronize()
             return results
+
+    def predict(
+        self,
+        pictures: Picture | Iterable[Picture],
+        *,
+        top: int | None = None,
+        threshold: float | None = None,
+        batch: int = BATCH,
+    ) -> list[Answer]:
+        """The best classes or boxes of each picture, as `demitasse predict -json` lists them.
+
+        A picture is a path, a Pillow image or an RGB array of bytes. A folder stands for those in it.
+        """
+        if not self._preparation:
+            raise ModelError(
+                "this model does not say how pictures are prepared. Call it with prepared arrays, or load a "
+                'model folder whose model.json has a "preparation"'
+            )
+        if len(self.outputs) != 1:
+            raise ModelError(f"predict needs one output: load the model with one of {listing(self.outputs)}")
+        if batch < 1 or (top is not None and top < 1):
+            raise ModelError(f"batch and top must be at least 1, not {batch} and {top}")
+        preparer = Preparer(self._preparation)
+        predictor = Predictor(self._net, self.outputs[0], preparer.shape)
+        names, answers = predictor.named(self.classes), []
+        for answer in answers_for(
+            predictor, preparer, listed(pictures), names, batch=batch, top=top, threshold=threshold
+        ):
+            if "error" in answer:
+                raise FileError(answer["error"])
+            answers.append(answer)
+        return answers
 
     def _run(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Blob]:
         given = dict(zip(self.inputs, arrays), **named)
@@ -129,18 +166,20 @@ def load(
 ) -> Model:
     """A net in its TEST phase. `outputs` names the blobs to return, by default those that no layer reads.
 
+    `prototxt` may also be a model folder or an ONNX file, which have their own weights.
     `weights` must cover the layers that the outputs need. With none, the fillers' values stand in, which
     is good only for trying shapes and speed.
     """
     names = [outputs] if isinstance(outputs, str) else list(outputs or ())
+    stored = read_model(prototxt)
     net = load_net(
-        prototxt,
+        stored,
         TEST,
         weights=weights,
         device=device,
         options=Options(precision=precision),
         keep=names,
-        trained=weights is not None,
+        trained=weights is not None or bool(stored.weights),
     )
     names = names or net.outputs
     if not names:
@@ -153,4 +192,4 @@ def load(
         log.warning(
             "No weights were given, so %s are untrained: the answers mean nothing", listing(untrained)
         )
-    return Model(net, names)
+    return Model(net, names, stored.metadata)

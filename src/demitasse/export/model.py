@@ -7,6 +7,7 @@ from demitasse.errors import ModelError
 from demitasse.export.builder import Builder, Value, onnx
 from demitasse.export.freedom import Freedom
 from demitasse.export.site import Site, converters
+from demitasse.formats.model_folder import Metadata, to_properties
 from demitasse.formats.schema import Message
 from demitasse.net.net import Net
 from demitasse.net.wiring import layer_specs
@@ -65,7 +66,7 @@ def _express(net: Net, graph: Builder) -> dict[str, Value]:
     return values
 
 
-def export(net: Net, *, fixed: bool = False) -> Exported:
+def export(net: Net, metadata: Metadata | None = None, *, fixed: bool = False) -> Exported:
     """With `fixed`, the inputs keep the sizes that they have now. Else each size that can be is free."""
     check_types(net.definition)
     if not net.outputs:
@@ -93,4 +94,5 @@ def export(net: Net, *, fixed: bool = False) -> Exported:
         producer_name="demitasse",
         producer_version=__version__,
     )
+    onnx.helper.set_model_props(model, to_properties(metadata or Metadata()))
     return Exported(model, freedom, names)

@@ -3,9 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from demitasse.errors import FileError, concerning
 from demitasse.formats import files, preparation, prototxt, schema
@@ -16,6 +16,7 @@ from demitasse.formats.weights import SavedLayer, write_weights
 
 VERSION = 1
 DEPLOY, WEIGHTS, LABELS, MANIFEST = "deploy.prototxt", "weights.caffemodel", "labels.txt", "model.json"
+_VERSION_KEY = "demitasse_metadata_version"
 
 
 class Metadata(NamedTuple):
@@ -40,7 +41,7 @@ def _read_classes(path: Path) -> list[str]:
     return list(lines.values())
 
 
-def check_version(version: object) -> None:
+def _check_version(version: object) -> None:
     if type(version) is not int or version < 1:
         raise FileError(f'it has no "version", such as {VERSION}')
     if version > VERSION:
@@ -49,14 +50,18 @@ def check_version(version: object) -> None:
         )
 
 
+def _parsed(text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FileError(f"it is not JSON: {error}") from None
+
+
 def _read_preparation(path: Path) -> Preparation | None:
     content = bytes(files.read_bytes(path))
     with concerning(str(path)):
-        try:
-            manifest = json.loads(content)
-        except (ValueError, RecursionError) as error:
-            raise FileError(f"it is not JSON: {error}") from None
-        check_version(manifest.get("version") if isinstance(manifest, dict) else None)
+        manifest = _parsed(content)
+        _check_version(manifest.get("version") if isinstance(manifest, dict) else None)
         stored = manifest.get("preparation")
         return None if stored is None else preparation.from_json(stored)
 
@@ -97,3 +102,26 @@ def write(path: FilePath, deploy: Message, layers: Iterable[SavedLayer], metadat
     """A new folder, which appears whole or not at all. Blobs inside `deploy` are left out: give `layers`."""
     with files.atomic_folder(path) as folder:
         fill(folder, deploy, layers, metadata)
+
+
+def to_properties(metadata: Metadata) -> dict[str, str]:
+    """The keys and values for an ONNX file's metadata_props. Each value is JSON."""
+    stored = metadata.preparation and metadata.preparation.to_json()
+    known = {"classes": list(metadata.classes), "preparation": stored}
+    properties = {key: json.dumps(value) for key, value in known.items() if value}
+    return properties and properties | {_VERSION_KEY: str(VERSION)}
+
+
+def from_properties(properties: Mapping[str, str]) -> Metadata:
+    """Other programs use the same keys in their own ways, so only what has our version counts."""
+    if _VERSION_KEY not in properties:
+        return Metadata()
+    with concerning("its metadata"):
+        _check_version(_parsed(properties[_VERSION_KEY]))
+        classes, stored = (
+            _parsed(properties.get("classes", "[]")),
+            _parsed(properties.get("preparation", "null")),
+        )
+        if not isinstance(classes, list) or not all(isinstance(name, str) for name in classes):
+            raise FileError('"classes" is not a list of names')
+        return Metadata(classes, None if stored is None else preparation.from_json(stored))

@@ -1,7 +1,7 @@
 """How a picture becomes a net's input, and the JSON in which model folders and ONNX files say so."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,16 @@ class Preparation:
 
     size: tuple[int, int]  # of the input
     resize: tuple[int, int]  # before the crop
-    fit: str = "stretch"  # to exactly `resize`; "cover" keeps the aspect, so that one side may be longer
+    fit: str = "stretch"  # to exactly `resize`; "cover" keeps the aspect, and drops what is left over
     interpolation: str = "linear"  # OpenCV's, as in Caffe; "antialiased" is Pillow's bilinear
     channels: str = "BGR"
     mean: tuple[Any, ...] = (0.0,)  # one number, one for each channel, or channels x `resize`
     scale: tuple[float, ...] = (1.0,)
+
+    def sized(self, size: tuple[int, int]) -> "Preparation":
+        """For an input of another size, which sees the same part of each picture."""
+        height, width = (round(new * whole / old) for new, whole, old in zip(size, self.resize, self.size))
+        return replace(self, size=size, resize=(height, width))
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

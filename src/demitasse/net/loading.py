@@ -4,17 +4,28 @@ import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import nullcontext
+from typing import NamedTuple
 
 from demitasse.devices import selection
 from demitasse.devices.base import Device
 from demitasse.errors import ModelError, concerning
-from demitasse.formats import prototxt, schema
+from demitasse.formats import model_folder, prototxt, schema
 from demitasse.formats.files import FilePath
+from demitasse.formats.model_folder import Metadata
 from demitasse.formats.schema import Message
 from demitasse.net import classes
 from demitasse.net import weights as net_weights
 from demitasse.net.net import Net
 from demitasse.runtime.tuning import Options
+
+
+class StoredModel(NamedTuple):
+    """All that a model's file or folder holds. A prototxt has no weights and no metadata."""
+
+    path: str
+    definition: Message
+    weights: Sequence[net_weights.WeightsFile] = ()
+    metadata: Metadata = Metadata()
 
 
 def _set_state(definition: Message, phase: int, level: int, stages: Iterable[str]) -> None:
@@ -40,8 +51,25 @@ def _path(given: object, what: str) -> str:
     raise ModelError(f"give the path of {what}, not {given}")
 
 
+def read_model(source: FilePath) -> StoredModel:
+    """A prototxt or a model folder."""
+    path = _path(source, "the prototxt")
+    if os.path.isdir(path):
+        folder = model_folder.read(path)
+        weights = [net_weights.read(folder.weights)]
+        return StoredModel(path, prototxt.read_net(folder.deploy), weights, folder.metadata)
+    return StoredModel(path, prototxt.read_net(path))
+
+
+def _stored(source: FilePath | Message | StoredModel) -> StoredModel:
+    """With a definition that is ours to change."""
+    if isinstance(source, StoredModel):
+        return source._replace(definition=_copy(source.definition))
+    return StoredModel("", _copy(source)) if hasattr(source, "SerializeToString") else read_model(source)
+
+
 def load_net(
-    source: FilePath | Message,
+    source: FilePath | Message | StoredModel,
     phase: int,
     *,
     level: int = 0,
@@ -53,17 +81,17 @@ def load_net(
     shares: Net | None = None,
     trained: bool = False,
 ) -> Net:
-    """The net of a prototxt or a NetParameter, in this phase and level. `stages` add to its own.
+    """The net of a model's path or a NetParameter, in this phase and level. `stages` add to its own.
 
-    Later `weights` files override earlier ones. Layers that the net `shares` has too use its parameters.
+    Later `weights` files override earlier ones, and the model's own.
+    Layers that the net `shares` has too use its parameters.
     With `trained`, the blobs in `keep`, or else the outputs, may not depend on a layer that got no weights.
     """
-    path = None if hasattr(source, "SerializeToString") else _path(source, "the prototxt")
-    definition = _copy(source) if path is None else prototxt.read_net(path)
+    path, definition, own_weights, _ = _stored(source)
     _set_state(definition, phase, level, stages)
     device = selection.named(device) if isinstance(device, str) else device
     listed = weights if isinstance(weights, list | tuple) else [] if weights is None else [weights]
-    files = [net_weights.read(_path(each, "the weights")) for each in listed]
+    files = [*own_weights, *(net_weights.read(_path(each, "the weights")) for each in listed)]
     supplied = {layer.name for file in files for layer in file.layers if layer.blobs}
     supplied.update(node.name for node in (shares.nodes if shares else []) if node.layer.blobs)
     with concerning(path) if path else nullcontext():

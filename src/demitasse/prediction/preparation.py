@@ -1,7 +1,8 @@
-"""Turning an image file into a net's input, as Caffe's data layers do when they test."""
+"""Turning a picture into a net's input. Worker processes import this, so it stays clear of the engine."""
 
+import os
 import re
-from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +10,10 @@ from numpy.typing import NDArray
 from demitasse.data import images
 from demitasse.errors import FileError, ModelError
 from demitasse.formats import blobs, files
-from demitasse.ops import Shape, describe
+from demitasse.formats.preparation import Preparation
 
 Floats = NDArray[np.float32]
+Picture = Any  # a path, a Pillow image, or an array of height x width (x red, green and blue) bytes
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
@@ -38,41 +40,96 @@ def read_mean(text: str) -> Floats:
     if mean.ndim == 1:
         return mean.reshape(-1, 1, 1)
     if mean.ndim < 2 or np.prod(mean.shape[:-3]) != 1 or not mean.size:
-        raise FileError(f"{text}: a mean is channels x height x width, not {describe(mean.shape)}")
+        raise FileError(f"{text}: a mean is channels x height x width, not {images.shape_words(mean.shape)}")
     return mean.reshape(-1, *mean.shape[-2:])
 
 
-class Preparation:
-    """Resize, subtract the mean, crop the centre, scale. Mean and scale are in the net's channel order."""
+def _pixels_of(picture: Picture, color: bool) -> images.Pixels:
+    """Channels x height x width, blue first."""
+    from PIL import Image, ImageOps
 
-    def __init__(
-        self, shape: Shape, mean: Floats, scale: Sequence[float], *, rgb: bool, resize: int | None
-    ) -> None:
-        if len(shape) != 4 or shape[1] not in (1, 3):
-            raise ModelError(f"an image goes into an input of N x (1 or 3) x H x W, not {describe(shape)}")
-        _, self._channels, *self._crop = shape
-        for name, count in (("mean", len(mean)), ("scale", len(scale))):
-            if count not in (1, self._channels):
-                raise ModelError(f"the {name} has {count} channels, but the net's input has {self._channels}")
-        self._mean, self._scale, self._rgb = mean, np.array(scale, np.float32).reshape(-1, 1, 1), rgb
-        mean_size = list(mean.shape[1:]) if mean[0].size > 1 else None
-        self._size = [resize, resize] if resize else mean_size or self._crop
-        if mean_size not in (None, self._size) or np.less(self._size, self._crop).any():
+    if isinstance(picture, str | os.PathLike):
+        return images.read_image(picture, color)
+    if isinstance(picture, Image.Image):
+        picture = np.asarray(ImageOps.exif_transpose(picture).convert("RGB"))
+    array = np.asarray(picture)
+    if (
+        array.dtype != np.uint8
+        or array.ndim < 2
+        or array.shape[2:] not in ((), (1,), (3,), (4,))
+        or not array.size
+    ):
+        raise ModelError(
+            "a picture is a path, a Pillow image, or a uint8 array of height x width x 3 in the order RGB, "
+            f"not {array.dtype} of the shape {array.shape}. For input that is prepared, call the model"
+        )
+    image = Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+    return np.atleast_3d(np.asarray(image.convert("RGB" if color else "L"))).transpose(2, 0, 1)[::-1]
+
+
+def antialiased(pixels: images.Pixels, height: int, width: int) -> images.Pixels:
+    from PIL import Image
+
+    planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in pixels)
+    return np.stack(
+        [np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR)) for plane in planes]
+    )
+
+
+def centre(pixels: NDArray[Any], height: int, width: int) -> NDArray[Any]:
+    top, left = (pixels.shape[1] - height) // 2, (pixels.shape[2] - width) // 2
+    return pixels[:, top : top + height, left : left + width]
+
+
+class Prepared(NamedTuple):
+    values: Floats
+    size: images.Size  # of the picture
+
+
+class Preparer:
+    """Carries out a Preparation."""
+
+    def __init__(self, preparation: Preparation) -> None:
+        self.preparation = preparation
+        self.shape = (1 if preparation.channels == "grey" else 3, *preparation.size)
+        mean = np.array(preparation.mean, np.float32)
+        self._mean = mean if mean.ndim == 3 else mean.reshape(-1, 1, 1)
+        self._scale = np.array(preparation.scale, np.float32).reshape(-1, 1, 1)
+        for name, count in (("mean", len(self._mean)), ("scale", len(self._scale))):
+            if count not in (1, self.shape[0]):
+                raise ModelError(f"the {name} has {count} channels, but the net's input has {self.shape[0]}")
+        suits_mean = self._mean.shape[1:] in ((1, 1), preparation.resize)
+        if not suits_mean or np.less(preparation.resize, preparation.size).any():
             raise ModelError(
-                f"images of {describe((*self._size,))} do not suit the input of {describe(shape)}"
-                + (f" and the mean of {describe(mean.shape)}" if mean_size else "")
+                f"images of {images.shape_words(preparation.resize)} do not suit the input of "
+                + images.shape_words(self.shape)
+                + f" and the mean of {images.shape_words(mean.shape)}" * (mean.ndim == 3)
             )
 
-    def __call__(self, path: files.FilePath) -> tuple[Floats, Shape]:
-        """The input, and the height and width of the file."""
-        pixels = images.read_image(path, color=self._channels == 3)
-        resized = images.resize(pixels[::-1] if self._rgb else pixels, *self._size)
-        (top, left), (height, width) = np.subtract(self._size, self._crop) // 2, self._crop
-        centre = (resized - self._mean)[:, top : top + height, left : left + width]
-        return centre * self._scale, pixels.shape[1:]
+    def _kept(self, size: images.Size) -> images.Size:
+        """How much of a picture of this size is resized."""
+        if self.preparation.fit == "stretch":
+            return size
+        zoom = min(np.divide(size, self.preparation.resize))
+        height, width = (max(round(side * zoom), 1) for side in self.preparation.resize)
+        return height, width
 
-    def in_file(self, box: Floats, size: Shape) -> list[float]:
-        """From (left, top, right, bottom) as shares of the input to pixels of a file of this size."""
-        crop, whole, file = (np.tile(sides[::-1], 2) for sides in (self._crop, self._size, size))
-        shares = (box * crop + (whole - crop) // 2) / whole
-        return [round(float(place), 1) for place in shares.clip(0, 1) * file]
+    def resized(self, pixels: images.Pixels) -> images.Pixels:
+        resize = antialiased if self.preparation.interpolation == "antialiased" else images.resize
+        return resize(centre(pixels, *self._kept(pixels.shape[1:])), *self.preparation.resize)
+
+    def __call__(self, picture: Picture) -> Prepared | FileError:
+        """A file that cannot be read gives the reason, so that it costs only its own answer."""
+        try:
+            pixels = _pixels_of(picture, color=self.shape[0] == 3)
+        except FileError as error:
+            return error
+        resized = self.resized(pixels[::-1] if self.preparation.channels == "RGB" else pixels)
+        return Prepared(centre(resized - self._mean, *self.preparation.size) * self._scale, pixels.shape[1:])
+
+    def in_picture(self, box: Floats, size: images.Size) -> list[float]:
+        """From (left, top, right, bottom) as shares of the input to pixels of a picture of this size."""
+        sizes = self.preparation.size, self.preparation.resize, self._kept(size), size
+        crop, whole, kept, picture = (np.tile(sides[::-1], 2) for sides in sizes)
+        places = (box * crop + (whole - crop) // 2) / whole * kept + (picture - kept) // 2
+        return [round(float(place), 1) for place in places.clip(0, picture)]

@@ -1,6 +1,8 @@
 """Plain text for a terminal or a pipe."""
 
-from collections.abc import Collection, Sequence
+import contextlib
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 
 def printable(text: str) -> str:
@@ -19,3 +21,17 @@ def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[st
         ).rstrip()
         for row in cells
     ]
+
+
+@contextlib.contextmanager
+def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar while the block runs, if errors go to a terminal. The function adds to what is done."""
+    if total < 2 or not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich import console, progress
+
+    screen = console.Console(stderr=True, soft_wrap=True)
+    with progress.Progress(console=screen, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda count: bar.advance(task, count)

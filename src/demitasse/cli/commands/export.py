@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from demitasse.cli import picture_flags
 from demitasse.cli.flags import Parser
 from demitasse.cli.model_flags import add_model_flags, check_output, load_model, read_model
 from demitasse.errors import DataError, MissingExtraError, concerning
@@ -14,11 +15,13 @@ from demitasse.reports.terminal import printable
 def _parser() -> Parser:
     parser = Parser(
         "export",
-        "Write a deploy net and its weights as ONNX, and compare the result under ONNX Runtime.",
-        "demitasse export -model deploy.prototxt -weights net.caffemodel -output net.onnx",
+        "Write a model as ONNX, and compare the result under ONNX Runtime.\n"
+        "The classes' names and the preparation of pictures, where known, go into the file's metadata.",
+        "demitasse export -model run/ -output net.onnx",
     )
     add_model_flags(parser, weights="needed if the net has any")
     parser.flag("output", "the file to write", metavar="FILE.onnx", required=True)
+    picture_flags.add(parser)
     parser.switch("fixed", "keep the input shapes as they are, with no free batch size, height or width")
     parser.switch("unchecked", "skip the comparison")
     return parser
@@ -39,18 +42,21 @@ def main(arguments: list[str]) -> int:
     from demitasse.export import comparison, model  # after the flags, since --help needs no extra
 
     check_output(flags.output, flags.model, flags.weights)
-    definition = read_model(flags)
+    stored = read_model(flags)
     with concerning(flags.model):
-        model.check_types(definition)
-    net = load_model(flags, definition, trained=True)
+        model.check_types(stored.definition)
+    net = load_model(flags, stored, trained=True)
+    metadata = picture_flags.metadata(flags, stored, net)
     with concerning(flags.model):
-        exported = model.export(net, fixed=flags.fixed)
+        exported = model.export(net, metadata, fixed=flags.fixed)
     contents = exported.model.SerializeToString()
     with atomic_write(flags.output) as file:
         file.write(contents)
     print(f"Wrote {printable(flags.output)} ({len(contents) / 1e6:.3g} MB, opset {model.OPSET})")
     _print_ends("input", exported.model.graph.input)
     _print_ends("output", exported.model.graph.output)
+    if properties := [key for key, value in metadata._asdict().items() if value]:
+        print(f"  with the {' and the '.join(properties)} as metadata")
     if flags.unchecked:
         return 0
     try:

@@ -1,60 +1,33 @@
 """`predict`: classes or boxes for image files."""
 
-import argparse
 import json
-import math
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from demitasse.cli.flags import Parser, chosen_device, positive
-from demitasse.cli.model_flags import add_model_flags, load_model, read_model
+from demitasse.cli import picture_flags
+from demitasse.cli.flags import Parser, positive
 from demitasse.data import folders, images
-from demitasse.devices import selection
-from demitasse.errors import FileError, ModelError, concerning
+from demitasse.errors import FileError
 from demitasse.formats.files import accessing, atomic_write
-from demitasse.formats.labels import read_labels
-from demitasse.net.wiring import layer_specs
-from demitasse.prediction.predictor import Predictor
-from demitasse.prediction.preparation import Preparation, numbers_in, read_mean
+from demitasse.prediction.answers import Answer, answers_for
 from demitasse.reports.annotation import Mark, annotated
-from demitasse.reports.terminal import printable, table
-from demitasse.runtime.tuning import Options
-
-Answer = dict[str, Any]  # as in the JSON
-
-
-def _numbers(text: str) -> list[float]:
-    if not (numbers := numbers_in(text)):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a number such as 0.017 or 1/255, or a list of them"
-        )
-    return numbers
+from demitasse.reports.terminal import printable, progress_bar, table
 
 
 def _parser() -> Parser:
     parser = Parser(
         "predict",
         "Give a classifier's best classes, or a detector's boxes, for each image.\n"
-        "The net's input is (pixel - mean) x scale, with pixels from 0 to 255, as in a transform_param.",
-        "demitasse predict -model deploy.prototxt -weights net.caffemodel -mean 104,117,123 photos/",
+        "A model folder knows its classes and how pictures are prepared. For a prototxt, flags say so:\n"
+        "the net's input is (pixel - mean) x scale, with pixels from 0 to 255, as in a transform_param.",
+        "demitasse predict -model run/ photos/",
     )
     parser.add_argument("paths", nargs="+", metavar="IMAGE|FOLDER", help="folders are searched to any depth")
-    add_model_flags(parser, weights=None)
-    parser.flag("mean", "a number, one for each channel, or a .binaryproto or .npy file", default="0")
-    parser.flag("scale", "a number such as 1/255, or one for each channel", type=_numbers, default=[1.0])
-    parser.flag("channels", "the order the net expects (BGR)", choices=("BGR", "RGB"), type=str.upper)
-    parser.flag("resize", "resize to N x N, then crop the centre to the input", metavar="N", type=positive)
-    parser.flag("labels", "the classes' names: one on each line, a label map, or JSON", metavar="FILE")
-    parser.flag("blob", "the blob with the answer, if the net has several outputs", metavar="NAME")
+    picture_flags.add_for_running(parser)
     parser.flag("top", "how many to give (5 classes, or all boxes)", metavar="N", type=positive)
     parser.flag("threshold", "the least score to give (0.5 for boxes)", metavar="X", type=float)
-    parser.flag("batch", "images in one pass (%(default)s)", metavar="N", type=positive, default=8)
     parser.flag("output", "a folder for copies of the images with the answers drawn on", metavar="DIR")
     parser.switch("json", "print JSON")
-    parser.device_flags()
-    parser.precision_flag()
     return parser
 
 
@@ -88,48 +61,6 @@ def _find(paths: list[str], output: str | None) -> dict[Path, Path]:
     return found
 
 
-def _load(flags: argparse.Namespace) -> Predictor:
-    definition = read_model(flags)
-    with concerning(flags.model):
-        inputs = [top for spec in layer_specs(definition) if spec.type == "Input" for top in spec.top]
-        if len(inputs) != 1:
-            raise ModelError(
-                f"predict needs a net with one Input, and this has {len(inputs)}. Give the deploy net"
-            )
-    device = chosen_device(flags) or selection.named("cpu")
-    keep = [flags.blob] if flags.blob else []
-    net = load_model(flags, definition, device, Options(precision=flags.precision), keep, trained=True)
-    with concerning(flags.model):
-        return Predictor(net, flags.blob)
-
-
-def _answers(flags: argparse.Namespace, predictor: Predictor, paths: list[Path]) -> Iterator[Answer]:
-    """An image that cannot be read costs only its own answer."""
-    names = read_labels(flags.labels, predictor.classes, predictor.background) if flags.labels else {}
-    rgb, mean = flags.channels == "RGB", read_mean(flags.mean)
-    prepare = Preparation(predictor.input.shape, mean, flags.scale, rgb=rgb, resize=flags.resize)
-    batch = next((size for size in (min(flags.batch, len(paths)), 1) if predictor.takes(size)), None)
-    if not batch:
-        raise ModelError(f"{flags.model}: the net cannot run on one image. Give its batch size as -batch")
-    most = flags.top or (None if predictor.detects else 5)
-    least = flags.threshold if flags.threshold is not None else 0.5 if predictor.detects else -math.inf
-    for start in range(0, len(paths), batch):
-        ready = {}
-        for path in paths[start : start + batch]:
-            try:
-                ready[path] = prepare(path)
-            except FileError as error:
-                yield {"image": str(path), "error": str(error)}
-        results = predictor([values for values, _ in ready.values()], most, least) if ready else []
-        for (path, (_, size)), findings in zip(ready.items(), results):
-            listed = [
-                {"class": label, "name": names.get(label), "score": score if math.isfinite(score) else None}
-                | ({} if box is None else {"box": prepare.in_file(box, size)})
-                for label, score, box in findings
-            ]
-            yield {"image": str(path), "predictions": listed}
-
-
 def _words(item: Answer, is_probability: bool) -> list[str]:
     score = (
         "not finite" if item["score"] is None else format(item["score"], ".1%" if is_probability else ".4g")
@@ -158,19 +89,17 @@ def _draw(answer: Answer, is_probability: bool, path: Path) -> None:
 
 
 def main(arguments: list[str]) -> int:
-    from rich import console, progress
-
-    flags = _parser().parse(arguments)
+    parser = _parser()
+    flags = parser.parse(arguments)
     found = _find(flags.paths, flags.output)
-    predictor, answers = _load(flags), []
-    bar = progress.Progress(
-        console=console.Console(stderr=True, soft_wrap=True),
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-        disable=len(found) == 1 or not sys.stderr.isatty(),
+    predictor, preparer, names = picture_flags.load(parser, flags)
+    answers = []
+    coming = answers_for(
+        predictor, preparer, list(found), names, batch=flags.batch, top=flags.top, threshold=flags.threshold
     )
-    with bar:
-        for answer in bar.track(_answers(flags, predictor, list(found)), len(found), description="Images"):
+    with progress_bar("Images", len(found)) as advance:
+        for answer in coming:
+            advance(1)
             answers.append(answer)
             if "error" in answer:
                 print(printable(f"demitasse: error: {answer['error']}"), file=sys.stderr)

@@ -67,9 +67,9 @@ def main(arguments: list[str]) -> int:
     parser.switch("time", "also tune and time each layer's forward pass, with those that follow it in place")
     parser.device_flags()
     flags = parser.parse(arguments)
-    definition = read_model(flags, schema.TRAIN if flags.phase == "TRAIN" else schema.TEST)
-    net = load_model(flags, definition, chosen_device(flags) or selection.named("cpu"), Options("now"))
-    declared = {spec.name for spec in definition.layer}  # which leaves out the automatic splits
+    stored = read_model(flags, schema.TRAIN if flags.phase == "TRAIN" else schema.TEST)
+    net = load_model(flags, stored, chosen_device(flags) or selection.named("cpu"), Options("now"))
+    declared = {spec.name for spec in stored.definition.layer}  # which leaves out the automatic splits
     rows = {index: _row(net, node) for index, node in enumerate(net.nodes) if node.name in declared}
     header, totals = ["Layer", "Type", "Output", "Parameters", "FLOP", "Memory"], _totals(net)
     if flags.time:

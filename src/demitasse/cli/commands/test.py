@@ -4,9 +4,10 @@ import numpy as np
 
 from demitasse.cli import caffe_flags
 from demitasse.cli.flags import Parser, positive
+from demitasse.cli.model_flags import MODEL_PURPOSE, require_weights
 from demitasse.formats import schema
 from demitasse.log import log
-from demitasse.net.loading import load_net
+from demitasse.net.loading import load_net, read_model
 from demitasse.net.net import Net
 from demitasse.runtime.tuning import Options
 from demitasse.solvers.reporting import output_lines
@@ -44,18 +45,18 @@ def main(arguments: list[str]) -> int:
         "Score a model: run its TEST phase, and log each output for each batch and on average.",
         "demitasse test -model train_test.prototxt -weights lenet.caffemodel -iterations 100",
     )
-    parser.flag("model", "the net's definition", metavar="FILE", required=True)
+    parser.flag("model", MODEL_PURPOSE, metavar="MODEL", required=True)
     parser.flag("iterations", "how many batches (default 50)", metavar="N", type=positive, default=50)
     parser.device_flags()
     caffe_flags.add(parser)
     flags = parser.parse(arguments)
-    if not flags.weights:
-        parser.error("the following arguments are required: -weights")
+    stored = read_model(flags.model)
+    require_weights(parser, flags, stored)
     with caffe_flags.logging_as_asked(flags):
         device = caffe_flags.first_device(flags)
         level, stages = flags.level or 0, flags.stage or ()
         net = load_net(
-            flags.model,
+            stored,
             schema.TEST,
             level=level,
             stages=stages,
@@ -64,5 +65,9 @@ def main(arguments: list[str]) -> int:
             options=Options(precision=flags.precision),
             keep=(),
         )
+        if net.inputs and stored.weights:
+            log.warning(
+                "This model has no data layer, so its input is zeros. `evaluate` scores it on pictures."
+            )
         _score(net, flags.iterations)
     return 0

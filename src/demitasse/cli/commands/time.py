@@ -6,6 +6,7 @@ import numpy as np
 
 from demitasse.cli import caffe_flags
 from demitasse.cli.flags import Parser, positive
+from demitasse.cli.model_flags import MODEL_PURPOSE
 from demitasse.formats import schema
 from demitasse.log import log
 from demitasse.net.loading import load_net
@@ -64,7 +65,7 @@ def main(arguments: list[str]) -> int:
         "A whole pass fuses layers, so it takes less than their sum.",
         "demitasse time -model train_test.prototxt -iterations 20",
     )
-    parser.flag("model", "the net's definition", metavar="FILE", required=True)
+    parser.flag("model", MODEL_PURPOSE, metavar="MODEL", required=True)
     parser.flag("iterations", "how many passes (default 50)", metavar="N", type=positive, default=50)
     parser.flag("phase", "the net's phase (default TRAIN)", choices=("TRAIN", "TEST"), type=str.upper)
     parser.device_flags()
