@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         AdaDeltaSolver,
         AdaGradSolver,
         AdamSolver,
+        AdamWSolver,
         NesterovSolver,
         RMSPropSolver,
         SGDSolver,
@@ -42,12 +43,12 @@ if TYPE_CHECKING:
 __version__ = "1.0.0"  # of the API, which is what scripts test for. demitasse has a version of its own.
 
 __all__ = [
-    "NCCL", "TEST", "TRAIN", "AdaDeltaSolver", "AdaGradSolver", "AdamSolver", "Classifier", "Detector",
-    "Layer", "NesterovSolver", "Net", "NetSpec", "RMSPropSolver", "SGDSolver", "Timer", "classifier",
-    "coord_map", "detector", "draw", "get_solver", "has_nccl", "init_log", "io", "layer_type_list", "layers",
-    "log", "net_spec", "params", "proto", "pycaffe", "set_device", "set_mode_cpu", "set_mode_gpu",
-    "set_multiprocess", "set_random_seed", "set_solver_count", "set_solver_rank", "solver_count",
-    "solver_rank", "to_proto",
+    "NCCL", "TEST", "TRAIN", "AdaDeltaSolver", "AdaGradSolver", "AdamSolver", "AdamWSolver", "Classifier",
+    "Detector", "Layer", "NesterovSolver", "Net", "NetSpec", "RMSPropSolver", "SGDSolver", "Timer",
+    "classifier", "coord_map", "detector", "draw", "get_solver", "has_nccl", "init_log", "io",
+    "layer_type_list", "layers", "log", "net_spec", "params", "proto", "pycaffe", "set_device",
+    "set_mode_cpu", "set_mode_gpu", "set_multiprocess", "set_random_seed", "set_solver_count",
+    "set_solver_rank", "solver_count", "solver_rank", "to_proto",
 ]  # fmt: skip
 
 # What inference does not need is imported on first use. The names that are not listed belong to the solvers.

@@ -14,9 +14,9 @@ from demitasse.solvers import solver as engine
 from demitasse.solvers.parallel import nccl, rendezvous
 
 __all__ = [
-    "NCCL", "AdaDeltaSolver", "AdaGradSolver", "AdamSolver", "NesterovSolver", "RMSPropSolver", "SGDSolver",
-    "get_solver", "has_nccl", "set_multiprocess", "set_solver_count", "set_solver_rank", "solver_count",
-    "solver_rank",
+    "NCCL", "AdaDeltaSolver", "AdaGradSolver", "AdamSolver", "AdamWSolver", "NesterovSolver", "RMSPropSolver",
+    "SGDSolver", "get_solver", "has_nccl", "set_multiprocess", "set_solver_count", "set_solver_rank",
+    "solver_count", "solver_rank",
 ]  # fmt: skip
 
 
@@ -166,6 +166,10 @@ class AdamSolver(SGDSolver):
     _type = "Adam"
 
 
+class AdamWSolver(SGDSolver):
+    _type = "AdamW"
+
+
 def get_solver(
     solver_file: FilePath,
     *,
@@ -175,7 +179,7 @@ def get_solver(
 ) -> Solver:
     """A solver of the class that the file's `type` names."""
     solver = Solver(solver_file, device=device, precision=precision, keep=keep)
-    classes = SGDSolver, NesterovSolver, AdaGradSolver, RMSPropSolver, AdaDeltaSolver, AdamSolver
+    classes = SGDSolver, NesterovSolver, AdaGradSolver, RMSPropSolver, AdaDeltaSolver, AdamSolver, AdamWSolver
     solver.__class__ = next(kind for kind in classes if kind._type == solver.param.type)
     return solver
 

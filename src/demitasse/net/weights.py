@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from numpy.typing import NDArray
@@ -17,6 +17,10 @@ from demitasse.net.net import Net
 from demitasse.net.node import Node
 from demitasse.net.untrained import untrained_layers
 from demitasse.ops import describe
+from demitasse.runtime.variable import Variable
+
+StandIns = Mapping[Variable, Blob]  # blobs to use in place of some parameters' values, such as their averages
+_NO_STAND_INS: StandIns = {}
 
 
 class WeightsFile(NamedTuple):
@@ -128,7 +132,7 @@ def load(net: Net, *paths: FilePath) -> None:
     warn_of_unloaded(net, files)
 
 
-def share(net: Net, source: Net) -> None:
+def share(net: Net, source: Net, stand_ins: StandIns = _NO_STAND_INS) -> None:
     """From now on use the source's parameter values, in the layers that both have."""
     owners: dict[Blob, Blob] = {}
     for node, other in _pairs(net, (node for node in source.nodes if node.layer.blobs)):
@@ -144,19 +148,29 @@ def share(net: Net, source: Net) -> None:
         by_values = {blob.values: owner for blob, owner in owners.items()}
         for blob in (blob for node in net.nodes for blob in node.layer.blobs):
             if owner := owners.get(blob) or by_values.get(blob.values):
-                blob.share(owner)
+                blob.share(stand_ins.get(owner.values, owner))
                 net.loaded.add(blob.values)
         classes.follow_net(net, source)
 
 
-def save(net: Net, path: FilePath, *, hdf5: bool | None = None, diffs: bool = False) -> None:
+def save(
+    net: Net,
+    path: FilePath,
+    *,
+    hdf5: bool | None = None,
+    diffs: bool = False,
+    stand_ins: StandIns = _NO_STAND_INS,
+) -> None:
     """Write the layers and their parameters, atomically. The format is HDF5 if the name ends in .h5."""
     owned = {parameter.blob for parameter in net.parameters}
     with net.ownership.taken():
         layers = [
             SavedLayer(
                 node.layer.spec,
-                [blob.values.read().reshape(blob.shape) for blob in node.layer.blobs],
+                [
+                    stand_ins.get(blob.values, blob).values.read().reshape(blob.shape)
+                    for blob in node.layer.blobs
+                ],
                 [blob.gradients.read().reshape(blob.shape) for blob in node.layer.blobs if diffs],
                 frozenset(index for index, blob in enumerate(node.layer.blobs) if blob not in owned),
             )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from demitasse.errors import FileError
 from demitasse.solvers.positions import Positions
 
-VERSION = 2  # which added the loss scale
+VERSION = 3  # 2 added the loss scale, and 3 the plateau and the average
 
 
 class Progress(NamedTuple):
@@ -21,6 +21,10 @@ class Progress(NamedTuple):
     # For each rank, or for rank 0 alone: the positions of the training net and then of each test net.
     positions: list[list[Positions]]
     loss_scale: list[float] | None = None  # in fp16: the scale, and the iterations since it changed
+    plateau: dict[str, Any] | None = None
+    # The updates in the average. If there are any, the weights file holds the average, and the weights
+    # themselves follow the history.
+    averaged: int = 0
 
 
 def checksum(arrays: Iterable[NDArray[Any]]) -> int:

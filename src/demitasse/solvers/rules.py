@@ -1,4 +1,4 @@
-"""The six update rules. Each returns the amount to subtract from a parameter, and then its new history."""
+"""The update rules. Each returns the amount to subtract from a parameter, and then its new history."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from demitasse.ops import Tensor
 
 # Multiplies by the parameter's learning rate.
 Scale = Callable[[Tensor], Tensor]
+
+_ADAMW_MOMENTUM = 0.9  # if none is given
 
 
 def _blend(average: Tensor, new: Tensor, decay: float) -> Tensor:
@@ -58,12 +60,37 @@ def _adam_correction(settings: Message, iteration: int) -> float:
     return float((1 - settings.momentum2**steps) ** 0.5 / (1 - settings.momentum**steps))
 
 
+def _adamw_momentum(settings: Message) -> float:
+    return float(settings.momentum if settings.HasField("momentum") else _ADAMW_MOMENTUM)
+
+
+def _adamw(
+    settings: Message,
+    scale: Scale,
+    gradient: Tensor,
+    mean: Tensor,
+    squares: Tensor,
+    first: Tensor,
+    second: Tensor,
+) -> tuple[Tensor, ...]:
+    """Unlike Caffe's Adam, and like PyTorch's, it corrects the moments before it adds `delta`."""
+    mean = _blend(mean, gradient, _adamw_momentum(settings))
+    squares = _blend(squares, gradient * gradient, settings.momentum2)
+    return scale(mean * first / (ops.sqrt(squares * second) + settings.delta)), mean, squares
+
+
+def _adamw_factors(settings: Message, iteration: int) -> list[float]:
+    return [1 / (1 - decay ** (iteration + 1)) for decay in (_adamw_momentum(settings), settings.momentum2)]
+
+
 class Rule(NamedTuple):
     apply: Callable[..., tuple[Tensor, ...]]
     histories: int = 1  # blobs for each parameter
     fractions: tuple[str, ...] = ()  # the fields that must be at least 0 and less than 1
     has_momentum: bool = True
     correction: Callable[[Message, int], float] | None = None  # a factor of the rate, by iteration
+    factors: Callable[[Message, int], list[float]] | None = None  # by iteration: more arguments for `apply`
+    decays_apart: bool = False  # whether weight decay goes around the rule, and not into the gradient
 
 
 RULES = {
@@ -73,6 +100,7 @@ RULES = {
     "RMSProp": Rule(_rmsprop, fractions=("rms_decay",), has_momentum=False),
     "AdaDelta": Rule(_adadelta, 2, ("momentum",)),
     "Adam": Rule(_adam, 2, ("momentum", "momentum2"), correction=_adam_correction),
+    "AdamW": Rule(_adamw, 2, ("momentum", "momentum2"), factors=_adamw_factors, decays_apart=True),
 }
 
 

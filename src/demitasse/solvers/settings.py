@@ -52,6 +52,8 @@ def check(settings: Message) -> None:
             raise ModelError(f"{name} must be at least {least}, not {getattr(settings, name)}")
     if settings.average_loss > MAX_AVERAGE_LOSS:
         raise ModelError(f"average_loss: {settings.average_loss} is past the limit of {MAX_AVERAGE_LOSS:,}")
+    if not 0 <= settings.ema_decay < 1:
+        raise ModelError(f"ema_decay must be at least 0 and below 1, not {settings.ema_decay:g}")
     if settings.regularization_type not in ("L1", "L2"):
         raise ModelError(f'regularization_type must be "L1" or "L2", not {settings.regularization_type!r}')
     given = [name for name in _TRAIN_NET_FIELDS if settings.HasField(name)]

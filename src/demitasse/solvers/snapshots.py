@@ -21,6 +21,7 @@ from demitasse.net import weights
 from demitasse.net.net import Net
 from demitasse.ops import describe
 from demitasse.solvers import positions, progress
+from demitasse.solvers.plateau import Plateau
 from demitasse.solvers.positions import Positions
 from demitasse.solvers.progress import Progress
 from demitasse.solvers.update import Update
@@ -67,10 +68,11 @@ def newest_first(settings: Message) -> list[Path]:
 
 
 class Snapshots:
-    def __init__(self, settings: Message, nets: list[Net], update: Update) -> None:
+    def __init__(self, settings: Message, nets: list[Net], update: Update, plateau: Plateau | None) -> None:
         """`nets` are the training net and then the test nets."""
         self._settings, self._nets, self._history = settings, nets, update.history
-        self._loss_scale = update.loss_scale
+        self._update, self._loss_scale, self._plateau = update, update.loss_scale, plateau
+        self._parameters = [parameter.blob for parameter in nets[0].parameters]
 
     def prepare(self) -> None:
         """Make the folder and try it now, not after hours of training."""
@@ -86,42 +88,53 @@ class Snapshots:
         for net, place in zip(self._nets, places):
             positions.resume(net, place)
 
-    def _weights_checksum(self) -> int:
-        return progress.checksum(_array(parameter.blob) for parameter in self._nets[0].parameters)
+    def _weights_checksum(self, stand_ins: weights.StandIns) -> int:
+        return progress.checksum(_array(stand_ins.get(blob.values, blob)) for blob in self._parameters)
 
-    def _needs_hdf5(self) -> bool:
+    def _needs_hdf5(self, history: list[Blob]) -> bool:
         if schema.enum_name(self._settings, "snapshot_format") == "HDF5":
             return True
         stored = sum(blob.count for node in self._nets[0].nodes for blob in node.layer.blobs)
-        values = max(stored * (1 + self._settings.snapshot_diff), sum(blob.count for blob in self._history))
+        values = max(stored * (1 + self._settings.snapshot_diff), sum(blob.count for blob in history))
         if is_too_big := 4 * values + _MOST_OTHER_BYTES > MAX_BINARY_BYTES:
             log.warning("This snapshot is in HDF5, since Caffe reads no binary proto of 2 GiB or more.")
         return is_too_big
 
     def write(self, iteration: int, step: int, places: list[list[Positions]]) -> None:
         """The weights come first, so a state that exists can be resumed."""
-        settings = self._settings
-        as_hdf5 = self._needs_hdf5()
+        settings, averages = self._settings, self._update.averages()
+        history = self._history + self._parameters * bool(averages)
+        as_hdf5 = self._needs_hdf5(history)
         kind, ending = ("HDF5", ".h5") if as_hdf5 else ("binary proto", "")
         stem = f"{settings.snapshot_prefix}_iter_{iteration}"
-        state = State(iteration, step, f"{stem}.caffemodel{ending}", list(map(_array, self._history)))
+        state = State(iteration, step, f"{stem}.caffemodel{ending}", list(map(_array, history)))
         log.info(f"Snapshotting to {kind} file {state.learned_net}")
-        weights.save(self._nets[0], state.learned_net, hdf5=as_hdf5, diffs=settings.snapshot_diff)
+        weights.save(
+            self._nets[0], state.learned_net, hdf5=as_hdf5, diffs=settings.snapshot_diff, stand_ins=averages
+        )
         scale = self._loss_scale.state() if self._loss_scale else None
-        extra = Progress(settings.type, self._weights_checksum(), _state_checksum(state), places, scale)
+        extra = Progress(
+            settings.type,
+            self._weights_checksum(averages),
+            _state_checksum(state),
+            places,
+            scale,
+            self._plateau.state() if self._plateau else None,
+            self._update.average.count if self._update.average and averages else 0,
+        )
         log.info(f"Snapshotting solver state to {kind} file {stem}.solverstate{ending}")
         write_state(
             f"{stem}.solverstate{ending}", state._replace(progress=progress.encode(extra)), as_hdf5=as_hdf5
         )
 
-    def _check_history(self, state: State) -> None:
-        if len(state.history) != len(self._history):
+    def _check_history(self, state: State, history: list[Blob]) -> None:
+        if len(state.history) != len(history):
             raise ModelError(
                 f"it has {len(state.history)} history blobs, but {self._settings.type} on this net needs "
-                f"{len(self._history)}. To start from its weights alone, give them with -weights"
+                f"{len(history)}. To start from its weights alone, give them with -weights"
             )
         parameters = self._nets[0].parameters
-        for index, (stored, blob) in enumerate(zip(state.history, self._history)):
+        for index, (stored, blob) in enumerate(zip(state.history, history)):
             # Old states give every blob four axes.
             if stored.shape not in (blob.shape, (*[1] * (4 - len(blob.shape)), *blob.shape)):
                 parameter = parameters[index % len(parameters)]
@@ -137,16 +150,22 @@ class Snapshots:
             extra = progress.decode(state.progress) if state.progress else None
             if extra and extra.state_checksum != _state_checksum(state):
                 raise FileError("it is damaged: its contents do not match their checksum")
-            self._check_history(state)
+            averaged = extra.averaged if extra else 0
+            history = self._history + self._parameters * bool(averaged)
+            self._check_history(state, history)
         if state.learned_net:
             weights.load(self._nets[0], _weights_path(path, state))
         else:
             log.warning(f"{path} names no weights, so they stay as they are.")
-        for stored, blob in zip(state.history, self._history):
+        if extra and extra.weights_checksum != self._weights_checksum({}):
+            log.warning(f"The weights that {path} names have changed since it was written.")
+        if self._update.average:
+            self._update.average.take_weights(averaged)
+        for stored, blob in zip(state.history, history):
             blob.values.write(stored.reshape(-1))
+        if self._plateau:
+            self._plateau.resume(state.iteration, state.current_step, extra.plateau if extra else None)
         if extra:
-            if extra.weights_checksum != self._weights_checksum():
-                log.warning(f"The weights that {path} names have changed since it was written.")
             if extra.solver_type != self._settings.type:
                 log.warning(f"{path} holds the history of {extra.solver_type}, not {self._settings.type}.")
             self.resume(extra.positions[rank if len(extra.positions) == ranks else 0])

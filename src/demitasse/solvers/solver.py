@@ -25,6 +25,7 @@ from demitasse.solvers.losses import Losses
 from demitasse.solvers.parallel import copies
 from demitasse.solvers.parallel.communicator import Communicator
 from demitasse.solvers.parallel.exchange import Exchange
+from demitasse.solvers.plateau import MOST_UNSEEN
 from demitasse.solvers.reporting import Observer, output_lines
 from demitasse.solvers.rules import rule_for
 from demitasse.solvers.schedules import Schedule
@@ -81,10 +82,13 @@ class Solver:
         if ranks > 1:
             positions.take_share(self.net, rank, ranks)
         self._update = Update(self.net, settings)
-        self._losses = Losses(self.net, settings.average_loss, settings.iter_size)
+        kept_losses = max(settings.average_loss, MOST_UNSEEN if self._schedule.plateau else 1)
+        self._losses = Losses(self.net, kept_losses, settings.iter_size)
         self._program = Iteration(self.net, settings, self._update, self._losses)
         self._scorers = [Scorer(net, batches) for net, batches in zip(self.test_nets, settings.test_iter)]
-        self._snapshots = Snapshots(settings, [self.net, *self.test_nets], self._update)
+        self._snapshots = Snapshots(
+            settings, [self.net, *self.test_nets], self._update, self._schedule.plateau
+        )
         if settings.snapshot and not rank:
             self._snapshots.prepare()
         self.rate = 0.0  # the learning rate of the last iteration
@@ -175,11 +179,16 @@ class Solver:
     def apply_update(self) -> None:
         """Finish an iteration whose gradients the caller has computed."""
         with self.net.running():
+            self._pass_losses_on()
             self._update_by(self._program.apply)
+            if self._schedule.plateau:
+                self._schedule.observe([self.net.loss()])
 
     def snapshot(self) -> None:
         """Write the weights and the state now. Rank 0 does it alone, and others do nothing."""
         with self.net.running():
+            if self._communicator.size == 1:
+                self._pass_losses_on()
             self._write_snapshot([self._snapshots.positions()])
 
     def restore(self, path: FilePath) -> None:
@@ -202,6 +211,17 @@ class Solver:
                 log.warning(f"{str(error).rstrip('.')}. Trying the snapshot before it.")
         self.iteration = self._started = self._displayed = state.iteration
         self._schedule.step, self._saved = state.current_step, None
+        if self._update.average:
+            self._share_weights()
+
+    def _share_weights(self) -> None:
+        for net in self.test_nets:
+            weights.share(net, self.net, self._update.averages())
+
+    def _pass_losses_on(self) -> None:
+        """To a plateau. All ranks do this together, and it waits for the device."""
+        if (plateau := self._schedule.plateau) and (unseen := self.iteration - plateau.seen) > 0:
+            self._schedule.observe(self._communicator.mean({"": self._losses.recent(unseen)[::-1]})[""])
 
     def _is_due(self, interval: int) -> bool:
         return bool(interval) and self.iteration % interval == 0
@@ -217,11 +237,17 @@ class Solver:
             self._schedule.step = step
             raise
         self.rate, self.iteration = rate, self.iteration + 1
+        if average := self._update.average:
+            average.count += 1
+            if average.count == 1:
+                self._share_weights()
         return dropped
 
     def _iterate(self) -> None:
         number, shown = self.iteration, self._is_due(self.settings.display)
         self.net.debug_info = shown and self.settings.debug_info
+        if self._schedule.plateau and self._schedule.plateau.needs_losses(number):
+            self._pass_losses_on()
         dropped = self._update_by(self._program.run)
         if shown:
             self._check()
@@ -282,7 +308,7 @@ class Solver:
             return
         with self.net.ownership.taken():
             self._check()
-            copies.average_statistics(self._communicator, self.net)
+            copies.average_statistics(self._communicator, self.net, self._update.averages())
             before = self._snapshots.positions()
         is_whole = False
         try:
@@ -298,7 +324,7 @@ class Solver:
 
     def _score(self, index: int, scorer: Scorer) -> bool:
         log.info(f"Iteration {self.iteration}, Testing net (#{index})")
-        weights.share(scorer.net, self.net)
+        weights.share(scorer.net, self.net, self._update.averages())
         scorer.net.debug_info = self.settings.debug_info
         scores = scorer.score(self.requests.wants_stop if self.requests else bool)
         if scores is None:
@@ -321,7 +347,8 @@ class Solver:
     def _snapshot_together(self) -> None:
         if self._saved != self.iteration:
             self._check()
-            copies.average_statistics(self._communicator, self.net)
+            copies.average_statistics(self._communicator, self.net, self._update.averages())
+            self._pass_losses_on()
             places = self._communicator.gather(self._snapshots.positions())
             self._write_snapshot(places[:1] if all(place == places[0] for place in places) else places)
             self._saved = self.iteration

@@ -4,6 +4,8 @@ import functools
 import math
 import operator
 
+import numpy as np
+
 from demitasse import ops
 from demitasse.blob import Blob
 from demitasse.formats.schema import Message
@@ -11,7 +13,9 @@ from demitasse.log import log
 from demitasse.net.graph import Parameter
 from demitasse.net.net import Net
 from demitasse.net.node import Tape
+from demitasse.net.weights import StandIns
 from demitasse.ops import Tensor
+from demitasse.solvers.average import Average
 from demitasse.solvers.loss_scale import LossScale, needs_loss_scale
 from demitasse.solvers.rules import rule_for
 
@@ -36,14 +40,24 @@ class Update:
         self._norm = Blob()  # of the gradients before they were clipped
         self._rate = Blob()
         self._fed_rate = 0.0
+        self._factors = Blob((len(self._rule.factors(settings, 0)) if self._rule.factors else 0,))
+        self.average = Average(net, settings.ema_decay) if settings.ema_decay else None
         self.loss_scale = LossScale(net, self.receivers) if needs_loss_scale(net) else None
 
     def set_rate(self, rate: float, iteration: int) -> None:
         if self._rule.correction:
             rate *= self._rule.correction(self._settings, iteration)
+        if self._rule.factors:
+            self._factors.values.write(np.array(self._rule.factors(self._settings, iteration)))
+        if self.average:
+            self.average.prepare()
         if rate != self._fed_rate:
             self._rate.values.write(rate)
             self._fed_rate = rate
+
+    def averages(self) -> StandIns:
+        """What tests and snapshots use in place of the weights."""
+        return self.average.stand_ins() if self.average else {}
 
     def log_clipping(self) -> None:
         """Say if the last update was clipped. This waits for the device."""
@@ -81,6 +95,8 @@ class Update:
         for parameter in self.receivers:
             if not parameter.spec.lr_mult:
                 tape.set_gradients(parameter.blob, ops.full(parameter.blob.shape, 0))
+        if self.average:
+            self.average.trace(tape)
 
     def _trace_parameter(
         self,
@@ -94,14 +110,21 @@ class Update:
         settings, blob = self._settings, parameter.blob
         weights, *before = map(tape.values, (blob, *history))
         gradient = tape.gradients(blob) * factor * (1 / settings.iter_size)
-        if decay := settings.weight_decay * parameter.spec.decay_mult:
-            gradient = gradient + decay * (
-                ops.sign(weights) if settings.regularization_type == "L1" else weights
-            )
+        decay = settings.weight_decay * parameter.spec.decay_mult
+        pull = decay * (ops.sign(weights) if settings.regularization_type == "L1" else weights)
+        if decay and not self._rule.decays_apart:
+            gradient = gradient + pull
         rate = tape.values(self._rate)
-        change, *after = self._rule.apply(
-            settings, lambda x: x * parameter.spec.lr_mult * rate, gradient, *before
-        )
+        factors = [
+            tape.values(self._factors).slice(0, at, at + 1).reshape() for at in range(self._factors.count)
+        ]
+
+        def scale(x: Tensor) -> Tensor:
+            return x * parameter.spec.lr_mult * rate
+
+        change, *after = self._rule.apply(settings, scale, gradient, *before, *factors)
+        if decay and self._rule.decays_apart:
+            change = change + scale(pull)
         if is_finite is not None:
             change = ops.where(is_finite, change, 0)
             after = [ops.where(is_finite, new, old) for new, old in zip(after, before)]

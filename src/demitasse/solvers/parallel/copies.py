@@ -4,6 +4,7 @@ import numpy as np
 
 from demitasse.errors import FileError
 from demitasse.net.net import Net
+from demitasse.net.weights import StandIns
 from demitasse.solvers.parallel.communicator import Communicator
 from demitasse.solvers.signals import Request
 
@@ -21,9 +22,10 @@ def broadcast_weights(communicator: Communicator, net: Net, done: Net | None = N
             communicator.broadcast(parameter.blob.values.view())
 
 
-def average_statistics(communicator: Communicator, net: Net) -> None:
+def average_statistics(communicator: Communicator, net: Net, stand_ins: StandIns) -> None:
     """BatchNorm's running sums are linear in the batches' statistics, so their mean is that of all ranks."""
     blobs = [p.blob for p in net.parameters if p.index in p.node.layer.statistics]
+    blobs += [stand_ins[blob.values] for blob in blobs if blob.values in stand_ins]
     if blobs and communicator.size > 1:
         # In float64, statistics that are frozen come back exactly as they were.
         sums = np.concatenate([blob.values.read() for blob in blobs], dtype=np.float64)
