@@ -1,4 +1,4 @@
-"""Losses of class scores against whole-number labels."""
+"""Losses of class scores against labels."""
 
 import math
 
@@ -6,9 +6,10 @@ from demitasse import ops
 from demitasse.errors import ModelError
 from demitasse.formats import schema
 from demitasse.formats.blobs import read_blob
-from demitasse.layers.labels import Labels, ignored_label, only
+from demitasse.layers.labels import Labels, SoftLabels, ignored_label, only
 from demitasse.layers.layer import Trace
 from demitasse.layers.loss import Loss, batch_size, rows, scalar
+from demitasse.layers.ranges import within
 from demitasse.layers.registry import register
 from demitasse.layers.softmax import softmax_gradient
 from demitasse.ops import Array, Shape, Tensor, describe
@@ -36,7 +37,8 @@ class _SoftmaxLoss(Loss):
         return Labels(trace.bottom(0), self.axis, trace.bottom(1), ignored_label(self.spec.loss_param))
 
     def _divisor(self, labels: Labels) -> Tensor | float:
-        return self.divisor(labels.scores.shape[0], labels.values.size, labels.counted())
+        outer, _, inner = labels.scores.shape
+        return self.divisor(outer, outer * inner, labels.counted())
 
     def forward(self, trace: Trace, x: Tensor, *_: Tensor) -> list[Tensor]:
         labels = self._labels(trace)
@@ -61,28 +63,51 @@ class _SoftmaxLoss(Loss):
 
 @register("SoftmaxWithLoss")
 class SoftmaxWithLoss(_SoftmaxLoss):
-    """The cross-entropy of the softmax of scores against labels, with an optional weight for each class."""
+    """The cross-entropy of the softmax of scores against labels, with class weights and label smoothing."""
+
+    takes_soft_targets = True
 
     def setup(self, *bottom: Shape) -> None:
         self.axis = self.spec.softmax_param.axis
         self.class_weights = list(self.spec.loss_param.class_weight)
         if not all(0 <= weight < math.inf for weight in self.class_weights):
             raise ModelError(f"each class_weight must be finite and not negative: {self.class_weights}")
+        self.smoothing = within(self.spec.loss_param, "label_smoothing", 0, 1)
+        self.has_soft_labels = self.spec.loss_param.soft_labels
+        if self.has_soft_labels and self.spec.loss_param.HasField("ignore_label"):
+            raise ModelError("give soft_labels or ignore_label, not both")
 
-    def _weights(self, labels: Labels) -> Tensor | float:
-        if not self.class_weights:
-            return 1
+    def _labels(self, trace: Trace) -> Labels:
+        if self.has_soft_labels:
+            return SoftLabels(trace.bottom(0), self.axis, trace.bottom(1))
+        return super()._labels(trace)
+
+    def _weights_by_class(self, labels: Labels) -> Tensor:
         if len(self.class_weights) != labels.classes:
             raise ModelError(
                 f"give a class_weight for each of the {labels.classes} classes, not {len(self.class_weights)}"
             )
-        return labels.pick(ops.table(self.class_weights).along(1, 3))
+        return ops.table(self.class_weights).along(1, 3)
+
+    def _weights(self, labels: Labels) -> Tensor | float:
+        return labels.pick(self._weights_by_class(labels)) if self.class_weights else 1
+
+    def _targets(self, labels: Labels) -> Tensor:
+        """How much each class counts for each prediction."""
+        targets = labels.one_hot() * (1 - self.smoothing) + self.smoothing / max(labels.classes, 1)
+        return targets * self._weights_by_class(labels) if self.class_weights else targets
 
     def _terms(self, trace: Trace, labels: Labels, largest: Tensor, log_total: Tensor) -> Tensor:
+        if self.smoothing or self.has_soft_labels:
+            surprises = ops.minimum(largest - labels.scores + log_total, -math.log(_SMALLEST_FLOAT))
+            return surprises * self._targets(labels)
         surprise = largest - labels.pick(labels.scores) + log_total
         return ops.minimum(surprise, -math.log(_SMALLEST_FLOAT)) * self._weights(labels)
 
     def _slopes(self, trace: Trace, labels: Labels, probabilities: Tensor) -> Tensor:
+        if self.smoothing or self.has_soft_labels:
+            targets = self._targets(labels)
+            return probabilities * ops.total(targets, [1]) - targets
         return (probabilities - labels.one_hot()) * self._weights(labels)
 
 

@@ -7,6 +7,8 @@ from demitasse.layers.layer import Trace
 from demitasse.ops import Array, Tensor, describe
 from demitasse.ops.types import INT32
 
+_ROUNDING = 0.01  # of a probability that was stored in 16 bits
+
 
 def by_class(x: Tensor, axis: int) -> Tensor:
     """As (the axes before `axis`, classes, the axes after it)."""
@@ -62,6 +64,27 @@ class Labels:
     def pick(self, x: Tensor) -> Tensor:
         """What a tensor that broadcasts to the shape of the scores holds for each label."""
         return pick(x.broadcast(*self.scores.shape), self.values)
+
+
+class SoftLabels(Labels):
+    """In place of each label, a probability for each class."""
+
+    def __init__(self, x: Tensor, axis: int, labels: Tensor) -> None:
+        self.scores = by_class(x, axis)
+        self.classes, self._ignored = self.scores.shape[1], None
+        if labels.size != x.size or labels.shape[:1] != x.shape[:1]:
+            raise ModelError(
+                f"with soft_labels, scores of {describe(x.shape)} need labels of that shape, "
+                f"not {describe(labels.shape)}"
+            )
+        self._given = labels.reshape(*self.scores.shape)
+
+    def check(self, trace: Trace) -> None:
+        valid = (self._given >= 0) * (self._given <= 1 + _ROUNDING)
+        trace.require(valid, self._given, "soft_labels are probabilities, but one is {}")
+
+    def one_hot(self) -> Tensor:
+        return self._given
 
 
 def only(counted: Tensor | None, x: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from demitasse import ops
 from demitasse.errors import ModelError
 from demitasse.formats import schema
+from demitasse.formats.schema import Message
 from demitasse.layers.layer import Layer
 from demitasse.ops import Tensor, describe
 
@@ -13,6 +14,13 @@ class Loss(Layer):
     bottoms = (2, 2)
     is_loss, in_place = True, False
     normalization = "VALID"  # if loss_param does not say
+    takes_soft_targets = False
+
+    def __init__(self, spec: Message) -> None:
+        super().__init__(spec)
+        for name in "label_smoothing", "soft_labels":
+            if getattr(spec.loss_param, name) and not self.takes_soft_targets:
+                raise ModelError(f"{name} works only in SoftmaxWithLoss")
 
     def allows_forced_backward(self, bottom: int) -> bool:
         return bottom == 0

@@ -126,6 +126,13 @@ _LOSSES = [
     Case(
         "SoftmaxWithLoss", "loss_param { ignore_label: 2 class_weight: [1, 2, 3, 0, 0.5] }", _SCORES, tops=2
     ),
+    Case("SoftmaxWithLoss", "loss_param { label_smoothing: 0.1 ignore_label: 2 }", _SCORES),
+    Case(
+        "SoftmaxWithLoss",
+        "loss_param { soft_labels: true label_smoothing: 0.2 class_weight: [1, 2, 3, 0, 0.5] }",
+        ((7, 5), np.arange(35).reshape(7, 5) / 35),
+    ),
+    Case("Mixup", "mixup_param { num_classes: 5 alpha: 1 }", ((7, 3, 2, 5), _labels(5, 7)), 2, smooth_tops=1),
     Case("InfogainLoss", "loss_param { ignore_label: 0 }", (*_SCORES, np.arange(25).reshape(5, 5) / 9)),
     Case("MultinomialLogisticLoss", bottoms=(Values((7, 5), 0.1, 1), _labels(5, 7))),
     Case("HingeLoss", bottoms=_ROWS),
