@@ -2,14 +2,14 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from demitasse.errors import FileError, ModelError, concerning
 from demitasse.formats import files, leveldb, lmdb_files, roles
 from demitasse.formats.files import FilePath
-from demitasse.formats.records import Chunk, Reader, Writer
+from demitasse.formats.records import Chunk, Index, Reader, Writer
 
 BACKENDS = ("lmdb", "leveldb")
 
@@ -43,6 +43,7 @@ class Database:
         with files.accessing(path), concerning(str(path)):
             self._reader = _open(path, backend)
         self.count = self._reader.count  # for LevelDB, None until the end has been seen
+        self._index: Index | None = None
         self._rewind()
 
     def _rewind(self) -> None:
@@ -80,6 +81,21 @@ class Database:
         with files.accessing(self.path), concerning(str(self.path)):
             keys, values = self._take(numbers)
             return keys, [value if isinstance(value, bytes) else value() for value in values]
+
+    def index(self) -> Index:
+        """Find where each record is, once. From then on `count` is known."""
+        if self._index is None:
+            with files.accessing(self.path), concerning(str(self.path)):
+                self._index = self._reader.index()
+            self.count = self._index.count
+        return self._index
+
+    def pick(self, numbers: Iterable[int]) -> tuple[list[bytes], list[bytes]]:
+        """Keys and values in any order. The numbers are below `count`."""
+        index = self.index()
+        with files.accessing(self.path), concerning(str(self.path)):
+            records = list(map(index.record, numbers))
+        return [key for key, _ in records], [value for _, value in records]
 
     def __iter__(self) -> Iterator[tuple[bytes, bytes]]:
         """Each record once."""

@@ -15,19 +15,27 @@ from demitasse.formats import blobs, schema, wire
 _DATA_FIELD = 4
 
 
-def decode(value: bytes, color: bool | None = None) -> tuple[Array, int]:
+def decode(value: bytes, color: bool | None = None, then: images.Resize | None = None) -> tuple[Array, int]:
     """The image and the label of a serialized Datum. `color` concerns only encoded images."""
     datum = blobs.parse(schema.Datum, value)
-    image = images.decode(datum.data, color) if datum.encoded else blobs.datum_to_array(datum)
+    if datum.encoded:
+        return images.decode(datum.data, color, None, then), datum.label
+    image = blobs.datum_to_array(datum)
     if not image.size:
         raise FileError("the record is not a Datum, or holds no values")
-    return image, datum.label
+    return then.of(image) if then else image, datum.label
 
 
-def decode_record(color: bool | None, record: tuple[str, bytes]) -> tuple[Array, int]:
+def decode_record(
+    color: bool | None, record: tuple[str, bytes], then: images.Resize | None = None
+) -> tuple[Array, int]:
     """The record is its name in messages, and its value."""
     with concerning(record[0]):
-        return decode(record[1], color)
+        return decode(record[1], color, then)
+
+
+def _resized_record(color: bool | None, record: tuple[str, bytes, images.Resize | None]) -> tuple[Array, int]:
+    return decode_record(color, record[:2], record[2])
 
 
 def labels_among(database: Database, labels: set[int]) -> list[int]:
@@ -49,14 +57,18 @@ def _label_in(tail: bytes) -> int:
 
 
 class DatumSource(ImageSource):
-    def __init__(self, database: Database, framing: Framing, color: bool | None) -> None:
+    def __init__(
+        self, database: Database, framing: Framing, color: bool | None, shuffle: bool = False
+    ) -> None:
         self._database, self._color = database, color
-        super().__init__(framing)
+        if shuffle:
+            database.index()
+        super().__init__(framing, shuffle)
         channels, height, width = self.image.shape
         sizes = schema.Datum(channels=channels, height=height, width=width).SerializeToString()
         # Plain pixels of the first record's shape follow exactly these bytes, whoever wrote them.
         self._head = sizes + wire.header(_DATA_FIELD, self.image.size)
-        self._is_plain = self._split(database.read(range(1))[1]) is not None
+        self._is_plain = not shuffle and self._split(database.read(range(1))[1]) is not None
 
     @property
     def count(self) -> int | None:
@@ -68,19 +80,23 @@ class DatumSource(ImageSource):
     def _first(self) -> Records:
         (key,), (value,) = self._database.read(range(1))
         name = self._database.describe(key)
-        image, label = decode_record(self._color, (name, value))
+        image, label = decode_record(self._color, (name, value), self._framing.resize(0, 0))
         return Records([image], np.array([label], np.int32), lambda _: name)
 
     def _read(self, numbers: range, seed: int) -> Callable[[], Records]:
-        keys, values = self._database.read(numbers)
+        if self._shuffle:
+            keys, values = self._database.pick(np.asarray(self._indices(numbers, seed)).tolist())
+        else:
+            keys, values = self._database.read(numbers)
 
         def describe(place: int) -> str:
             return self._database.describe(keys[place])
 
         if split := self._split(values):
             return lambda: Records(*split, describe)
-        records = list(zip(map(self._database.describe, keys), values))
-        wait = self._decoder.begin(functools.partial(decode_record, self._color), records, describe)
+        resizes = [self._framing.resize(number, seed) for number in numbers]
+        records = list(zip(map(self._database.describe, keys), values, resizes))
+        wait = self._decoder.begin(functools.partial(_resized_record, self._color), records, describe)
 
         def finish() -> Records:
             pictures, labels = wait()
@@ -92,7 +108,11 @@ class DatumSource(ImageSource):
         """Pixels and labels without a parser, if all records are laid out as expected."""
         start = len(self._head)
         end = start + self.image.size
-        if min(map(len, values)) < end or {value[:start] for value in values} != {self._head}:
+        if (
+            self._framing.resizing
+            or min(map(len, values)) < end
+            or {value[:start] for value in values} != {self._head}
+        ):
             return None
         try:
             labels = np.array([_label_in(value[end:]) for value in values], np.int32)

@@ -13,7 +13,7 @@ import numpy as np
 from demitasse.data import class_names, folders, images
 from demitasse.data.image_source import Framing, ImageSource, Records
 from demitasse.data.paths import located
-from demitasse.data.source import Array, random_for
+from demitasse.data.source import Array
 from demitasse.errors import FileError, concerning
 from demitasse.formats import files, tables
 from demitasse.formats.files import FilePath
@@ -37,7 +37,7 @@ class Entry(NamedTuple):
     def describe(self) -> str:
         return f"{self.place} ({self.name})"
 
-    def read(self, color: bool, size: images.Size | None = None) -> Array:
+    def read(self, color: bool, size: images.Size | None = None, then: images.Resize | None = None) -> Array:
         path = self.file
         with concerning(self.place):
             *start, last = self.name.rsplit(None, 1)
@@ -46,7 +46,7 @@ class Entry(NamedTuple):
                     f"there is no image {self.name!r}. If {last} is one of several labels, "
                     "set label_count in an ImageData layer."
                 )
-            return images.read_image(path, color, size)
+            return images.read_image(path, color, size, then)
 
 
 class ImageList(NamedTuple):
@@ -175,40 +175,35 @@ class ListSource(ImageSource):
     def __init__(
         self, listed: ImageList, framing: Framing, *, color: bool, size: images.Size | None, shuffle: bool
     ) -> None:
-        self._listed, self._color, self._size, self._shuffle = listed, color, size, shuffle
+        self._listed, self._color, self._size = listed, color, size
         labels = listed.labels.astype(np.float32)
         self._labels = labels[:, 0] if labels.shape[1] == 1 else labels
-        self._order = functools.lru_cache(2)(functools.partial(_permutation, len(labels)))
-        super().__init__(framing)
+        super().__init__(framing, shuffle)
 
     @property
     def count(self) -> int:
         return len(self._labels)
 
-    def _indices(self, numbers: range, seed: int) -> Array:
-        epochs, indices = np.divmod(np.arange(numbers.start, numbers.stop, numbers.step), self.count)
-        for epoch in dict.fromkeys(epochs.tolist()) if self._shuffle else ():
-            indices[epochs == epoch] = self._order(seed, epoch)[indices[epochs == epoch]]
-        return indices
-
     def _first(self) -> Records:
         entry = self._listed.entry(0)
-        return Records([entry.read(self._color, self._size)], self._labels[:1], lambda _: entry.describe())
+        image = entry.read(self._color, self._size, self._framing.resize(0, 0))
+        return Records([image], self._labels[:1], lambda _: entry.describe())
 
     def _read(self, numbers: range, seed: int) -> Callable[[], Records]:
         indices = self._indices(numbers, seed)
-        entries = list(map(self._listed.entry, indices.tolist()))
+        places = range(self.count)[indices] if isinstance(indices, slice) else indices.tolist()
+        entries = list(map(self._listed.entry, places))
+        items = [(entry, self._framing.resize(number, seed)) for entry, number in zip(entries, numbers)]
 
         def describe(place: int) -> str:
             return entries[place].describe()
 
-        wait = self._decoder.begin(functools.partial(_unlabelled, self._color, self._size), entries, describe)
+        wait = self._decoder.begin(functools.partial(_unlabelled, self._color, self._size), items, describe)
         return lambda: Records(wait()[0], self._labels[indices], describe)
 
 
-def _unlabelled(color: bool, size: images.Size | None, entry: Entry) -> tuple[Array, None]:
-    return entry.read(color, size), None
-
-
-def _permutation(count: int, seed: int, epoch: int) -> Array:
-    return random_for(seed, epoch, 1).permutation(count)
+def _unlabelled(
+    color: bool, size: images.Size | None, item: tuple[Entry, images.Resize | None]
+) -> tuple[Array, None]:
+    entry, resize = item
+    return entry.read(color, size, resize), None

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from demitasse.data.decoding import Decoder
-from demitasse.data.images import shape_words
+from demitasse.data.images import Resize, shape_words
+from demitasse.data.resampling import Resizing
 from demitasse.data.source import QUICK_BYTES, Array, Layout, Source, cache_bytes, random_for
 from demitasse.errors import DataError
 
@@ -30,6 +31,11 @@ class Framing:
     crop: int = 0
     random: bool = False  # whether a crop is placed at random, or centred
     mean_shape: tuple[int, ...] | None = None
+    resizing: Resizing | None = None  # which comes first
+
+    def resize(self, number: int, seed: int) -> Resize | None:
+        """For the record of this number."""
+        return Resize(self.resizing, number << 64 | seed) if self.resizing else None
 
 
 class _Resident:
@@ -49,14 +55,19 @@ class _Resident:
         self.images[indices], self.labels[indices], self.present[indices] = images, labels, True
 
 
+def _permutation(count: int, seed: int, epoch: int) -> Array:
+    return random_for(seed, epoch, 1).permutation(count)
+
+
 class ImageSource(Source):
     """A batch is the images, as uint8 if they are stored so, and the labels.
 
     Images of the first record's shape are left whole, for the device to crop. Others are cropped here.
     """
 
-    def __init__(self, framing: Framing) -> None:
-        self._framing = framing
+    def __init__(self, framing: Framing, shuffle: bool) -> None:
+        self._framing, self._shuffle = framing, shuffle
+        self._order = functools.lru_cache(2)(_permutation)
         self._resident: _Resident | None = None
         first = self._first()
         self.image, self._label, self._name = first.images[0], first.labels[0], first.describe(0)
@@ -64,6 +75,8 @@ class ImageSource(Source):
         self._decoder = Decoder(self.image)
         self._may_overlap = False
         self._capacity = cache_bytes() // (self.image.nbytes + self._label.nbytes + 1)
+        if framing.resizing and framing.resizing.is_random:
+            self._capacity = 0
 
     @property
     def count(self) -> int | None:
@@ -71,7 +84,7 @@ class ImageSource(Source):
         raise NotImplementedError
 
     def _first(self) -> Records:
-        """The first record as stored, which gives the net its shapes."""
+        """The first record, which gives the net its shapes."""
         raise NotImplementedError
 
     def _read(self, numbers: range, seed: int) -> Callable[[], Records]:
@@ -81,6 +94,11 @@ class ImageSource(Source):
     def _indices(self, numbers: range, seed: int) -> Array | slice:
         """Where in the data set these records are."""
         assert self.count
+        if self._shuffle:
+            epochs, indices = np.divmod(np.arange(numbers.start, numbers.stop, numbers.step), self.count)
+            for epoch in dict.fromkeys(epochs.tolist()):
+                indices[epochs == epoch] = self._order(self.count, seed, epoch)[indices[epochs == epoch]]
+            return indices
         start = numbers.start % self.count
         last = start + (len(numbers) - 1) * numbers.step
         if last < self.count:

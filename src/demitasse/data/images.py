@@ -1,16 +1,18 @@
 """Image files as Caffe sees them through OpenCV: uint8, channels x height x width, blue before red."""
 
 import io
+import math
 import os
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from demitasse.data import image_repairs
+from demitasse.data.resampling import Cut, Resizing
 from demitasse.data.resizing import resize, resize_packed
 from demitasse.errors import Error, FileError, MissingExtraError, ModelError, concerning, import_extra
 from demitasse.formats import files
@@ -53,8 +55,24 @@ _PILLOW_ERRORS = (
     IndexError,
     struct.error,
 )
+_OVERSAMPLING = 2  # the fewest pixels, along each axis, that are decoded for one that is kept
 _GREY_MODES = ("1", "L")
 _ORIENTATION, _BITS_PER_SAMPLE, _EXTRA_SAMPLES = 0x112, 0x102, 0x152  # tags of TIFF and EXIF
+_SIDEWAYS = 5, 6, 7, 8  # orientations
+_TURNS = dict(
+    enumerate(
+        [
+            "FLIP_LEFT_RIGHT",
+            "ROTATE_180",
+            "FLIP_TOP_BOTTOM",
+            "TRANSPOSE",
+            "ROTATE_270",
+            "TRANSVERSE",
+            "ROTATE_90",
+        ],
+        2,
+    )
+)
 _SAVE_OPTIONS: dict[str, Any] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
 # Blue, green, red and the rounding, in 15 bits. OpenCV has one rule for some formats, and libpng another.
 _GREY_WEIGHTS = dict.fromkeys(("BMP", "PPM", "TIFF", "SUN"), (3736, 19234, 9798, 1 << 14))
@@ -68,6 +86,34 @@ def shape_words(shape: Sequence[int]) -> str:
 def check_size(height: int, width: int) -> None:
     if min(height, width) < 1 or height * width > MAX_PIXELS:
         raise FileError(f"an image of {height} x {width} is outside the limit of 1 to {MAX_PIXELS:,} pixels")
+
+
+class Resize(NamedTuple):
+    """What is to become of one image."""
+
+    resizing: Resizing
+    key: int  # of its random numbers
+    whole: Size | None = None  # the image's own size, if it is decoded at a fraction of that
+
+    def _cut(self, size: Size) -> Cut:
+        height, width = self.whole or size
+        cut = self.resizing.cut((height, width), self.key)
+        check_size(*cut.size)
+        left, top, right, bottom = cut.box
+        down, across = size[0] / height, size[1] / width
+        box = left * across, top * down, min(right * across, size[1]), min(bottom * down, size[0])
+        return cut._replace(box=box)
+
+    def of(self, pixels: Pixels) -> Pixels:
+        return self.resizing.padded(self._cut(pixels.shape[1:]).of(pixels))
+
+    def of_image(self, image: Any) -> Pixels:
+        return self.resizing.padded(_channels(self._cut(image.size[::-1]).of_image(image)))
+
+    def share_needed(self, size: Size) -> float:
+        """Of the pixels along each axis."""
+        (left, top, right, bottom), (height, width), _ = self._cut(size)
+        return _OVERSAMPLING * max(height / (bottom - top), width / (right - left))
 
 
 def _open(file: BinaryIO) -> Any:
@@ -105,17 +151,28 @@ def _bits(image: Any, content: bytes) -> int:
     return 16 if image.mode.startswith("I") else 8
 
 
-def _upright(pixels: Pixels, exif: bytes | None) -> Pixels:
+def _orientation(exif: bytes | None) -> Any:
     """Only EXIF counts, where Pillow would go by XMP too. EXIF that is damaged turns nothing."""
     from PIL import Image
 
-    if not exif:
-        return pixels
-    tags, orientation = Image.Exif(), 1
-    with suppress(*_PILLOW_ERRORS):
-        tags.load(exif)
-        orientation = tags.get(_ORIENTATION, 1)
-    if orientation in (5, 6, 7, 8):
+    if exif:
+        with suppress(*_PILLOW_ERRORS):
+            tags = Image.Exif()
+            tags.load(exif)
+            return tags.get(_ORIENTATION, 1)
+    return 1
+
+
+def _upright_image(image: Any) -> Any:
+    from PIL import Image
+
+    turn = _TURNS.get(_orientation(image.info.get("exif")))
+    return image.transpose(Image.Transpose[turn]) if turn else image
+
+
+def _upright(pixels: Pixels, exif: bytes | None) -> Pixels:
+    orientation = _orientation(exif)
+    if orientation in _SIDEWAYS:
         pixels = pixels.swapaxes(-2, -1)
     down, across = (-1 if orientation in flipped else 1 for flipped in ((3, 4, 7, 8), (2, 3, 6, 7)))
     return pixels[..., ::down, ::across]
@@ -162,16 +219,34 @@ def _grey(pixels: Pixels, image_format: str) -> Pixels:
     return np.asarray(total >> 15, np.uint8)[None]
 
 
-def _pixels(content: bytes, color: bool | None, size: Size | None = None) -> Pixels:
+def _sized(pixels: Pixels, size: Size | None, then: Resize | None) -> Pixels:
+    pixels = resize(pixels, *size) if size else pixels
+    return then.of(pixels) if then else np.ascontiguousarray(pixels)
+
+
+def _pixels(
+    content: bytes, color: bool | None, size: Size | None = None, then: Resize | None = None
+) -> Pixels:
     with _open(io.BytesIO(content)) as image:
         check_size(image.height, image.width)
         _check_depth(image, _bits(image, content), color)
-        if color is False:
-            image.draft("L", None)  # a JPEG's own grey channel differs from one computed from its colours
+        least = None
+        # A JPEG can be decoded at a fraction of its size. Those of tests never are, so that they are exact.
+        if then and then.resizing.is_random and not size and image.format in ("JPEG", "MPO"):
+            is_turned = color is not None and _orientation(image.info.get("exif")) in _SIDEWAYS
+            whole = image.size if is_turned else image.size[::-1]
+            then, share = then._replace(whole=whole), then.share_needed(whole)
+            least = math.ceil(image.width * share), math.ceil(image.height * share)
+        if color is False or least:  # a JPEG's own grey channel differs from one computed from its colours
+            image.draft("L" if color is False else None, least)
         image.info.pop("xmp", None)  # Pillow would turn a TIFF by it
         if size and color and image.mode == "RGB":  # a photo need not be split into planes at its full size
             packed = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint32).reshape(image.height, image.width)
-            return resize_packed(_upright(packed, image.info.get("exif")), *size)
+            return _sized(resize_packed(_upright(packed, image.info.get("exif")), *size), None, then)
+        if then and not size and color is not False and image.mode == "RGB":  # likewise
+            image.load()  # a PNG's metadata may follow its pixels
+            if not image.has_transparency_data:
+                return then.of_image(_upright_image(image) if color else image)
         pixels = _channels(image)
     if color:
         pixels = pixels.repeat(3, 0) if len(pixels) == 1 else pixels[:3]
@@ -179,7 +254,7 @@ def _pixels(content: bytes, color: bool | None, size: Size | None = None) -> Pix
         pixels = _grey(pixels, image.format)
     if color is not None:
         pixels = _upright(pixels, image.info.get("exif"))
-    return np.ascontiguousarray(resize(pixels, *size) if size else pixels)
+    return _sized(pixels, size, then)
 
 
 def _unended_jpeg(content: bytes, color: bool | None) -> Pixels | None:
@@ -193,12 +268,17 @@ def _unended_jpeg(content: bytes, color: bool | None) -> Pixels | None:
     return None
 
 
-def decode(content: bytes, color: bool | None = True, size: Size | None = None) -> Pixels:
-    """Three channels, one, or with None as many as the file has. Only None ignores EXIF's orientation."""
+def decode(
+    content: bytes, color: bool | None = True, size: Size | None = None, then: Resize | None = None
+) -> Pixels:
+    """Three channels, one, or with None as many as the file has. Only None ignores EXIF's orientation.
+
+    The image is stretched to `size` as in Caffe, and `then` resized as transform_param says.
+    """
     from PIL import Image
 
     try:
-        return _pixels(image_repairs.plain(content), color, size)
+        return _pixels(image_repairs.plain(content), color, size, then)
     except Error:
         raise
     except Image.UnidentifiedImageError:
@@ -209,7 +289,7 @@ def decode(content: bytes, color: bool | None = True, size: Size | None = None) 
         raise FileError(f"the image is past the limit of {MAX_PIXELS:,} pixels") from None
     except _PILLOW_ERRORS as error:
         if (pixels := _unended_jpeg(content, color)) is not None:
-            return resize(pixels, *size) if size else pixels
+            return _sized(pixels, size, then)
         raise FileError(f"the image is damaged or cut short ({error})") from None
 
 
@@ -218,10 +298,12 @@ def read_file(path: FilePath) -> bytes:
         return file.read()
 
 
-def read_image(path: FilePath, color: bool | None = True, size: Size | None = None) -> Pixels:
+def read_image(
+    path: FilePath, color: bool | None = True, size: Size | None = None, then: Resize | None = None
+) -> Pixels:
     content = read_file(path)
     with concerning(str(path)):
-        return decode(content, color, size)
+        return decode(content, color, size, then)
 
 
 def format_of(suffix: str) -> str:

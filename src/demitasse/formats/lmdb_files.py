@@ -18,7 +18,7 @@ import numpy as np
 
 from demitasse import system
 from demitasse.errors import FileError, import_extra
-from demitasse.formats.records import Chunk
+from demitasse.formats.records import Chunk, Index
 
 DATA_FILE = "data.mdb"
 
@@ -132,7 +132,11 @@ class LmdbReader:
             for child in children:
                 yield from self._leaves(child, depth - 1)
 
-    def _chunk(self, pages: list[int]) -> Chunk:
+    def _records(self, pages: list[int]) -> tuple[bytes, np.ndarray, np.ndarray]:
+        """Some leaves' bytes, and for each record whether its value has pages of its own, and five numbers.
+
+        They are where its key starts and ends in those bytes, the same for what follows, and its size.
+        """
         content, offsets, (low, high, flags, key_sizes) = self._nodes(pages, _LEAF)
         if flags.max() > _OVERFLOWS:
             raise FileError(
@@ -144,29 +148,53 @@ class LmdbReader:
         ends = middles + np.where(flags, 8, sizes)
         if ((ends - 1) // self._page_size != offsets // self._page_size).any():
             raise _damaged(f"a record near page {pages[0]} runs past its page")
-        starts = middles.tolist()
-        chunk = Chunk(
-            [content[start:stop] for start, stop in zip((offsets + _NODE).tolist(), key_ends.tolist())],
-            [content[start:stop] for start, stop in zip(starts, ends.tolist())],
-        )
-        for index in np.flatnonzero(flags).tolist():
-            page = int.from_bytes(content[starts[index] : starts[index] + 8], "little")
-            chunk.values[index] = functools.partial(
-                self._read, page * self._page_size + self._format.header, int(sizes[index])
-            )
-        return chunk
+        return content, flags, np.array([offsets + _NODE, key_ends, middles, ends, sizes])
 
-    def chunks(self) -> Iterator[Chunk]:
+    def _overflow(self, content: bytes, start: int) -> int:
+        """Where in the file a value with pages of its own starts."""
+        page = int.from_bytes(content[start : start + 8], "little")
+        return min(page * self._page_size + self._format.header, self._size)
+
+    def _groups(self) -> Iterator[tuple[list[int], bytes, np.ndarray, np.ndarray]]:
+        """All leaves, some at a time, with their `_records`."""
         assert self.count is not None
         leaves, seen = self._leaves(self._root, self._depth) if self.count else iter(()), 0
         while pages := list(itertools.islice(leaves, _CHUNK_BYTES // self._page_size)):
-            chunk = self._chunk(pages)
-            seen += len(chunk.keys)
+            content, flags, numbers = self._records(pages)
+            seen += len(flags)
             if seen > self.count:
                 break
-            yield chunk
+            yield pages, content, flags, numbers
         if seen != self.count:
             raise _damaged(f"it declares {self.count:,} records, but {seen:,} were found")
+
+    def chunks(self) -> Iterator[Chunk]:
+        for _, content, flags, numbers in self._groups():
+            key_starts, key_ends, starts, ends, sizes = numbers.tolist()
+            chunk = Chunk(
+                [content[start:stop] for start, stop in zip(key_starts, key_ends)],
+                [content[start:stop] for start, stop in zip(starts, ends)],
+            )
+            for index in np.flatnonzero(flags).tolist():
+                start = self._overflow(content, starts[index])
+                chunk.values[index] = functools.partial(self._read, start, sizes[index])
+            yield chunk
+
+    def index(self) -> Index:
+        parts = [np.empty((0, 4), np.int64)]
+        for pages, content, flags, (key_starts, key_ends, starts, _, sizes) in self._groups():
+            leaves = key_starts // self._page_size
+            shifts = (np.array(pages)[leaves] - leaves) * self._page_size
+            values = starts + shifts
+            values[flags > 0] = [self._overflow(content, start) for start in starts[flags > 0].tolist()]
+            parts.append(np.stack([key_starts + shifts, key_ends - key_starts, values, sizes], 1))
+        places = np.concatenate(parts)
+
+        def record(number: int) -> tuple[bytes, bytes]:
+            key, key_size, value, size = places[number].tolist()
+            return self._read(key, key_size), self._read(value, size)
+
+        return Index(len(places), record)
 
 
 class LmdbWriter:

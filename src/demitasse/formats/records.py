@@ -1,6 +1,7 @@
 """What the readers and writers of both kinds of database have in common."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 
@@ -11,6 +12,14 @@ class Chunk(NamedTuple):
     values: list[bytes | Callable[[], bytes]]
 
 
+@dataclass(frozen=True)
+class Index:
+    """For reading records in any order."""
+
+    count: int
+    record: Callable[[int], tuple[bytes, bytes]]  # from a number to a key and a value
+
+
 class Reader(Protocol):
     """Readers take no locks and write nothing, so any number of nets and processes may share a database."""
 
@@ -18,6 +27,9 @@ class Reader(Protocol):
 
     def chunks(self) -> Iterator[Chunk]:
         """All records, in the order of their keys."""
+
+    def index(self) -> Index:
+        """This goes through the whole database, and keeps a few numbers for each record."""
 
 
 class Writer(Protocol):

@@ -19,7 +19,7 @@ from demitasse.errors import DataError, FileError, ModelError
 from demitasse.formats import schema
 from demitasse.formats.schema import Message
 from demitasse.formats.upgrade import TRANSFORM_FIELDS
-from demitasse.layers.data_transform import Transformer, check_channels, read_mean
+from demitasse.layers.data_transform import Transformer, check_channels, read_mean, refuse_recipes
 from demitasse.layers.layer import MANY, Layer, Trace
 from demitasse.layers.randomness import generator
 from demitasse.layers.registry import register
@@ -108,21 +108,26 @@ class _Transforming(_Reading):
     def __init__(self, spec: Message) -> None:
         super().__init__(spec)
         self.transformer = Transformer(spec.transform_param, self.phase)
-        self._key = Blob((2,))
+        self._key, self._choices = Blob((2,)), Blob()
 
     def start(self, source: ImageSource, batch_size: int, prefetch: int = _DEFAULT_PREFETCH) -> None:
         super().start(source, batch_size, prefetch)
+        if self.spec.transform_param.HasField("distort_param") and source.image.dtype != np.uint8:
+            raise ModelError("distort_param is for pixels that are bytes, and these are floats")
+        self._choices.reshape(sum(item.rows for item in self.transformer.augmentations), batch_size)
         log.info("%s: the first image is %s", self.spec.name, describe(source.image.shape))
 
     def feed(self) -> None:
         if self.transformer.is_random:
             key = ((self.seed << 32) + self.upcoming(1).start) * _SPREAD % 2**64 >> 34
             self._key.values.write(np.array(divmod(key, _KEY_BASE)))
+        if self.transformer.augmentations:
+            self._choices.values.write(self.transformer.choose(self.upcoming(self._batch_size), self.seed))
         super().feed()
 
     def forward(self, trace: Trace) -> list[Tensor]:
         pixels, *labels = super().forward(trace)
-        return [self.transformer.apply(pixels, trace.read(self._key)), *labels]
+        return [self.transformer.apply(pixels, trace.read(self._key), trace.read(self._choices)), *labels]
 
 
 @register("Data")
@@ -136,7 +141,9 @@ class Data(_Transforming):
         self.warn_of_unused(options, ["rand_skip"])
         path = located(options.source)
         self._database = Database(path, schema.enum_name(options, "backend").lower())
-        source = datums.DatumSource(self._database, self.transformer.framing, self.transformer.color)
+        source = datums.DatumSource(
+            self._database, self.transformer.framing, self.transformer.color, options.shuffle
+        )
         self.start(source, options.batch_size, options.prefetch)
         self.classes = class_names.read(path)  # by the database's own numbers, if it names them
         self.numbered_by = ""  # what has given the classes their numbers, if not the database
@@ -213,6 +220,7 @@ class WindowData(_Reading):
         options, transform = _checked(self.spec.window_data_param), self.spec.transform_param
         self.warn_of_unused(options, ["mean_file", "crop_size", "mirror"], "Move it to transform_param.")
         self.warn_of_unused(transform, ["scale"], "Move it to window_data_param.")
+        refuse_recipes(transform)
         mean, crop = read_mean(transform), transform.crop_size
         check_channels(mean, 3)
         if transform.HasField("mean_file"):

@@ -10,6 +10,7 @@ from demitasse.data.source import Array, random_for
 from demitasse.errors import ModelError
 from demitasse.formats import hdf5, schema
 from demitasse.layers.data import Counted, put
+from demitasse.layers.data_transform import refuse_recipes
 from demitasse.layers.fillers import fill
 from demitasse.layers.layer import MANY, HostLayer, Trace
 from demitasse.layers.registry import register
@@ -30,6 +31,7 @@ class MemoryData(Counted):
         self.warn_of_unused(
             self.spec.transform_param, ["scale", "mirror", "crop_size", "mean_file", "mean_value"]
         )
+        refuse_recipes(self.spec.transform_param)
         self._fed = Blob(shape), Blob(shape[:1])
         self._arrays: list[Array] = []
 

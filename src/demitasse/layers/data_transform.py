@@ -1,15 +1,28 @@
-"""transform_param, applied on the device: subtract the mean, crop, mirror, scale."""
+"""transform_param, applied on the device: colours, the mean, crop, mirror, rotation, erasing, scale."""
 
 import numpy as np
 
 from demitasse import ops
 from demitasse.data.image_source import Framing
 from demitasse.data.paths import located
+from demitasse.data.resampling import Cover, RandomBox
 from demitasse.data.source import Array
-from demitasse.errors import ModelError
+from demitasse.errors import ModelError, concerning
 from demitasse.formats import blobs, schema
 from demitasse.formats.schema import Message
+from demitasse.layers.augmentation import Augmentation, Distortion, Erasing, Rotation
+from demitasse.layers.data_resizing import read_resizing
 from demitasse.ops import Tensor, describe
+
+_LAST_OF_CAFFE, _FIRST_WITHOUT_EFFECT = 7, 27100  # numbers of the fields of transform_param
+_STREAM = 2  # tells these random numbers from the others that a seed gives
+
+
+def refuse_recipes(options: Message) -> None:
+    """For the layers that know only Caffe's part of a TransformationParameter."""
+    for field, _ in options.ListFields():
+        if _LAST_OF_CAFFE < field.number < _FIRST_WITHOUT_EFFECT:
+            raise ModelError(f"{field.name} works only in Data and ImageData layers")
 
 
 def read_mean(options: Message) -> Array:
@@ -39,24 +52,78 @@ def _cropped(
     return images[n, c, top + y, left + x]
 
 
+def _reversed(n: int, c: int, y: int, x: int, images: ops.Array) -> float:
+    return images[n, images.shape[1] - 1 - c, y, x]
+
+
+def _read_scale(options: Message) -> Array:
+    if options.scale_value and options.HasField("scale"):
+        raise ModelError("give scale or scale_value, not both")
+    if not np.isfinite(list(options.scale_value)).all():
+        raise ModelError(f"each scale_value must be finite, not {list(options.scale_value)}")
+    return np.array(list(options.scale_value) or [options.scale], np.float32).reshape(-1, 1, 1)
+
+
+def _read_augmentations(options: Message) -> list[Augmentation]:
+    found: list[Augmentation] = []
+    for kind in Distortion, Rotation, Erasing:
+        if options.HasField(kind.field) and getattr(options, kind.field) != 0:
+            with concerning("transform_param" if kind is Rotation else kind.field):
+                found.append(kind(options))
+    return found
+
+
 class Transformer:
     def __init__(self, options: Message, phase: int) -> None:
         if options.force_color and options.force_gray:
             raise ModelError("give force_color or force_gray, not both")
         self.color = True if options.force_color else False if options.force_gray else None
-        self._options = options
-        self._mean = read_mean(options)
+        self._options, trains = options, phase == schema.TRAIN
+        self._mean, self._scale = read_mean(options), _read_scale(options)
+        if options.bgr2rgb and options.HasField("mean_file"):  # which was computed from the images as stored
+            self._mean = self._mean[::-1]
+        resizing = read_resizing(options, trains)
         self.framing = Framing(
             crop=options.crop_size,
-            random=bool(options.crop_size) and phase == schema.TRAIN,
+            random=bool(options.crop_size) and trains and not isinstance(resizing, Cover | RandomBox),
             mean_shape=self._mean.shape if options.HasField("mean_file") else None,
+            resizing=resizing,
         )
         self.is_random = self.framing.random or options.mirror
+        self.augmentations = _read_augmentations(options) * trains
 
-    def apply(self, images: Tensor, key: Tensor) -> Tensor:
-        """`key` chooses the random numbers, as in `ops.noise`."""
+    def choose(self, numbers: range, seed: int) -> Array:
+        """The augmentations' rows. A record's column depends only on its number and the seed."""
+        width = sum(item.uniforms for item in self.augmentations)
+        bits = np.random.PCG64([seed, _STREAM]).advance(numbers.start * width)
+        drawn = bits.random_raw((len(numbers) * numbers.step, width))[:: numbers.step]
+        uniforms = (drawn.T >> np.uint64(40)) / 2**24  # so that each is still below 1 in float32
+        rows = []
+        for item in self.augmentations:
+            rows += item.choose(uniforms[: item.uniforms])
+            uniforms = uniforms[item.uniforms :]
+        return np.array(rows, np.float32)
+
+    def _augmented(self, kind: type[Augmentation], images: Tensor, choices: Tensor) -> Tensor:
+        start = 0
+        for item in self.augmentations:
+            if isinstance(item, kind):
+                with concerning(kind.field):
+                    return item.apply(images, choices.slice(0, start, start + item.rows))
+            start += item.rows
+        return images
+
+    def apply(self, images: Tensor, key: Tensor, choices: Tensor) -> Tensor:
+        """`key` chooses the crop and the mirror, as in `ops.noise`. `choices` are from `choose`."""
         count, channels, height, width = images.shape
         check_channels(self._mean, channels)
+        if len(self._scale) not in (1, channels):
+            raise ModelError(f"scale_value has {len(self._scale)} channels, but the images have {channels}")
+        images = self._augmented(Distortion, images, choices)
+        if self._options.bgr2rgb:
+            if channels not in (1, 3):
+                raise ModelError(f"bgr2rgb needs images of 3 channels, not {channels}")
+            images = ops.compute(_reversed, images.shape, images)
         if self._mean.any():
             images = images - ops.table(self._mean)
         if crop := self.framing.crop:
@@ -68,4 +135,5 @@ class Transformer:
             draws = ops.noise((count, 3), key)
             shape = count, channels, height, width
             images = ops.compute(_cropped, shape, images, draws, height, width, int(self._options.mirror))
-        return images * self._options.scale
+        images = self._augmented(Erasing, self._augmented(Rotation, images, choices), choices)
+        return images * (ops.table(self._scale) if len(self._scale) > 1 else self._scale.item())

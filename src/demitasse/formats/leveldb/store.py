@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import operator
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from demitasse.errors import FileError, concerning
 from demitasse.formats.leveldb import journal, table
 from demitasse.formats.leveldb.coding import Entry, read_sized, sized
-from demitasse.formats.records import Chunk
+from demitasse.formats.records import Chunk, Index
 from demitasse.formats.wire import read_varint, varint
 from demitasse.log import log
 
@@ -32,6 +33,8 @@ _EDITS = {
 _LAST_LEVEL = 6  # LevelDB never compacts tables that are here
 _CHUNK_BYTES = 1 << 18
 
+_Block = tuple[Path, bytes]  # a table, and a handle in it
+
 
 class _Piece(NamedTuple):
     """Sorted entries: a table, or the record at an offset in a log."""
@@ -41,13 +44,15 @@ class _Piece(NamedTuple):
     path: Path
     offset: int | None = None
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[tuple[Entry, _Block | None]]:
+        """Each with its block, if it is in a table."""
         with concerning(self.path.name):
             if self.offset is None:
-                yield from table.entries(self.path)
+                for handle, entries in table.blocks(self.path):
+                    yield from zip(entries, itertools.repeat((self.path, handle)))
             else:
                 for _, record in itertools.islice(journal.records(self.path, self.offset), 1):
-                    yield from journal.entries(record)
+                    yield from zip(journal.entries(record), itertools.repeat(None))
 
 
 def _edits(manifest: Path) -> Iterator[tuple[int, list]]:
@@ -122,20 +127,42 @@ class LevelDbReader:
             self._runs[number].append(piece)
             heapq.heappush(ends, (piece.last_key, number))
 
-    def chunks(self) -> Iterator[Chunk]:
+    def _records(self) -> Iterator[tuple[bytes, bytes, _Block | None]]:
+        """The newest entry of each key, unless that deletes it."""
         runs = [itertools.chain.from_iterable(map(_Piece.entries, run)) for run in self._runs]
-        chunk, size, previous = Chunk([], []), 0, None
-        for key, tag, value in heapq.merge(*runs):
+        previous = None
+        for (key, tag, value), block in heapq.merge(*runs, key=operator.itemgetter(0)):
             if key != previous and tag & 1:
-                chunk.keys.append(key)
-                chunk.values.append(value)
-                size += len(key) + len(value)
-                if size >= _CHUNK_BYTES:
-                    yield chunk
-                    chunk, size = Chunk([], []), 0
+                yield key, value, block
             previous = key
+
+    def chunks(self) -> Iterator[Chunk]:
+        chunk, size = Chunk([], []), 0
+        for key, value, _ in self._records():
+            chunk.keys.append(key)
+            chunk.values.append(value)
+            size += len(key) + len(value)
+            if size >= _CHUNK_BYTES:
+                yield chunk
+                chunk, size = Chunk([], []), 0
         if chunk.keys:
             yield chunk
+
+    def index(self) -> Index:
+        """What is still in a log is kept in memory, as LevelDB itself keeps it."""
+        places = [(key, block or value) for key, value, block in self._records()]
+
+        def record(number: int) -> tuple[bytes, bytes]:
+            key, place = places[number]
+            if isinstance(place, bytes):
+                return key, place
+            with concerning(place[0].name):
+                for found, _, value in table.block(*place):
+                    if found == key:
+                        return key, value
+                raise FileError("it has changed since the database was opened")
+
+        return Index(len(places), record)
 
 
 class LevelDbWriter:

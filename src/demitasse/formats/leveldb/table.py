@@ -57,7 +57,17 @@ def _pairs(block: bytes) -> Iterator[tuple[bytes, bytes]]:
         raise FileError("a block is damaged")
 
 
-def entries(path: Path) -> Iterator[Entry]:
+def _entries_in(block: bytes) -> list[Entry]:
+    return [(key[:-_TAG], -int.from_bytes(key[-_TAG:], "little"), value) for key, value in _pairs(block)]
+
+
+def block(path: Path, handle: bytes) -> list[Entry]:
+    with open(path, "rb") as file:
+        return _entries_in(_read_block(file, file.seek(0, 2), handle))
+
+
+def blocks(path: Path) -> Iterator[tuple[bytes, list[Entry]]]:
+    """The handle of each, and what it holds."""
     with open(path, "rb") as file:
         size = file.seek(0, 2)
         file.seek(max(size - _FOOTER, 0))
@@ -66,8 +76,7 @@ def entries(path: Path) -> Iterator[Entry]:
             raise FileError("it is damaged or cut short")
         _, position = read_varint(footer, read_varint(footer, 0)[1])  # past the handle of the filters
         for _, handle in _pairs(_read_block(file, size, footer[position:])):
-            for key, value in _pairs(_read_block(file, size, handle)):
-                yield key[:-_TAG], -int.from_bytes(key[-_TAG:], "little"), value
+            yield handle, _entries_in(_read_block(file, size, handle))
 
 
 def _write_block(file: BinaryIO, pairs: list[tuple[bytes, bytes]]) -> bytes:
