@@ -126,6 +126,10 @@ class Net:
                 net.forward(first, stop)
             return {name: blob.data for name, blob in wanted.items()}
 
+    def tune(self) -> None:
+        """Find the fastest kernels for the present shapes now, and not bit by bit from the tenth pass on."""
+        self._sparing.tune()
+
     @cached_property
     def _sparing(self) -> SparingForward:
         return SparingForward(self._net)

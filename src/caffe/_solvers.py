@@ -112,6 +112,10 @@ class Solver:
     def step(self, count: int) -> None:
         self._solver.step(count)
 
+    def tune(self) -> None:
+        """Find the fastest kernels now, and not bit by bit from the tenth iteration on."""
+        self._solver.tune()
+
     def solve(self, resume_file: FilePath | None = None) -> None:
         if resume_file is not None:
             self.restore(resume_file)

@@ -100,6 +100,13 @@ class Model:
             answers.append(answer)
         return answers
 
+    def tune(self) -> None:
+        """Find the fastest kernels now, for the sizes of the last call or else the declared ones.
+
+        Otherwise that is done bit by bit from the tenth call on.
+        """
+        self._net.tune(self._stop)
+
     def _run(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Blob]:
         given = dict(zip(self.inputs, arrays), **named)
         if len(arrays) + len(named) != len(self.inputs) or given.keys() != self.inputs.keys():

@@ -186,6 +186,13 @@ def command_line(words: list[str]) -> str:
     return subprocess.list2cmdline(words) if WINDOWS else shlex.join(words)
 
 
+def lower_thread_priority() -> None:
+    """For good, and for the threads and programs that this thread starts. Only Linux has that."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.nice(10)  # any lower, and on a busy machine the end of the process would wait for long
+
+
 def become(command: list[str]) -> NoReturn:
     """Give way to another program, which then gets the signals and decides the exit status."""
     if WINDOWS:

@@ -12,7 +12,10 @@ SCRIPT = """
 from demitasse.devices import selection
 from demitasse.runtime import tuning
 from demitasse.selftest import steps
-tuning._fastest = lambda step, device, candidates, _: print("timed") or candidates[0].name
+def fastest(step, device, candidates, *_):
+    yield print("timed")
+    return candidates[0].name
+tuning._fastest = fastest
 device = selection.named("cpu")
 device.compile = lambda kernels: {}
 lowered = steps.lower(steps.CASES["convolution 3x3"]()[:1], device.traits)

@@ -1,5 +1,7 @@
 """Tiny nets for tests of what surrounds the arithmetic."""
 
+import time
+
 import caffe
 from caffe import layers as L
 from demitasse.net.loading import load_net
@@ -42,3 +44,13 @@ def written(spec, path, header=""):
 
 def loaded(spec, phase=caffe.TEST, **options):
     return load_net(spec.to_proto(), phase, **options)
+
+
+def until(call, is_done):
+    """Repeat a call until the work that goes on beside it is done. Returns the number of calls."""
+    end, calls = time.monotonic() + 300, 0
+    while not calls or not is_done():
+        assert time.monotonic() < end
+        call()
+        calls += 1
+    return calls

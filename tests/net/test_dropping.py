@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 from net.shared_use import VARIANTS, solver_of
-from net.small_nets import fully_convolutional, written
+from net.small_nets import fully_convolutional, until, written
 
 import caffe
 import demitasse
@@ -21,8 +21,14 @@ def used_net(passes, **options):
     return net
 
 
+def sparing_net():
+    net = used_net(0)
+    until(net.forward, lambda: net._sparing.is_sparing)
+    return net
+
+
 def watched_net():
-    net = used_net(12)
+    net = sparing_net()
     net.after_forward(lambda layer: None)
     net.forward(), net.backward(), net.layers, net.params
     return net
@@ -43,7 +49,8 @@ def used_solver(variant):
 
 MAKERS = {
     "net": lambda device: used_net(1),
-    "sparing": lambda device: used_net(12),
+    "getting ready to spare": lambda device: used_net(12),
+    "sparing": lambda device: sparing_net(),
     "keeping": lambda device: used_net(1, keep=[]),
     "watched": lambda device: watched_net(),
     "model": used_model,
@@ -75,8 +82,8 @@ def test_no_storage_outlives_its_net(kind, device, tmp_path):
 def test_a_spared_blob_can_be_read_after_its_net_is_gone(tmp_path):
     written(fully_convolutional(), tmp_path / "small.prototxt")
     blobs = []
-    for passes in (1, 12):
+    for make in (lambda: used_net(1), sparing_net):
         caffe.set_random_seed(1)
-        blobs.append(used_net(passes).blobs["pool"])
+        blobs.append(make().blobs["pool"])
     assert blobs[0].data.any()
     np.testing.assert_allclose(blobs[1].data, blobs[0].data, atol=1e-6)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from net.small_nets import fully_convolutional, written
+from net.small_nets import fully_convolutional, until, written
 
 import caffe
 from caffe import layers as L
@@ -77,6 +77,7 @@ ACTIONS = [next_input, next_size, carried_size, another_pass_at_another_size, ne
 @pytest.mark.parametrize("define", [fully_convolutional, with_input_overwritten])
 def test_every_blob_has_the_last_pass_whatever_happens_next(define, action, tmp_path):
     seasoned, fresh = load(define(), tmp_path), load(define(), tmp_path)
+    until(lambda: seasoned.forward(data=image(0)), lambda: is_sparing(seasoned))
     for seed in range(PASSES):
         seasoned.forward(data=image(seed))
     fresh.forward(data=image(PASSES - 1))
@@ -89,12 +90,28 @@ def test_every_blob_has_the_last_pass_whatever_happens_next(define, action, tmp_
         seasoned.forward(), fresh.forward()
 
 
+@pytest.mark.parametrize("action", [*ACTIONS, backward])
+@pytest.mark.parametrize("passes", [10, 12, 13])
+def test_a_net_can_be_used_in_any_way_while_it_gets_ready_to_spare(passes, action, tmp_path):
+    seasoned, fresh = load(fully_convolutional(), tmp_path), load(fully_convolutional(), tmp_path)
+    for seed in range(passes):
+        seasoned.forward(data=image(seed))
+    fresh.forward(data=image(passes - 1))
+    action(seasoned), action(fresh)
+    for _ in range(8):
+        seasoned.forward()
+    fresh.forward()
+    for name, blob in fresh.blobs.items():
+        np.testing.assert_allclose(seasoned.blobs[name].data, blob.data, 1e-4, 1e-5, err_msg=name)
+
+
 @pytest.mark.parametrize(
     "view", [lambda net: net.blobs["conv1"].data, lambda net: net.params["conv1"][0].data]
 )
 def test_a_kept_view_keeps_everything_stored(view, tmp_path):
     net = load(fully_convolutional(), tmp_path)
     kept = view(net)
+    net.tune()
     for seed in range(PASSES):
         net.forward(data=image(seed))
     assert not is_sparing(net)
@@ -105,7 +122,7 @@ def test_a_blob_that_is_read_after_each_pass_is_never_computed_twice(tmp_path):
     net = load(fully_convolutional(), tmp_path)
     for seed in range(2 * PASSES):
         net.forward(data=image(seed))
-        assert not is_sparing(net)
+        assert not is_sparing(net) and not net._sparing._preparing
         assert net.blobs["pool"].data.any()
 
 
@@ -114,6 +131,7 @@ def test_a_pass_that_cannot_be_repeated_stores_everything(layer, tmp_path):
     spec = fully_convolutional()
     spec.last = L.TanH(layer(spec.pool))
     net = load(spec, tmp_path, caffe.TRAIN)
+    net.tune()
     for seed in range(PASSES):
         net.forward(data=image(seed))
     assert not is_sparing(net)

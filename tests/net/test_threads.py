@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from net import shared_use
 from net.shared_use import VARIANTS, meanwhile, solver_of, weights_of
-from net.small_nets import fully_convolutional, written
+from net.small_nets import fully_convolutional, until, written
 
 import caffe
 from caffe import layers as L
@@ -37,8 +37,7 @@ def test_each_answer_belongs_to_its_input_whoever_looks(look, tmp_path, device):
             answer = net.forward(data=IMAGES[number % 5])["prob"]
             np.testing.assert_allclose(answer, expected[number % 5], atol=1e-5)
 
-    serve(15)
-    assert net._sparing.is_sparing
+    until(lambda: serve(5), lambda: net._sparing.is_sparing)
     with meanwhile(looks[look]):
         serve(150)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from devices.drivers import require_packages, run_python
-from net.small_nets import GAUSSIAN, loaded
+from net.small_nets import GAUSSIAN, loaded, until
 from workloads.wrong_kernels import plant
 
 import caffe
@@ -40,13 +40,24 @@ def searches(monkeypatch):
     return done
 
 
+def rig(monkeypatch, seconds):
+    """The trials run, but `seconds` gives each name its time."""
+    real = tuning._median_times
+
+    def rigged(trial, built, neighbours):
+        yield from real(trial, built, neighbours)
+        return {name: seconds(name) for name in built}
+
+    monkeypatch.setattr(tuning, "_median_times", rigged)
+
+
 def test_only_a_plan_that_recurs_is_tuned_and_only_once(searches):
     for expected_before in (0, 1):
         net = load_net(spec().to_proto(), caffe.TEST)
         for _ in range(tuning.RUNS_BEFORE_TUNING - 1):
             net.forward()
         assert len(searches) == expected_before
-        net.forward()
+        until(net.forward, lambda: net.program("forward").plans[0].is_settled)  # noqa: B023
         assert len(searches) == 1
 
 
@@ -57,9 +68,7 @@ def test_a_fast_but_wrong_kernel_does_not_win(searches, monkeypatch):
     monkeypatch.setattr(
         registry, "candidates", lambda *given: sound(*given) + planted(*given)[:1] * bool(given[0].op)
     )
-    monkeypatch.setattr(
-        tuning, "_median_times", lambda _, built, __: {n: float(n != "planted") for n in built}
-    )
+    rig(monkeypatch, lambda name: float(name != "planted"))
     net = load_net(spec().to_proto(), caffe.TEST, options=tuning.Options("now"))
     net.forward()
     assert searches
@@ -127,7 +136,7 @@ def test_a_profile_has_a_slice_for_each_step():
 def test_a_fused_pair_is_timed_against_its_two_steps(winner, searches, monkeypatch):
     cpu = selection.named("cpu")
     pair = steps.lower(steps.CASES["inverted bottleneck"](), cpu.traits)
-    monkeypatch.setattr(tuning, "_median_times", lambda _, built, __: {n: 1.0 + (n != winner) for n in built})
+    rig(monkeypatch, lambda name: 1.0 + (name != winner))
     choices = tuning.choose(pair, cpu, tuning.Options(), measure=True)
     assert [candidate.name for candidate in searches[-1][2]] == ["apart", "inverted_bottleneck"]
     assert len(choices) == (2 if winner == "apart" else 1)

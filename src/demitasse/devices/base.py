@@ -71,6 +71,7 @@ class Device(ABC):
     # Where other libraries can share memory: DLPack's device type and ordinal, and this thread's stream.
     dlpack: tuple[int, int] | None = None
     stream: int | None = None
+    timing_kernels: tuple[Kernel, ...] = ()  # those that `time` compiles
 
     def __init__(self) -> None:
         self._programs: dict[Kernel, Any] = {}  # if threads race to load one, all use the first
@@ -143,11 +144,14 @@ class Device(ABC):
         self.synchronize()
         return time.perf_counter() - start
 
+    def missing(self, kernels: Iterable[Kernel]) -> list[Kernel]:
+        """Those that are not ready, each after its library."""
+        needed = dict.fromkeys(item for kernel in kernels for item in (kernel.library, kernel) if item)
+        return [kernel for kernel in needed if kernel not in self._programs]
+
     def compile(self, kernels: Iterable[Kernel]) -> dict[Kernel, CompileError]:
         """Make kernels ready, in parallel and through the disk cache. Returns those that failed."""
-        needed = dict.fromkeys(item for kernel in kernels for item in (kernel.library, kernel) if item)
-        new = [kernel for kernel in needed if kernel not in self._programs]
-        failures = {}
+        new, failures = self.missing(kernels), {}
         with Workers(self._binary, [kernel for kernel in new if not kernel.routine]) as binaries:
             for kernel in new:
                 try:

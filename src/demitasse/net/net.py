@@ -175,6 +175,13 @@ class Net:
             self.program("backward", start, stop).run(self.device)
             self.raise_faults()
 
+    def tune(self, stop: int | None = None) -> None:
+        """Tune the forward pass now, and the whole backward pass if one has run."""
+        with self.running():
+            self.program("forward", 0, stop).tune(self.device)
+            if backward := self._programs.get(("backward", 0, None, self.debug_info)):
+                backward.tune(self.device)
+
     def clear_gradients(self) -> None:
         with self.running():
             for parameter in self.parameters:

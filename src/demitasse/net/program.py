@@ -12,7 +12,8 @@ from demitasse.devices.base import Device
 from demitasse.net import capacity
 from demitasse.net.node import Tape
 from demitasse.ops import Shape
-from demitasse.runtime.plan import Plan
+from demitasse.runtime.pacing import Work
+from demitasse.runtime.plan import Plan, arranging
 from demitasse.runtime.tuning import Options
 from demitasse.runtime.variable import Variable, Watch
 
@@ -82,13 +83,31 @@ class _Partition:
                 blob.reshape(*shape)
             self.entries = [entry, *(other for other in self.entries if other is not entry)]
         else:
-            tape = Tape(self.unstored)
-            for action in self.actions:
-                action.trace(tape)
+            tape = self._traced()
             stored = tape.stored()
             capacity.check(stored, device)
             self._make_room()
             self.entries.insert(0, _Entry(tape.assumed, tape.shaped, Plan(stored, device, self.options)))
+
+    def _traced(self) -> Tape:
+        tape = Tape(self.unstored)
+        for action in self.actions:
+            action.trace(tape)
+        return tape
+
+    def planning(self, device: Device) -> Work[None]:
+        tape = self._traced()
+        stored = tape.stored()
+        yield None
+        plan = Plan(stored, device, self.options, (yield from arranging(stored, device, self.options)))
+        self._watch = None
+        self.entries.insert(0, _Entry(tape.assumed, tape.shaped, plan))
+
+    def tune(self, device: Device) -> None:
+        with _uncollected():
+            self._watch = None
+            self._select(device)
+        self.entries[0].plan.tune()
 
     def _make_room(self) -> None:
         totals = itertools.accumulate(entry.plan.bytes for entry in self.entries[: _PLANS_KEPT - 1])
@@ -97,18 +116,18 @@ class _Partition:
         for entry in self.entries:
             entry.plan.release_outgrown()
 
-    def run(self, device: Device) -> None:
+    def run(self, device: Device, share: float) -> None:
         for feed in self.feeds:
             _on_host(feed)
         if self._watch and not self._watch.touched and self.entries[0].plan.device is device:
-            return self.entries[0].plan.run()
+            return self.entries[0].plan.run(share)
         with _uncollected():
             self._watch = None
             self._select(device)
             assumed, shaped, plan = self.entries[0]
             variables = {blob.values for blob in (*assumed, *shaped)}.union(plan.reads)
             self._watch = Watch(variable.planners for variable in variables)
-            plan.run()
+            plan.run(share)
 
 
 class Program:
@@ -123,18 +142,30 @@ class Program:
             self._parts[:0] = [_Partition(run, options, transient)] if is_traced else run
             if is_traced and transient:
                 transient = transient.difference(*(action.needs for action in run))
+        self._partitions = [part for part in self._parts if isinstance(part, _Partition)]
 
-    def run(self, device: Device) -> None:
+    def planning(self, device: Device) -> Work[None]:
+        """Plan ahead of the first run."""
+        for partition in self._partitions:
+            yield from partition.planning(device)
+
+    def tune(self, device: Device) -> None:
+        """For the shapes that the blobs have now. Nothing is fed or run."""
+        for partition in self._partitions:
+            partition.tune(device)
+
+    def run(self, device: Device, share: float = 1.0) -> None:
+        """`share` is its part of the time that one of the user's calls gives to tuning."""
         for part in self._parts:
             if isinstance(part, _Partition):
-                part.run(device)
+                part.run(device, share / len(self._partitions))
             else:
                 _on_host(part)
 
     @property
     def plans(self) -> list[Plan]:
         """Those of the last run."""
-        return [part.entries[0].plan for part in self._parts if isinstance(part, _Partition) and part.entries]
+        return [part.entries[0].plan for part in self._partitions if part.entries]
 
     @property
     def sole_plan(self) -> Plan | None:

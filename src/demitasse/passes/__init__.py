@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from demitasse.errors import ModelError
@@ -56,14 +56,19 @@ def show(stage: str, describe: Callable[[], str]) -> None:
         sys.stderr.write(f"# after {stage}\n{describe()}\n")
 
 
-def run_until(last: str, graph: Graph, target: Target) -> Any:
-    """What the pass of this name gives."""
+def results(graph: Graph, target: Target) -> Iterator[tuple[str, Any]]:
+    """What each pass gives. The last is the list of steps."""
     result: Any = graph
-    for stage in STAGES[: STAGES.index(last) + 1]:
+    for stage in STAGES[:-1]:
         if stage in PASSES:
             result = PASSES[stage](result, target)
         show(stage, lambda: printing.describe(result))  # noqa: B023
-    return result
+        yield stage, result
+
+
+def run_until(last: str, graph: Graph, target: Target) -> Any:
+    """What the pass of this name gives."""
+    return next(result for stage, result in results(graph, target) if stage == last)
 
 
 def lower(graph: Graph, target: Target) -> StepList:

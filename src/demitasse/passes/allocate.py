@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from demitasse.devices.base import CpuTraits, Device
 from demitasse.devices.kernel import Buffer, Call
@@ -50,7 +50,10 @@ def _class_and_rest(buffer: VirtualBuffer, device: Device) -> tuple[int, int]:
 
 
 def assign_memory(
-    device: Device, launches: Sequence[Launch], placed: Collection[VirtualBuffer]
+    device: Device,
+    launches: Sequence[Launch],
+    placed: Collection[VirtualBuffer],
+    block: Callable[[int], Buffer] | None = None,
 ) -> dict[VirtualBuffer, Buffer]:
     """Memory for the buffers that are not placed yet. Buffers that are never needed together share theirs."""
     last_use = {buffer: number for number, launch in enumerate(launches) for buffer in launch.buffers}
@@ -75,8 +78,16 @@ def assign_memory(
             released[last_use[buffer] + rest].append((own, share))
         for own, share in released.pop(number, ()):
             bisect.insort(own, (sizes[share], share))
-    shared = [device.allocate(max(size, 1)) for size in sizes]
+    shared = [(block or device.allocate)(max(size, 1)) for size in sizes]
     return unshared | {buffer: shared[share] for buffer, share in shares.items()}
+
+
+def take_block(blocks: list[Buffer], least: int, most: float = math.inf) -> Buffer | None:
+    """Take the smallest that has so many bytes out of the list."""
+    fitting = [block for block in blocks if least <= block.size <= most]
+    if found := min(fitting, key=lambda block: block.size, default=None):
+        blocks.remove(found)
+    return found
 
 
 def own_memory(device: Device, buffer: VirtualBuffer) -> Buffer:

@@ -1,20 +1,27 @@
 """A compiled set of assignments, ready to run again and again."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, cast
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 from demitasse import interrupts, passes
 from demitasse.devices.base import Device
 from demitasse.devices.kernel import Buffer
+from demitasse.errors import DeviceError
 from demitasse.kernels.step import Choice
 from demitasse.kernels.view import VirtualBuffer
+from demitasse.log import log
 from demitasse.ops.tensor import Read, Tensor, in_order
-from demitasse.passes import allocate, printing
 from demitasse.passes.graph import Graph, Target
 from demitasse.passes.step_list import Binding, StepList
+from demitasse.runtime.arrangement import Arrangement, Replays
 from demitasse.runtime.inspection import WatchedReplay
-from demitasse.runtime.tuning import RUNS_BEFORE_TUNING, Options, choose
+from demitasse.runtime.pacing import Paced, Rest, Work, finish
+from demitasse.runtime.tuning import RUNS_BEFORE_TUNING, Options, choose, choosing
 from demitasse.runtime.variable import Variable, Watch
+
+_RUNS_TIMED = 2  # before tuning starts, to know how much time a run can spare
+_PATIENCE_GROWTH = 10  # after tuning has failed
 
 
 def graph_of(assignments: Mapping[Variable, Tensor], target: Target) -> Graph:
@@ -35,24 +42,85 @@ def lower(assignments: Mapping[Variable, Tensor], target: Target) -> StepList:
     return passes.lower(graph_of(assignments, target), target)
 
 
+def _target(device: Device, options: Options) -> Target:
+    return Target(device.traits, options.precision, device.overlaps_calls)
+
+
+def arranging(
+    assignments: Mapping[Variable, Tensor], device: Device, options: Options
+) -> Work[tuple[StepList, Arrangement]]:
+    """Most of the work of making a plan."""
+    device.require(options.precision)
+    target = _target(device, options)
+    for _, result in passes.results(graph_of(assignments, target), target):  # noqa: B007
+        yield None
+    choices = yield from choosing(result.steps, device, options, measure=options.tune == "now")
+    yield None
+    return result, Arrangement(result, choices, device)
+
+
+def _are_alike(choices: Sequence[Choice], others: Sequence[Choice]) -> bool:
+    return [choice.candidate.name for choice in choices] == [other.candidate.name for other in others]
+
+
+class _Successor(NamedTuple):
+    arrangement: Arrangement
+    bound: dict[VirtualBuffer, Buffer]  # what the replays were recorded with
+    replays: Replays
+
+
+def _tuning(
+    step_list: StepList,
+    device: Device,
+    options: Options,
+    current: Arrangement,
+    bound: dict[VirtualBuffer, Buffer],
+) -> Work[_Successor | None]:
+    """It works in the spare memory of the arrangement that goes on running. It must not hold the plan."""
+    choices = yield from choosing(step_list.steps, device, options, measure=True, spare=current.spare)
+    if _are_alike(choices, current.choices):
+        return None
+    yield None
+    arrangement = Arrangement(step_list, choices, device)
+    yield Rest()
+    arrangement.allocate(current.spare)
+    yield Rest()
+    successor = _Successor(arrangement, dict(bound), arrangement.record(bound))
+    yield Rest()
+    device.warm(successor.replays[1].whole)
+    yield Rest()  # the run that switches also prepares the weights
+    return successor
+
+
 class Plan:
     """Each run computes the tensors from the variables that they read, and stores them."""
 
     def __init__(
-        self, assignments: Mapping[Variable, Tensor], device: Device, options: Options | None = None
+        self,
+        assignments: Mapping[Variable, Tensor],
+        device: Device,
+        options: Options | None = None,
+        arranged: tuple[StepList, Arrangement] | None = None,
     ) -> None:
         self.device, self.options = device, options or Options()
-        device.require(self.options.precision)
-        self._target = Target(device.traits, self.options.precision, device.overlaps_calls)
-        self._step_list = lower(assignments, self._target)
+        self._target = _target(device, self.options)
+        with interrupts.allowed():
+            self._step_list, self._arrangement = arranged or finish(
+                arranging(assignments, device, self.options)
+            )
         self.reads = cast(Mapping[Variable, Binding], self._step_list.reads)
         self.writes = cast(Mapping[Variable, Binding], self._step_list.writes)
         # A run looks only at the variables that have put themselves into these.
         self._reading = Watch(variable.readers for variable in self.reads)
         self._writing = Watch(variable.writers for variable in self.writes)
-        self._runs = 0
-        self.choices: list[Choice] = []
-        self._choose(measure=self.options.tune == "now")
+        self.is_settled = self.options.tune != "recurring"  # whether its kernels will stay as they are
+        self.run_seconds = 0.0  # measured shortly before tuning starts
+        self._runs, self._tunes_at = 0, RUNS_BEFORE_TUNING
+        self._unbind()
+
+    @property
+    def choices(self) -> list[Choice]:
+        return self._arrangement.choices
 
     def fits_layouts(self) -> bool:
         """Otherwise it is still right, but some inputs go through the host to be converted."""
@@ -62,39 +130,46 @@ class Plan:
             for variable, (_, layout) in self.reads.items()
         )
 
-    def _choose(self, *, measure: bool) -> None:
-        with interrupts.allowed():
-            choices = choose(self._step_list.steps, self.device, self.options, measure=measure)
-        if self.choices and [c.candidate.name for c in choices] == [c.candidate.name for c in self.choices]:
+    def tune(self) -> None:
+        """Do now what is left of tuning. It runs nothing on the variables."""
+        if self.is_settled:
             return
-        launches = [launch for choice in choices for launch in choice.launches]
-        bound = {binding.buffer for binding in (*self.reads.values(), *self.writes.values())}
-        self._preparation, self._launches = allocate.split_launches(
-            launches, self._step_list.constants, bound
-        )
-        self.choices = choices
-        self._memory: dict[VirtualBuffer, Buffer] | None = None
+        self._arrangement.release()  # the trials need the room
         self._unbind()
+        with interrupts.allowed():
+            choices = choose(self._step_list.steps, self.device, self.options, measure=True)
+        self._arrangement, self.is_settled = Arrangement(self._step_list, choices, self.device), True
 
-    def _allocate(self) -> dict[VirtualBuffer, Buffer]:
-        bound = {binding.buffer for binding in (*self.reads.values(), *self.writes.values())}
-        prepared = {buffer for launch in self._preparation for buffer in launch.buffers} - bound
-        kept = dict.fromkeys(
-            buffer for launch in self._launches for buffer in launch.buffers if buffer in prepared
-        )
-        memory = {buffer: allocate.own_memory(self.device, buffer) for buffer in kept}
-        memory |= allocate.assign_memory(self.device, self._preparation + self._launches, bound | set(kept))
-        passes.show("allocate", lambda: printing.describe_launches(self._preparation, self._launches, memory))
-        return memory
+    def postpone_tuning(self) -> None:
+        """For a few runs. The steps that have been decided stay so, in the cache."""
+        self._tuning, self._tunes_at = None, max(self._tunes_at, self._runs + RUNS_BEFORE_TUNING)
+
+    def _tune_a_little(self, share: float) -> None:
+        tuning, self._tuning = self._tuning, None  # an error ends it
+        if tuning is None:
+            work = _tuning(self._step_list, self.device, self.options, self._arrangement, self._bound)
+            tuning = Paced(work, self.device)
+        try:
+            self.is_settled = tuning.advance(self.run_seconds, share)
+        except DeviceError as error:
+            log.warning(f"Tuning is put off, and the kernels stay as they are for now: {error}")
+            self._tunes_at = _PATIENCE_GROWTH * self._runs
+            return
+        if not self.is_settled:
+            self._tuning = tuning
+        elif successor := tuning.result:
+            replays = successor.replays if successor.bound == self._bound else None
+            self._arrangement, self._replays, self._is_prepared = successor.arrangement, replays, False
 
     @property
     def bytes(self) -> int:
         """The memory that the plan has of its own, beside its variables'."""
-        return sum(memory.size for memory in set((self._memory or {}).values()))
+        return sum(memory.size for memory in set((self._arrangement.memory or {}).values()))
 
     def _unbind(self) -> None:
         self._bound: dict[VirtualBuffer, Buffer] = {}
-        self._replays: tuple[WatchedReplay, WatchedReplay] | None = None  # the preparation, and the rest
+        self._replays: Replays | None = None
+        self._tuning: Paced[_Successor | None] | None = None
         self._versions: dict[Variable, int] = {}  # of the constant variables, at the last preparation
         self._is_prepared = False
         self._reading.touched.update(self.reads)
@@ -113,15 +188,17 @@ class Plan:
         if self._bound.get(buffer) is not memory:
             self._bound[buffer], self._replays = memory, None
 
-    def run(self) -> None:
-        if self._runs + 1 == RUNS_BEFORE_TUNING and self.options.tune == "recurring":
-            self._memory = None  # the trials need the room
-            self._unbind()
-            self._choose(measure=True)
+    def run(self, share: float = 1.0) -> None:
+        """A call that runs several plans tells each its `share` of the time that the call gives to tuning."""
         self._runs += 1
+        if not self.is_settled and self._runs >= self._tunes_at and self._bound:
+            self._tune_a_little(share)
         interrupts.begun()
         try:
-            self._run()
+            if not self.is_settled and 0 < RUNS_BEFORE_TUNING - self._runs <= _RUNS_TIMED:
+                self.run_seconds = min(self.run_seconds or math.inf, self.device.time(self._run))
+            else:
+                self._run()
         except BaseException:
             self._unbind()  # variables were taken off the lists and not dealt with
             raise
@@ -137,14 +214,8 @@ class Plan:
         for variable in tuple(self._writing.touched):
             buffer, layout = self.writes[variable]
             self._bind(buffer, variable.buffer(device, layout))
-        if self._memory is None:
-            self._memory = self._allocate()
         if self._replays is None:
-            memory = self._memory | self._bound
-            self._replays = (
-                WatchedReplay(device, self.choices, self._preparation, memory, "prepare"),
-                WatchedReplay(device, self.choices, self._launches, memory),
-            )
+            self._replays = self._arrangement.record(self._bound)
         if not self._is_prepared:
             self._replays[0]()
             self._is_prepared = True

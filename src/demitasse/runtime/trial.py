@@ -2,8 +2,10 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from demitasse.devices.kernel import Buffer
 from demitasse.errors import DeviceError
 from demitasse.kernels import registry
 from demitasse.kernels.step import Launch, Step
-from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
+from demitasse.kernels.view import StridedView, VirtualBuffer
 from demitasse.ops.formula import Formula
 from demitasse.ops.reduction import Reduce
 from demitasse.ops.tensor import Values
@@ -20,7 +22,10 @@ from demitasse.passes import allocate
 
 _GUARD = 64  # elements after the end of each written buffer
 _PERIOD = 262_147  # a prime. Larger inputs repeat that many values, and are filled by the device
-_MOST_DISTURBED = 1 << 26  # bytes: more than the caches that a core can count on
+_LEAST_DISTURBED, _MOST_DISTURBED = (
+    1 << 20,
+    1 << 26,
+)  # bytes; the second is more than the caches that a core can count on
 # From (actual, expected) to the size of their difference, with NaN as infinity, and the size of `expected`.
 _COMPARISON = Formula(
     2,
@@ -28,6 +33,10 @@ _COMPARISON = Formula(
     (("subtract", (0, 1)), ("absolute", (3,)), ("less", (4, 2)), ("where", (5, 4, 2)), ("absolute", (1,))),
     (6, 7),
 )
+
+_evictions = weakref.WeakValueDictionary[
+    tuple[Device, int], Replay
+]()  # all plans that are being tuned share one
 
 
 @functools.lru_cache(maxsize=16)
@@ -39,30 +48,77 @@ def _record(device: Device, launches: Sequence[Launch], memory: dict[VirtualBuff
     return device.record(allocate.bind(launches, memory | allocate.assign_memory(device, launches, memory)))
 
 
-def _by_guess(device: Device, step: Step, memory: dict[VirtualBuffer, Buffer]) -> Replay:
-    return _record(device, registry.by_guess(step, traits=device.traits), memory)
+def _repeating(device: Device, values: Values, buffer: VirtualBuffer) -> list[Launch]:
+    """What fills a buffer with the values, over and over."""
+    period, (rows, rest) = VirtualBuffer.holding(values), divmod(buffer.size, values.size)
+    copies = [
+        Step.copy(StridedView(period, shape, (0, 1), 0), StridedView(buffer, shape, (values.size, 1), offset))
+        for shape, offset in (((rows, values.size), 0), ((1, rest), buffer.size - rest))
+        if all(shape)
+    ]
+    return registry.by_guess(*copies, traits=device.traits)
 
 
-def _repeating(device: Device, values: Values, size: int) -> Buffer:
-    period = StridedView.holding(values)
-    if values.size >= size:
-        return allocate.own_memory(device, period.buffer)
-    target = StridedView.dense((divide_up(size, values.size), values.size), dtype=values.dtype)
-    memory = allocate.own_memory(device, target.buffer)
-    _by_guess(device, Step.copy(period.broadcast(target.shape), target), {target.buffer: memory})()
-    return memory
+class _Comparison(NamedTuple):
+    results: list[VirtualBuffer]
+    sizes: list[VirtualBuffer]
+    largest: list[VirtualBuffer]  # of each of the sizes
+    before: list[Launch]
+    after: list[Launch]
 
 
 class Trial:
-    def __init__(self, step: Step, device: Device) -> None:
-        self.step, self.device = step, device
+    """It takes memory when it first runs. What it can, it takes from the `spare` blocks, which others may
+    overwrite between any two of its methods."""
+
+    def __init__(self, step: Step, device: Device, spare: Sequence[Buffer] = ()) -> None:
+        self.step, self.device, self._spare = step, device, list(spare)
         self._periods = {
             buffer: _normal(buffer.size, buffer.dtype) if buffer.contents is None else buffer.contents.ravel()
             for buffer in (view.buffer for view in step.sources)
         }
-        self.inputs = {
-            buffer: _repeating(device, values, buffer.size) for buffer, values in self._periods.items()
+        self._fillings = {
+            buffer: _repeating(device, values, buffer)
+            for buffer, values in self._periods.items()
+            if values.size < buffer.size
         }
+        self._refills: list[Replay] = []
+
+    def helpers(self, *, comparing: bool = False) -> list[Launch]:
+        """What it runs beside the candidates, for those who want that compiled beforehand."""
+        launches = [launch for own in self._fillings.values() for launch in own]
+        return launches + self._comparison.before + self._comparison.after if comparing else launches
+
+    def _placed(self, buffers: Iterable[VirtualBuffer], spare: list[Buffer]) -> dict[VirtualBuffer, Buffer]:
+        return {
+            buffer: (buffer.contents is None and allocate.take_block(spare, buffer.bytes))
+            or allocate.own_memory(self.device, buffer)
+            for buffer in buffers
+        }
+
+    @cached_property
+    def inputs(self) -> dict[VirtualBuffer, Buffer]:
+        device, memory = self.device, {}
+        for buffer, values in self._periods.items():
+            if buffer not in self._fillings:
+                memory[buffer] = allocate.own_memory(device, VirtualBuffer.holding(values))
+                continue
+            is_constant = buffer in self.step.constant_buffers
+            lent = None if is_constant else allocate.take_block(self._spare, buffer.bytes)
+            memory[buffer] = lent or allocate.own_memory(device, buffer)
+            fill = _record(device, self._fillings[buffer], {buffer: memory[buffer]})
+            if lent:
+                self._refills.append(fill)
+            else:
+                fill()
+        return memory
+
+    def filled(self) -> dict[VirtualBuffer, Buffer]:
+        """The inputs, with their values."""
+        inputs = self.inputs
+        for refill in self._refills:
+            refill()
+        return inputs
 
     def expected(self) -> list[Values]:
         values = {
@@ -79,7 +135,7 @@ class Trial:
             buffer: allocate.own_memory(self.device, VirtualBuffer.holding(values))
             for buffer, values in blank.items()
         }
-        _record(self.device, launches, self.inputs | memory)()
+        _record(self.device, launches, self.filled() | memory)()
         for buffer, values in blank.items():
             self.device.download(memory[buffer], values)
         arrays = [view.within(blank[view.buffer].view(view.buffer.dtype)) for view in self.step.outputs]
@@ -96,42 +152,59 @@ class Trial:
             )
         return outputs
 
+    @cached_property
+    def _comparison(self) -> _Comparison:
+        device, (output,) = self.device, self.step.outputs
+        twins = [VirtualBuffer(output.buffer.size, output.buffer.dtype) for _ in range(2)]
+        results = [StridedView(twin, output.shape, output.strides, output.offset) for twin in twins]
+        sizes = [StridedView.dense(output.shape, channels_last=output.has_channels_last) for _ in range(2)]
+        largest = [StridedView.dense((1,)) for _ in range(2)]
+        steps = [Step(None, (), output.shape, (*sizes,), _COMPARISON, (*results,))]
+        for view, result in zip(sizes, largest):
+            flat = StridedView.dense((view.size,), view.buffer)
+            steps.append(Step(Reduce("max", (0,)), (flat,), (1,), (result,)))
+        blank = np.full(1024, np.nan, output.buffer.dtype)
+        return _Comparison(
+            twins,
+            [view.buffer for view in sizes],
+            [view.buffer for view in largest],
+            [launch for twin in twins for launch in _repeating(device, blank, twin)],
+            registry.by_guess(*steps, traits=device.traits),
+        )
+
     def difference(self, launches: Sequence[Launch], others: Sequence[Launch]) -> float:
         """The `relative_error` of the one output against that of the others, found on the device."""
-        device, (output,) = self.device, self.step.outputs
-        results, memory = [], {}
-        for own in (launches, others):
-            twin = VirtualBuffer(output.buffer.size, output.buffer.dtype)
-            memory[twin] = _repeating(device, np.full(1024, np.nan, twin.dtype), twin.size)
-            _record(device, own, self.inputs | {output.buffer: memory[twin]})()
-            results.append(StridedView(twin, output.shape, output.strides, output.offset))
-        sizes = [StridedView.dense(output.shape, channels_last=output.has_channels_last) for _ in range(2)]
-        memory |= {view.buffer: allocate.own_memory(device, view.buffer) for view in sizes}
-        _by_guess(device, Step(None, (), output.shape, (*sizes,), _COMPARISON, (*results,)), memory)()
-        largest, found = StridedView.dense((1,)), np.empty((2, 1), np.float32)
-        memory[largest.buffer] = allocate.own_memory(device, largest.buffer)
-        for view, value in zip(sizes, found):
-            flat = StridedView.dense((view.size,), view.buffer)
-            _by_guess(device, Step(Reduce("max", (0,)), (flat,), (1,), (largest,)), memory)()
-            device.download(memory[largest.buffer], value)
+        device, (output,), comparison = self.device, self.step.outputs, self._comparison
+        inputs, spare = self.filled(), list(self._spare)
+        memory = self._placed(comparison.results, spare)
+        _record(device, comparison.before, memory)()
+        for own, twin in zip((launches, others), comparison.results):
+            _record(device, own, self._with_scratch(own, inputs | {output.buffer: memory[twin]}, spare))()
+        memory |= self._placed(comparison.sizes + comparison.largest, spare)
+        _record(device, comparison.after, memory)()
+        found = np.empty((2, 1), np.float32)
+        for buffer, value in zip(comparison.largest, found):
+            device.download(memory[buffer], value)
         return float(found[0, 0]) / max(float(found[1, 0]), 1e-30)
+
+    def _with_scratch(
+        self, launches: Sequence[Launch], memory: dict[VirtualBuffer, Buffer], spare: Sequence[Buffer]
+    ) -> dict[VirtualBuffer, Buffer]:
+        """Candidates run in turn, so they share the spare blocks."""
+        lacking = dict.fromkeys(item for launch in launches for item in launch.buffers if item not in memory)
+        return memory | self._placed(lacking, list(spare))
 
     def replay(self, launches: Sequence[Launch]) -> Replay:
         """What a plan would run each time. What follows from constant inputs alone is done here, once."""
-        buffers = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers)
-        memory = self.inputs | self._outputs
-        memory |= {
-            buffer: allocate.own_memory(self.device, buffer) for buffer in buffers if buffer not in memory
-        }
+        memory = self.filled() | self._outputs
+        preparation, each_time = allocate.split_launches(launches, self.step.constant_buffers, memory)
+        memory = self._with_scratch(each_time, self._with_scratch(preparation, memory, ()), self._spare)
         self.device.record(allocate.bind(launches, memory))()
-        _, rest = allocate.split_launches(
-            launches, self.step.constant_buffers, [*self.inputs, *self._outputs]
-        )
-        return self.device.record(allocate.bind(rest, memory))
+        return self.device.record(allocate.bind(each_time, memory))
 
     @cached_property
     def _outputs(self) -> dict[VirtualBuffer, Buffer]:
-        return {view.buffer: allocate.own_memory(self.device, view.buffer) for view in self.step.outputs}
+        return self._placed(dict.fromkeys(view.buffer for view in self.step.outputs), self._spare)
 
 
 class Neighbours:
@@ -148,22 +221,41 @@ class Neighbours:
             )
 
     @cached_property
+    def _eviction(self) -> tuple[VirtualBuffer, list[Launch], list[Launch]]:
+        """Other memory, what fills it, and what reads it."""
+        other = StridedView.dense((self.bytes // 4,))
+        total = Step(Reduce("sum", (0,)), (other,), (1,), (StridedView.dense((1,)),))
+        filling = _repeating(self.device, np.ones(1024, np.float32), other.buffer)
+        return other.buffer, filling, registry.by_guess(total, traits=self.device.traits)
+
+    @cached_property
     def _evict(self) -> Replay:
-        other = StridedView.holding(np.ones(self.bytes // 4, np.float32))
-        return _by_guess(
-            self.device, Step(Reduce("sum", (0,)), (other,), (1,), (StridedView.dense((1,)),)), {}
+        if (shared := _evictions.get((self.device, self.bytes))) is None:
+            other, filling, reading = self._eviction
+            memory = {other: allocate.own_memory(self.device, other)}
+            _record(self.device, filling, memory)()
+            shared = _evictions[self.device, self.bytes] = _record(self.device, reading, memory)
+        return shared
+
+    def _copies(self, step: Step) -> list[Launch]:
+        changing = {view.buffer for view in (step.producer or step).inputs} - step.constant_buffers
+        copies = [Step.copy(*[StridedView.dense((buffer.size,), buffer)] * 2) for buffer in changing]
+        return registry.by_guess(*copies, traits=self.device.traits)
+
+    def helpers(self, step: Step) -> list[Launch]:
+        """What `before` runs, for those who want that compiled beforehand."""
+        return (
+            self._eviction[1] + self._eviction[2] + self._copies(step)
+            if self.bytes >= _LEAST_DISTURBED
+            else []
         )
 
     def before(self, trial: Trial) -> Callable[[Replay], None]:
         """What comes before a candidate's run in a plan: its own last run, then other memory passing through
         the caches, and then the writing of its inputs."""
-        if self.bytes < 1 << 20:
+        if self.bytes < _LEAST_DISTURBED:
             return lambda candidate: candidate()
-        changing = {
-            view.buffer for view in (trial.step.producer or trial.step).inputs
-        } - trial.step.constant_buffers
-        copies = [Step.copy(*[StridedView.dense((buffer.size,), buffer)] * 2) for buffer in changing]
-        replays = [self._evict, *(_by_guess(self.device, copy, trial.inputs) for copy in copies)]
+        replays = [self._evict, _record(self.device, self._copies(trial.step), trial.inputs)]
 
         def disturb(candidate: Replay) -> None:
             if self.bytes < _MOST_DISTURBED:  # otherwise nothing of that run would be left

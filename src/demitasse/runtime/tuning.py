@@ -1,13 +1,14 @@
 """Choosing among a step's candidates: by a stored result, by the best guess, or by timing them."""
 
 import statistics
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
 from demitasse.devices import cache
 from demitasse.devices.base import Device
+from demitasse.devices.kernel import Buffer
 from demitasse.devices.precision import PRECISIONS, TOLERANCES, Precision
 from demitasse.errors import DeviceError, ModelError, UnsupportedError
 from demitasse.kernels import loops, registry
@@ -16,6 +17,7 @@ from demitasse.kernels.step import Candidate, Choice, Launch, Step
 from demitasse.kernels.view import VirtualBuffer
 from demitasse.ops.reference import relative_error
 from demitasse.runtime import inspection, twins
+from demitasse.runtime.pacing import Compile, Compute, Work, finish
 from demitasse.runtime.trial import Neighbours, Trial
 
 RUNS_BEFORE_TUNING = 10  # a one-off run does not pay for tuning
@@ -56,20 +58,31 @@ def _key(
     return "tuning", device.identity, fingerprint(), problem, *(candidate.name for candidate in candidates)
 
 
+def _compile(device: Device, launches: Iterable[Launch]) -> Compile:
+    return Compile(device, [launch.kernel for launch in launches])
+
+
 def _median_times(
     trial: Trial, built: Mapping[str, list[Launch]], neighbours: Neighbours
-) -> dict[str, float]:
+) -> Work[dict[str, float]]:
+    helpers = trial.helpers() + neighbours.helpers(trial.step)
+    yield Compile(trial.device, [*trial.device.timing_kernels, *(launch.kernel for launch in helpers)])
+    trial.filled()
     replays = {}
     for name, launches in built.items():
+        yield None
         try:
             replays[name] = trial.replay(launches)
         except DeviceError:  # its scratch does not fit
             if not replays:
                 raise
+    yield None
     samples: dict[str, list[float]] = {name: [] for name in replays}
     disturb = neighbours.before(trial)
     for done in range(1, _ROUNDS + 1):
         for name, replay in replays.items():
+            yield None
+            trial.filled()
             disturb(replay)
             samples[name].append(trial.device.time(replay))
         limit = _HOPELESS ** (2 if done == 1 else 1) * min(map(min, samples.values()))
@@ -79,7 +92,7 @@ def _median_times(
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
-def _is_exact(step: Step, device: Device, name: str, guess: str) -> bool:
+def _is_exact(step: Step, device: Device, name: str, guess: str, spare: Sequence[Buffer]) -> Work[bool]:
     """Check the anchor alone, since an epilogue may not suit random data, unless the kernel needs it."""
     for checked in (step.split(step.outputs[0])[0], step):
         builds = {
@@ -87,11 +100,18 @@ def _is_exact(step: Step, device: Device, name: str, guess: str) -> bool:
         }
         if name in builds:
             break
-    trial, elements = Trial(checked, device), max(view.size for view in step.inputs + step.outputs)
+    trial, elements = Trial(checked, device, spare), max(view.size for view in step.inputs + step.outputs)
+    launches = builds[name]()
     if step.operations <= _MOST_REFERENCE_OPERATIONS and elements <= _MOST_REFERENCE_ELEMENTS:
-        error = relative_error(trial.run(builds[name]())[0], trial.expected()[0])
+        yield _compile(device, launches + trial.helpers())
+        expected = yield Compute(Trial(checked, device).expected)  # one that holds no memory
+        actual = trial.run(launches)
+        yield None
+        error = relative_error(actual[0], expected[0])
     else:
-        error = trial.difference(builds[name](), builds[guess]())
+        others = builds[guess]()
+        yield _compile(device, launches + others + trial.helpers(comparing=True))
+        error = trial.difference(launches, others)
     return error <= TOLERANCES[step.precision]
 
 
@@ -105,16 +125,30 @@ def supported(step: Step, device: Device) -> list[Candidate]:
     return found
 
 
-def _fastest(step: Step, device: Device, candidates: Sequence[Candidate], neighbours: Neighbours) -> str:
-    built = {candidate.name: candidate.build() for candidate in candidates}
-    failures = device.compile(launch.kernel for launches in built.values() for launch in launches)
+def _fastest(
+    step: Step,
+    device: Device,
+    candidates: Sequence[Candidate],
+    neighbours: Neighbours,
+    spare: Sequence[Buffer],
+) -> Work[str]:
+    built = {}
+    for candidate in candidates:
+        yield None
+        built[candidate.name] = candidate.build()
+    failures = yield _compile(device, (launch for launches in built.values() for launch in launches))
     built = {name: own for name, own in built.items() if all(item.kernel not in failures for item in own)}
     if not built:
         return candidates[0].name
-    times, guess = _median_times(Trial(step, device), built, neighbours), next(iter(built))
+    times = yield from _median_times(Trial(step, device, spare), built, neighbours)
+    winner = guess = next(iter(built))
     costs = {c.name: times[c.name] + _VENDORS_TOLL * c.is_vendors for c in candidates if c.name in times}
     faster = [name for name in sorted(costs, key=costs.__getitem__) if costs[name] < 0.98 * costs[guess]]
-    winner = next((name for name in faster if _is_exact(step, device, name, guess)), guess)
+    for name in faster:
+        yield None
+        if (yield from _is_exact(step, device, name, guess, spare)):
+            winner = name
+            break
     inspection.report_timing(device, step, [candidate.name for candidate in candidates], times, winner)
     return winner
 
@@ -146,13 +180,13 @@ class _Contest:
         own = [self] if self._key and not self._winner else []
         return [contest for part in self.parts for contest in part.undecided()] + own
 
-    def decide(self) -> None:
+    def decide(self, spare: Sequence[Buffer]) -> Work[None]:
         assert self._key
         self._winner = cache.read(self._key)  # a step with another epilogue may have come first
         self._timing = "stored"
         if not self._winner:
-            self._winner = _fastest(self.step, self._device, self.tuned, self._neighbours).encode()
-            self._timing = "new"
+            name = yield from _fastest(self.step, self._device, self.tuned, self._neighbours, spare)
+            self._winner, self._timing = name.encode(), "new"
             cache.write(self._key, self._winner)
 
     @property
@@ -174,7 +208,7 @@ def _by_ranking(contests: Sequence[_Contest]) -> list[Launch]:
     return [launch for contest in contests for launch in contest.ranking[0].build()]
 
 
-def _built(outcomes: Sequence[tuple[Step, list[Candidate]]], device: Device) -> list[Choice]:
+def _built(outcomes: Sequence[tuple[Step, list[Candidate]]], device: Device) -> Work[list[Choice]]:
     """A candidate that fails to build gives way to the next."""
     rankings = [iter(ranking) for _, ranking in outcomes]
     choices: dict[int, Choice] = {}
@@ -184,23 +218,31 @@ def _built(outcomes: Sequence[tuple[Step, list[Candidate]]], device: Device) -> 
             candidate = next(rankings[number], None)
             if candidate is None:
                 raise reason
+            yield None
             choices[number] = Choice(outcomes[number][0], candidate, candidate.build())
         kernels = [(number, launch.kernel) for number in waiting for launch in choices[number].launches]
-        failures = device.compile(kernel for _, kernel in kernels)
+        failures = yield Compile(device, [kernel for _, kernel in kernels])
         waiting = {number: failures[kernel] for number, kernel in kernels if failures and kernel in failures}
         for number, reason in waiting.items():
             inspection.report_loss(device, choices[number].step, choices[number].candidate.name, str(reason))
     return list(choices.values())
 
 
-def _choose_each(contests: Sequence[_Contest], device: Device) -> list[list[Choice]]:
+def _choose_each(contests: Sequence[_Contest], device: Device) -> Work[list[list[Choice]]]:
     outcomes = [contest.outcome() for contest in contests]
-    choices = iter(_built([item for outcome in outcomes for item in outcome], device))
+    choices = iter((yield from _built([item for outcome in outcomes for item in outcome], device)))
     return [[next(choices) for _ in outcome] for outcome in outcomes]
 
 
 def choose(steps: Sequence[Step], device: Device, options: Options, *, measure: bool) -> list[Choice]:
     """A compiled candidate for each step, or two for a pair that runs apart."""
+    return finish(choosing(steps, device, options, measure=measure))
+
+
+def choosing(
+    steps: Sequence[Step], device: Device, options: Options, *, measure: bool, spare: Sequence[Buffer] = ()
+) -> Work[list[Choice]]:
+    """The work of `choose`. Trials borrow the `spare` blocks, which may be overwritten at any yield."""
     neighbours, numbers = Neighbours(steps, device), dict[Hashable, int]()
     contests: list[_Contest] = []
     firsts: list[dict[VirtualBuffer, int]] = []  # the buffers of the steps that have contests
@@ -209,16 +251,20 @@ def choose(steps: Sequence[Step], device: Device, options: Options, *, measure: 
         buffers: dict[VirtualBuffer, int] = {}
         number = numbers.setdefault(twins.form(step, buffers), len(contests))
         if number == len(contests):
+            yield None
             contests.append(_Contest(step, device, options, neighbours))
             firsts.append(buffers)
         places.append((step, number, buffers))
     if measure:
         undecided = [item for contest in contests for item in contest.undecided()]
-        # All at once, which keeps every core busy.
-        device.compile(launch.kernel for item in undecided for each in item.tuned for launch in each.build())
+        launches = []
+        for candidate in (candidate for contest in undecided for candidate in contest.tuned):
+            yield None
+            launches += candidate.build()
+        yield _compile(device, launches)  # all at once, which keeps the cores busy
         for contest in undecided:
-            contest.decide()
-    chosen, choices = _choose_each(contests, device), []
+            yield from contest.decide(spare)
+    chosen, choices = (yield from _choose_each(contests, device)), []
     for step, number, buffers in places:
         is_first = buffers is firsts[number]
         choices += (

@@ -12,11 +12,10 @@ from demitasse.formats import prototxt, schema
 from demitasse.kernels.step import Candidate, Step
 from demitasse.log import log
 from demitasse.ops.reference import relative_error
-from demitasse.runtime.tuning import RUNS_BEFORE_TUNING
 from demitasse.selftest import layers
 from demitasse.solvers.solver import Solver
 
-STEPS = RUNS_BEFORE_TUNING + 4
+STEPS = 8  # half of them before tuning
 TOLERANCE = 1e-3  # of the largest distance that a blob's weights move; one lost update costs over 1e-2
 
 
@@ -50,7 +49,9 @@ def error_of(solver: Solver) -> float:
     first = {blob.values: blob.values.read().astype(np.float64) for blob in blobs}
     cleared = {blob.gradients: np.zeros(blob.count) for blob in blobs}
     weights, velocities = dict(first), {blob.values: np.zeros(blob.count) for blob in blobs}
-    for _ in range(STEPS):
+    for number in range(STEPS):
+        if number == STEPS // 2:
+            solver.tune()
         net.blobs["data"].values.write(random.standard_normal(net.blobs["data"].count))
         net.blobs["label"].values.write(random.integers(10, size=net.blobs["label"].count))
         results = layers.reference(net, weights | cleared)

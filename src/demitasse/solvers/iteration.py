@@ -73,9 +73,13 @@ class Iteration:
         return self._programs[key]
 
     def run(self) -> None:
-        device = self._net.device
+        device, programs = self._net.device, self.programs
+        for program in programs:
+            program.run(device, 1 / len(programs))
+
+    def tune(self) -> None:
         for program in self.programs:
-            program.run(device)
+            program.tune(self._net.device)
 
     def apply(self) -> None:
         """Update the weights from the gradients as they are."""

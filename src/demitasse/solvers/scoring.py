@@ -73,17 +73,18 @@ class Scorer:
 
     def _sum_batches(self, interrupted: Callable[[], bool]) -> bool:
         net, device = self.net, self.net.device
+        share = 0.25 / max(self._own_batches, 1)  # a whole test falls within one call
         for batch in range(self._own_batches):
             interrupts.pause()
             if interrupted():
                 return False
             with net.running():
-                net.program("forward").run(device)
+                net.program("forward").run(device, share)
                 if batch:
                     self._drop_resized()
                 else:
                     self._clear()
-                self._add.run(device)
+                self._add.run(device, share)
         with net.running():
             net.raise_faults()
         return True

@@ -138,6 +138,14 @@ class Solver:
                     break
                 interrupts.pause()
 
+    def tune(self) -> None:
+        """Tune the iteration and the tests now. No weight, blob or position in the data changes."""
+        with self.net.running():
+            self.net.debug_info = False
+            self._program.tune()
+        for net in self.test_nets:
+            net.tune()
+
     def _advance(self, *, is_last: bool) -> None:
         settings = self.settings
         if self._is_due(settings.test_interval) and (self.iteration or settings.test_initialization):

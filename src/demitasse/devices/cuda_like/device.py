@@ -36,6 +36,7 @@ class CudaLikeDevice(Device):
     """A buffer's handle is its address on the card."""
 
     traits: GpuTraits
+    timing_kernels = (_DELAY,)
 
     def __init__(
         self, name: str, card: Card, compiler: Compiler, context: Context, driver_version: str

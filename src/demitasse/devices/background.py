@@ -1,0 +1,92 @@
+"""Work that nobody waits for, in threads of low priority that live only as long as there is any.
+
+The threads are not daemons, since a compiler that runs while its library is unloaded may crash. So the end
+of the process waits for the tasks that have begun, and so does a fork, whose child would inherit their locks.
+"""
+
+import contextlib
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from demitasse import system
+
+_state = threading.Condition(threading.Lock())
+_waiting: deque[tuple[weakref.ref["Job"], int]] = deque()
+_workers = _forks = 0
+
+
+class Job:
+    """Dropping it drops the tasks that have not begun. The first of them begin with the next `wait`."""
+
+    def __init__(self, tasks: Sequence[Callable[[], Any]]) -> None:
+        self.tasks, self.outcomes = tasks, dict[int, Any]()
+        _waiting.extend([(weakref.ref(self), number) for number in range(len(tasks))])
+
+    def results(self) -> list[Any]:
+        """Once `wait` has said that all is done. Raises what a task raised."""
+        for number, outcome in self.outcomes.items():
+            if isinstance(outcome, BaseException):
+                del outcome  # kept here, it would form a cycle with its traceback
+                raise self.outcomes.pop(number)
+        return [self.outcomes[number] for number in range(len(self.tasks))]
+
+
+def _take() -> tuple[Callable[[], Any], dict[int, Any], int] | None:
+    with _state:
+        while _waiting and not _forks:
+            reference, number = _waiting.popleft()
+            if job := reference():
+                return job.tasks[number], job.outcomes, number
+        return None
+
+
+def _work() -> None:
+    global _workers
+    try:
+        system.lower_thread_priority()
+        while taken := _take():
+            task, outcomes, number = taken
+            try:
+                outcomes[number] = task()
+            except BaseException as error:
+                outcomes[number] = error
+            if not threading.main_thread().is_alive():
+                break  # if other threads go on, their waits start more
+    finally:
+        with _state:
+            _workers -= 1
+            _state.notify_all()
+
+
+def wait(seconds: float) -> bool:
+    """Whether all the jobs of the process were done within that time."""
+    global _workers
+    with _state, contextlib.suppress(RuntimeError):  # no thread can be had now
+        if _waiting and not _workers and not _forks:
+            for _ in range(min(len(_waiting), max(system.core_count() // 2, 1))):
+                threading.Thread(target=_work, name="demitasse background").start()
+                _workers += 1
+        return _state.wait_for(lambda: not _workers and not _waiting, seconds)
+    return False
+
+
+def _before_fork() -> None:
+    global _forks
+    _state.acquire()
+    _forks += 1
+    try:
+        _state.wait_for(lambda: not _workers)
+    finally:
+        _forks -= 1
+
+
+def _in_child() -> None:
+    global _forks
+    _forks = 0
+    _state.release()
+
+
+system.at_fork(before=_before_fork, after_in_parent=_state.release, after_in_child=_in_child)

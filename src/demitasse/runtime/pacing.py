@@ -1,0 +1,114 @@
+"""Long work that can be done at once, or a little with each call of a net.
+
+Such work is a generator. It yields wherever it can be left, and yields what another thread could do for it.
+All else runs in the caller's thread between two passes, and so competes with none for the device or the GIL.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from demitasse.devices import background
+from demitasse.devices.base import Device
+from demitasse.devices.kernel import Kernel
+from demitasse.errors import CompileError
+
+Result = TypeVar("Result")
+
+# A call gives this much, and this share of its own time. The last piece may take about as long again.
+_SECONDS_OF_A_CALL, _SHARE_OF_A_RUN = 0.025, 0.5
+
+_preparing_routine = threading.Lock()  # each may try itself out on arrays of the full size
+
+
+class Compile(NamedTuple):
+    """The answer is that of `Device.compile`."""
+
+    device: Device
+    kernels: Iterable[Kernel]
+
+
+class Compute(NamedTuple):
+    """The answer is the function's, which must use no device and mostly leave the GIL alone."""
+
+    function: Callable[[], Any]
+
+
+class Rest:
+    """The next piece is long, so it starts with the next call."""
+
+
+Work = Generator[Compile | Compute | Rest | None, Any, Result]
+
+
+def finish(work: Work[Result]) -> Result:
+    answer: Any = None
+    while True:
+        try:
+            request = work.send(answer)
+        except StopIteration as end:
+            result: Result = end.value
+            return result
+        if isinstance(request, Compile):
+            answer = request.device.compile(request.kernels)
+        else:
+            answer = request.function() if isinstance(request, Compute) else None
+
+
+def _compile(device: Device, kernel: Kernel) -> dict[Kernel, CompileError]:
+    if not kernel.routine:
+        return device.compile([kernel])
+    with _preparing_routine:
+        return device.compile([kernel])
+
+
+def _job_for(request: Compile | Compute) -> background.Job:
+    if isinstance(request, Compute):
+        return background.Job([request.function])
+    kernels = sorted(request.device.missing(request.kernels), key=lambda kernel: bool(kernel.routine))
+    return background.Job([partial(_compile, request.device, kernel) for kernel in kernels])
+
+
+class Paced(Generic[Result]):
+    """Dropping it ends the work. After an error it must be dropped."""
+
+    result: Result
+
+    def __init__(self, work: Work[Result], device: Device) -> None:
+        self._work, self._device = work, device
+        self._awaited: tuple[background.Job, bool] | None = None  # and whether it compiles
+        self._overdrawn = 0.0  # seconds
+
+    def advance(self, run_seconds: float, share: float = 1.0) -> bool:
+        """Go on for as long as a run, which is this share of a call, can spare. Returns whether it is done.
+
+        Nothing is timed beside the background's work. A GPU's call does not wait for that work. A CPU's does,
+        as it would otherwise leave it no core.
+        """
+        waits = self._device.shares_host_memory
+        if not waits and not background.wait(0):
+            return False
+        self._device.synchronize()
+        end = time.perf_counter() + _SHARE_OF_A_RUN * run_seconds + share * _SECONDS_OF_A_CALL
+        end -= self._overdrawn
+        try:
+            while (left := end - time.perf_counter()) > 0 and background.wait(left if waits else 0):
+                request = self._work.send(self._answer())
+                if isinstance(request, Rest):
+                    break
+                if request:
+                    self._awaited = _job_for(request), isinstance(request, Compile)
+        except StopIteration as stop:
+            self.result = stop.value
+            return True
+        self._overdrawn = max(time.perf_counter() - end, 0)
+        return False
+
+    def _answer(self) -> Any:
+        if not self._awaited:
+            return None
+        (job, compiles), self._awaited = self._awaited, None
+        results = job.results()
+        return {kernel: why for own in results for kernel, why in own.items()} if compiles else results[0]
