@@ -76,11 +76,13 @@ def images_per_second(work: Work, folder: Path) -> dict[int, float]:
     solver = (folder / "solver.prototxt").read_text().replace("max_iter: 1000000", "max_iter: 31")
     (folder / "solver.prototxt").write_text(solver + "display: 5 snapshot_after_train: false")
     train = [*_DEMITASSE, "train", "-solver", "solver.prototxt", "-weights", "net.caffemodel"]
+    tune = "import caffe; caffe.get_solver('solver.prototxt').tune()"
+    _run([sys.executable, "-c", tune], folder, OMP_NUM_THREADS="1")  # the runs find the results in the cache
     rates = {1: [], 2: []}
     for _ in range(3):
         for ranks, found in rates.items():
             launcher = [Path(sysconfig.get_path("scripts"), "mpiexec"), "-n", str(ranks)]
             log = _run([*launcher, *train], folder, OMP_NUM_THREADS="1").stderr
-            steady = re.findall(r"\((\S+) iter/s", log)[-3:]  # after tuning
+            steady = re.findall(r"\((\S+) iter/s", log)[-3:]
             found += [float(rate) * work.batch * ranks for rate in steady]
     return {ranks: statistics.median(found) for ranks, found in rates.items()}

@@ -28,15 +28,18 @@ def caffe_net(work, x, labels):
     for key, values in np.load("weights.npz").items():
         layer, index = key.split("/")
         net.params[layer][int(index)].data[...] = values
-    if not solver:
-        return lambda: next(iter(net.forward(data=x).values()))
+
+    def forward():
+        return next(iter(net.forward(data=x).values()))
 
     def step():
         net.blobs["data"].data[...], net.blobs["label"].data[...] = x, labels
         solver.step(1)
         return net.blobs[net.outputs[0]].data.copy()
 
-    return step
+    run = step if solver else forward
+    run.tune = getattr(solver or net, "tune", None)  # real Caffe has none
+    return run
 
 
 def pytorch(work, x, labels, *, channels_last=False, compiled=False):
@@ -145,7 +148,10 @@ def main(engine):
         work = json.load(file)
     data = np.load("data.npz")
     run = ENGINES[engine](work, data["x"], data["labels"])
-    results = [np.array(run()) for _ in range(12)]
+    results = [np.array(run())]
+    if getattr(run, "tune", None):
+        run.tune()
+    results += [np.array(run()) for _ in range(11)]
     print(0 if engine == "ceiling" else error(results, data["expected"], work["training"]), file=answers)
     for line in sys.stdin:
         times, end = [], time.perf_counter() + float(line)

@@ -165,7 +165,9 @@ def training(kind: str, options: argparse.Namespace) -> float:
     if kind == "Input":
         solver.net.blobs["data"].data[...] = np.random.default_rng(0).normal(size=(3, CROP, CROP))
     steps = 20 if options.device != "cpu" else 1
-    solver.step(2 * steps)  # past the tuning
+    solver.step(steps)
+    solver.tune()
+    solver.step(steps)
     loss = solver.net.outputs[0]
 
     def step() -> int:

@@ -18,7 +18,7 @@ from torch_nets import Module
 
 from demitasse.formats.schema import TEST
 from demitasse.net.loading import load_net
-from demitasse.runtime.tuning import RUNS_BEFORE_TUNING, Options
+from demitasse.runtime.tuning import Options
 from demitasse.solvers.solver import Solver
 
 # torch.compile with its defaults, and with max-autotune and, for inference, frozen weights.
@@ -85,7 +85,8 @@ class Problem:
 
 
 class Ours:
-    def __init__(self, work: Work, problem: Problem, folder: Path) -> None:
+    def __init__(self, work: Work, problem: Problem, folder: Path, *, at_once: bool = True) -> None:
+        """It is tuned `at_once`, or else beside its runs, like a program that does not ask."""
         self._problem, self._solver = problem, None
         (folder / "net.prototxt").write_text(problem.net.prototxt(work.batch, training=work.training))
         if work.training:
@@ -101,7 +102,12 @@ class Ours:
             self.net = load_net(folder / "net.prototxt", TEST, device=work.device, options=options, keep=[])
         self.net.blobs["data"].values.write(problem.x)
         self._load_weights()
-        self.run(RUNS_BEFORE_TUNING + 2)
+        self.run(2)
+        if at_once:
+            (self._solver or self.net).tune()
+        while not self.plan.is_settled:
+            self.run(1)
+        self.run(2)
 
     def _load_weights(self) -> None:
         for key, values in self._problem.module.caffe_weights().items():

@@ -24,7 +24,11 @@ PROCESSES = multiprocessing.get_context("spawn")  # a forked one could not use t
 def run(engine: str, work: Work, is_tuned: Event) -> None:
     with tempfile.TemporaryDirectory() as folder:
         problem = Problem(work)
-        runner = Ours(work, problem, Path(folder)) if engine == "demitasse" else Baseline(work, problem)
+        runner = (
+            Ours(work, problem, Path(folder), at_once=False)
+            if engine == "demitasse"
+            else Baseline(work, problem)
+        )
         runner.run(3)
         torch.cuda.empty_cache()  # what cuDNN's search left behind
         is_tuned.set()

@@ -134,7 +134,7 @@ def test_tune_leaves_nothing_for_later_calls(device, upset, stored):
     decided = dict(stored)
     assert decided
     assert not any(blob.data.any() for blob in net.blobs.values())
-    net.tune()
+    net.forward(), net.tune()
     for _ in range(tuning.RUNS_BEFORE_TUNING + 1):
         model(IMAGES[0]), net.forward(data=IMAGES[0])
         assert net._sparing.is_sparing and plan_of(model).is_settled
