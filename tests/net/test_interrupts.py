@@ -68,7 +68,7 @@ def test_one_interrupt_ends_a_python_layer_that_hangs(monkeypatch):
 def test_an_interrupt_ends_a_compilation_that_nothing_has_come_before(tmp_path, monkeypatch):
     net = caffe.Net(str(written(fully_convolutional(), tmp_path / "net.prototxt")), caffe.TEST)
     with monkeypatch.context() as patch:
-        patch.setattr(plan, "choose", lambda *_, **__: time.sleep(100))
+        patch.setattr(plan, "choosing", lambda *_, **__: time.sleep(100))
         patch.setattr(interrupts, "PATIENCE", 0.05)
         start = time.monotonic()
         assert is_interrupted(0.05, net.forward) and time.monotonic() < start + 90

@@ -217,3 +217,15 @@ sys.exit(child and os.waitstatus_to_exitcode(os.wait()[1]))
 """
     result = run_python("-c", script)
     assert not result.returncode, result.stderr
+
+
+def test_a_short_program_leaves_results_and_the_last_has_nothing_to_time(device, upset, stored):
+    def run_until_a_result():
+        model, known = model_on(device), len(stored)
+        model(IMAGES[0])
+        if plan_of(model).is_settled:
+            return False
+        until(lambda: model(IMAGES[0]), lambda: len(stored) > known)
+        return True
+
+    assert 0 < sum(run_until_a_result() for _ in range(5)) < 5

@@ -52,6 +52,7 @@ def _preparing(
     (plan,) = program.plans
     if tunes:
         plan.tune()
+    plan.hasten_tuning()
     yield Rest()
     tape = Tape()
     for blob, copy in copies.items():

@@ -6,11 +6,11 @@ from functools import partial
 from demitasse import passes
 from demitasse.devices.base import Device
 from demitasse.devices.kernel import Buffer
-from demitasse.kernels.step import Choice
 from demitasse.kernels.view import VirtualBuffer
 from demitasse.passes import allocate, printing
 from demitasse.passes.step_list import StepList
 from demitasse.runtime.inspection import WatchedReplay
+from demitasse.runtime.tuning import Chosen
 
 _MOST_WASTE = 1.25  # a block that is taken over may be this many times too large
 
@@ -22,9 +22,9 @@ def _taken_or_new(device: Device, blocks: list[Buffer], size: int) -> Buffer:
 
 
 class Arrangement:
-    def __init__(self, step_list: StepList, choices: list[Choice], device: Device) -> None:
-        self.choices, self._device = choices, device
-        launches = [launch for choice in choices for launch in choice.launches]
+    def __init__(self, step_list: StepList, chosen: Chosen, device: Device) -> None:
+        (self.choices, self.is_final), self._device = chosen, device
+        launches = [launch for choice in self.choices for launch in choice.launches]
         self._bound = {binding.buffer for binding in (*step_list.reads.values(), *step_list.writes.values())}
         self._preparation, self._launches = allocate.split_launches(
             launches, step_list.constants, self._bound

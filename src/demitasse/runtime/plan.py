@@ -17,7 +17,7 @@ from demitasse.passes.step_list import Binding, StepList
 from demitasse.runtime.arrangement import Arrangement, Replays
 from demitasse.runtime.inspection import WatchedReplay
 from demitasse.runtime.pacing import Paced, Rest, Work, finish
-from demitasse.runtime.tuning import RUNS_BEFORE_TUNING, Options, choose, choosing
+from demitasse.runtime.tuning import RUNS_BEFORE_TUNING, Options, choosing
 from demitasse.runtime.variable import Variable, Watch
 
 _RUNS_TIMED = 2  # before tuning starts, to know how much time a run can spare
@@ -54,9 +54,9 @@ def arranging(
     target = _target(device, options)
     for _, result in passes.results(graph_of(assignments, target), target):  # noqa: B007
         yield None
-    choices = yield from choosing(result.steps, device, options, measure=options.tune == "now")
+    chosen = yield from choosing(result.steps, device, options, measure=options.tune == "now")
     yield None
-    return result, Arrangement(result, choices, device)
+    return result, Arrangement(result, chosen, device)
 
 
 def _are_alike(choices: Sequence[Choice], others: Sequence[Choice]) -> bool:
@@ -77,11 +77,11 @@ def _tuning(
     bound: dict[VirtualBuffer, Buffer],
 ) -> Work[_Successor | None]:
     """It works in the spare memory of the arrangement that goes on running. It must not hold the plan."""
-    choices = yield from choosing(step_list.steps, device, options, measure=True, spare=current.spare)
-    if _are_alike(choices, current.choices):
+    chosen = yield from choosing(step_list.steps, device, options, measure=True, spare=current.spare)
+    if _are_alike(chosen.choices, current.choices):
         return None
     yield None
-    arrangement = Arrangement(step_list, choices, device)
+    arrangement = Arrangement(step_list, chosen, device)
     yield Rest()
     arrangement.allocate(current.spare)
     yield Rest()
@@ -94,6 +94,9 @@ def _tuning(
 
 class Plan:
     """Each run computes the tensors from the variables that they read, and stores them."""
+
+    _replays: Replays | None
+    _tuning: Paced[_Successor | None] | None
 
     def __init__(
         self,
@@ -113,7 +116,7 @@ class Plan:
         # A run looks only at the variables that have put themselves into these.
         self._reading = Watch(variable.readers for variable in self.reads)
         self._writing = Watch(variable.writers for variable in self.writes)
-        self.is_settled = self.options.tune != "recurring"  # whether its kernels will stay as they are
+        self.is_settled = self._arrangement.is_final  # whether its kernels will stay as they are
         self.run_seconds = 0.0  # measured shortly before tuning starts
         self._runs, self._tunes_at = 0, RUNS_BEFORE_TUNING
         self._unbind()
@@ -137,8 +140,12 @@ class Plan:
         self._arrangement.release()  # the trials need the room
         self._unbind()
         with interrupts.allowed():
-            choices = choose(self._step_list.steps, self.device, self.options, measure=True)
-        self._arrangement, self.is_settled = Arrangement(self._step_list, choices, self.device), True
+            chosen = finish(choosing(self._step_list.steps, self.device, self.options, measure=True))
+        self._arrangement, self.is_settled = Arrangement(self._step_list, chosen, self.device), True
+
+    def hasten_tuning(self) -> None:
+        """For a new plan that takes over from one that has recurred."""
+        self._runs = RUNS_BEFORE_TUNING - _RUNS_TIMED - 1
 
     def postpone_tuning(self) -> None:
         """For a few runs. The steps that have been decided stay so, in the cache."""
@@ -168,8 +175,7 @@ class Plan:
 
     def _unbind(self) -> None:
         self._bound: dict[VirtualBuffer, Buffer] = {}
-        self._replays: Replays | None = None
-        self._tuning: Paced[_Successor | None] | None = None
+        self._replays = self._tuning = None
         self._versions: dict[Variable, int] = {}  # of the constant variables, at the last preparation
         self._is_prepared = False
         self._reading.touched.update(self.reads)
@@ -195,7 +201,7 @@ class Plan:
             self._tune_a_little(share)
         interrupts.begun()
         try:
-            if not self.is_settled and 0 < RUNS_BEFORE_TUNING - self._runs <= _RUNS_TIMED:
+            if 0 < RUNS_BEFORE_TUNING - self._runs <= _RUNS_TIMED and self.options.tune == "recurring":
                 self.run_seconds = min(self.run_seconds or math.inf, self.device.time(self._run))
             else:
                 self._run()

@@ -22,10 +22,8 @@ from demitasse.passes import allocate
 
 _GUARD = 64  # elements after the end of each written buffer
 _PERIOD = 262_147  # a prime. Larger inputs repeat that many values, and are filled by the device
-_LEAST_DISTURBED, _MOST_DISTURBED = (
-    1 << 20,
-    1 << 26,
-)  # bytes; the second is more than the caches that a core can count on
+_LEAST_DISTURBED = 1 << 20  # bytes
+_MOST_DISTURBED = 1 << 26  # bytes: more than the caches that a core can count on
 # From (actual, expected) to the size of their difference, with NaN as infinity, and the size of `expected`.
 _COMPARISON = Formula(
     2,
@@ -34,9 +32,8 @@ _COMPARISON = Formula(
     (6, 7),
 )
 
-_evictions = weakref.WeakValueDictionary[
-    tuple[Device, int], Replay
-]()  # all plans that are being tuned share one
+# All plans that are being tuned share one.
+_evictions = weakref.WeakValueDictionary[tuple[Device, int], Replay]()
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,10 +1,11 @@
 """Choosing among a step's candidates: by a stored result, by the best guess, or by timing them."""
 
 import statistics
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from demitasse.devices import cache
 from demitasse.devices.base import Device
@@ -234,15 +235,37 @@ def _choose_each(contests: Sequence[_Contest], device: Device) -> Work[list[list
     return [[next(choices) for _ in outcome] for outcome in outcomes]
 
 
+def _deciding(contests: Sequence[_Contest], device: Device, spare: Sequence[Buffer]) -> Work[None]:
+    undecided = [item for contest in contests for item in contest.undecided()]
+    launches = []
+    for candidate in (candidate for contest in undecided for candidate in contest.tuned):
+        yield None
+        launches += candidate.build()
+    yield _compile(device, launches)  # all at once, which keeps the cores busy
+    for contest in undecided:
+        yield from contest.decide(spare)
+
+
+class Chosen(NamedTuple):
+    choices: list[Choice]
+    is_final: bool  # whether nothing is left to time
+
+
 def choose(steps: Sequence[Step], device: Device, options: Options, *, measure: bool) -> list[Choice]:
     """A compiled candidate for each step, or two for a pair that runs apart."""
-    return finish(choosing(steps, device, options, measure=measure))
+    return finish(choosing(steps, device, options, measure=measure)).choices
 
 
 def choosing(
-    steps: Sequence[Step], device: Device, options: Options, *, measure: bool, spare: Sequence[Buffer] = ()
-) -> Work[list[Choice]]:
-    """The work of `choose`. Trials borrow the `spare` blocks, which may be overwritten at any yield."""
+    steps: Sequence[Step],
+    device: Device,
+    options: Options,
+    *,
+    measure: bool,
+    spare: Sequence[Buffer] | None = None,
+) -> Work[Chosen]:
+    """The work of `choose`. Beside a running plan, trials borrow its `spare` blocks, which may be overwritten
+    at any yield."""
     neighbours, numbers = Neighbours(steps, device), dict[Hashable, int]()
     contests: list[_Contest] = []
     firsts: list[dict[VirtualBuffer, int]] = []  # the buffers of the steps that have contests
@@ -255,15 +278,15 @@ def choosing(
             contests.append(_Contest(step, device, options, neighbours))
             firsts.append(buffers)
         places.append((step, number, buffers))
+    undecided = [contest for contest in contests if contest.undecided()]
     if measure:
-        undecided = [item for contest in contests for item in contest.undecided()]
-        launches = []
-        for candidate in (candidate for contest in undecided for candidate in contest.tuned):
-            yield None
-            launches += candidate.build()
-        yield _compile(device, launches)  # all at once, which keeps the cores busy
-        for contest in undecided:
-            yield from contest.decide(spare)
+        # A process may end at any time, so the heaviest steps come first, in groups that start small.
+        uses = Counter(contests[number] for _, number, _ in places)
+        undecided.sort(key=lambda contest: -uses[contest] * contest.step.operations)
+        count = len(undecided) if spare is None else 1
+        while undecided:
+            yield from _deciding(undecided[:count], device, spare or ())
+            undecided, count = undecided[count:], 2 * count
     chosen, choices = (yield from _choose_each(contests, device)), []
     for step, number, buffers in places:
         is_first = buffers is firsts[number]
@@ -272,4 +295,4 @@ def choosing(
             if is_first
             else twins.moved(chosen[number], step, dict(zip(firsts[number], buffers)))
         )
-    return choices
+    return Chosen(choices, not undecided)
