@@ -7,7 +7,8 @@ from demitasse.layers.layer import MANY, HostLayer
 
 _HEAD = """# Layers
 
-All 59 types of Caffe 1.0 are here, with Clip and Swish, and the types that common models need from its forks.
+All 59 types of Caffe 1.0 are here, with Clip and Swish, the types that common models need from its forks, and
+those that ONNX graphs need.
 Each runs on every device, except those marked as running on the host. Data layers read on the host, and
 transform on the device. `make layers` generates this page from the code.
 

@@ -35,7 +35,7 @@ def test_a_frame_of_many_pages_grows_the_stack_and_keeps_vectors_aligned():
 
 
 def test_a_kernel_can_call_each_function_of_the_dialect():
-    names = ["expf", "logf", "log1pf", "tanhf", "sqrtf", "fabsf", "floorf", "ceilf"]
+    names = ["expf", "logf", "log1pf", "tanhf", "erff", "sqrtf", "fabsf", "floorf", "ceilf"]
     terms = " + ".join(
         [*(f"{name}(x)" for name in names), "powf(x, x) + powf(2, x) + powf(2, task) + powf(10, x)"]
     )

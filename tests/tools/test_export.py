@@ -89,7 +89,7 @@ CASES = [
         case, phase="TEST", parameters=(0.5, 2) if case.type in NEED_VARIANCES else case.parameters
     )
     for case in layers.cases() + MORE_CASES
-    if case.type in converters and case.tops
+    if case.type in converters and case.tops and "antialias" not in case.options
 ]
 
 

@@ -10,7 +10,8 @@ from demitasse.ops import Shape
 
 Place = tuple[str, int]  # an input and one of its axes
 
-_COUNTS_BY_DATA = {"DetectionOutput": 2, "Filter": 0}  # the axis of their tops that depends on the data
+# The axis of their tops that depends on the data.
+_COUNTS_BY_DATA = {"DetectionOutput": 2, "Filter": 0, "NonMaxSuppression": 0, "NonZero": 0}
 
 
 @dataclass

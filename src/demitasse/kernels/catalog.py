@@ -25,6 +25,7 @@ from demitasse.ops.loop import Loop
 from demitasse.ops.pooling import MaxPool, MaxPoolGradient, MaxPoolIndex, SumPool, SumPoolGradient
 from demitasse.ops.product import MatrixProduct
 from demitasse.ops.reduction import NeighbourSum, Reduce, SumAndDot
+from demitasse.ops.resampling import Resample
 from demitasse.ops.tensor import Op
 from demitasse.ops.types import FLOAT32, FLOATS, INTEGERS
 
@@ -39,7 +40,7 @@ declare(
     NeighbourSum,
 )
 declare(Signature(images=(True, True), gives_images=True), MaxPoolGradient)
-declare(Signature(FLOATS | INTEGERS), Custom)
+declare(Signature(FLOATS | INTEGERS), Custom, Resample)
 declare(Signature(frozenset([FLOAT32]), is_row_major=True), Loop)
 
 
@@ -54,7 +55,7 @@ def _only(name: str, build: Callable[[Step, Any, Any], list[Launch]]) -> Callabl
 _MAP: list[Pattern] = [()]
 _CONVOLUTIONS = _each(Convolution, ConvolutionDataGradient, ConvolutionWeightGradient)
 _POOLING = _each(MaxPool, MaxPoolGradient, SumPool, SumPoolGradient)
-_OTHERS = _each(MaxPoolIndex, MatrixProduct, Reduce, NeighbourSum, Custom)
+_OTHERS = _each(MaxPoolIndex, MatrixProduct, Reduce, NeighbourSum, Custom, Resample)
 
 _cpu = partial(Entry, target=CpuTraits)
 _gpu = partial(Entry, target=GpuTraits, takes=fits)

@@ -23,6 +23,7 @@ SCALAR_FUNCTIONS = OPERATORS | {
     "log": "logf({})",
     "log1p": "log1pf({})",
     "tanh": "tanhf({})",
+    "erf": "erff({})",
     "maximum": "MAX({}, {})",
     "minimum": "MIN({}, {})",
     "less": "{} < {} ? 1.0f : 0.0f",

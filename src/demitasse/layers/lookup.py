@@ -42,7 +42,7 @@ def _add_uses(row: int, column: int, diff: Array, first: Array, following: Array
     return total
 
 
-def _take_rows(trace: Trace, rows: Tensor, indices: Tensor, message: str) -> Tensor:
+def take_rows(trace: Trace, rows: Tensor, indices: Tensor, message: str) -> Tensor:
     if indices.size > _MOST_INDICES:
         raise ModelError(f"it takes at most {_MOST_INDICES:,} indices, not {indices.size:,}")
     indices = indices.reshape(indices.size)
@@ -50,7 +50,7 @@ def _take_rows(trace: Trace, rows: Tensor, indices: Tensor, message: str) -> Ten
     return ops.compute(_take, (indices.size, rows.shape[1]), rows, indices)
 
 
-def _rows_gradient(count: int, indices: Tensor, diff: Tensor) -> Tensor:
+def rows_gradient(count: int, indices: Tensor, diff: Tensor) -> Tensor:
     """The uses of each row are linked into a list first, so that no column has to search for them."""
     indices = ops.truncate(indices.reshape(indices.size))
     first, following = (
@@ -79,7 +79,7 @@ class Embed(Layer):
 
     def forward(self, trace: Trace, indices: Tensor) -> Tensor:
         message = f"the index {{}} is out of range: input_dim is {self.options.input_dim}"
-        y = _take_rows(trace, trace.parameter(0), indices, message)
+        y = take_rows(trace, trace.parameter(0), indices, message)
         if self.options.bias_term:
             y += trace.parameter(1)
         return y.reshape(*indices.shape, self.options.num_output)
@@ -87,7 +87,7 @@ class Embed(Layer):
     def backward(self, trace: Trace, diff: Tensor) -> list[Tensor]:
         indices = trace.bottom()
         diff = diff.reshape(indices.size, self.options.num_output)
-        trace.add_gradient(0, _rows_gradient(self.options.input_dim, indices, diff))
+        trace.add_gradient(0, rows_gradient(self.options.input_dim, indices, diff))
         if self.options.bias_term:
             trace.add_gradient(1, ops.total(diff, [0]))
         return []
@@ -107,12 +107,12 @@ class BatchReindex(Layer):
         if indices.rank != 1:
             raise ModelError(f"the indices must have one axis, not {describe(indices.shape)}")
         rows = x.reshape(x.shape[x.axis(0)], x.count(1))
-        y = _take_rows(trace, rows, indices, "the index {} is outside the batch")
+        y = take_rows(trace, rows, indices, "the index {} is outside the batch")
         return y.reshape(indices.size, *x.shape[1:])
 
     def backward(self, trace: Trace, diff: Tensor) -> Tensor:
         rows = diff.reshape(diff.shape[0], diff.count(1))
-        return _rows_gradient(trace.bottom().shape[0], trace.bottom(1), rows)
+        return rows_gradient(trace.bottom().shape[0], trace.bottom(1), rows)
 
 
 @register("Filter")

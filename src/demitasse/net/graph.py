@@ -68,7 +68,8 @@ class NetGraph:
                 self._load_inline_weights(layer)
             self.nodes.append(node)
             node.reshape()
-        self.outputs = sorted(self._unread)
+        places = {name: place for place, name in enumerate(definition.output)}
+        self.outputs = sorted(self._unread, key=lambda name: (places.get(name, len(places)), name))
         self._prune_backward()
         if definition.force_backward:
             self._force_backward()

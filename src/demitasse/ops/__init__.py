@@ -5,6 +5,7 @@ from demitasse.ops.custom import Array, compute, noise, uniform
 from demitasse.ops.elementwise import (
     cast,
     equal,
+    erf,
     exp,
     floor,
     log,
@@ -39,12 +40,14 @@ from demitasse.ops.reduction import (
     sum_and_dot,
     total,
 )
+from demitasse.ops.resampling import Taps, resample, resample_gradient
 from demitasse.ops.tensor import Shape, Tensor, concatenate, describe, full, pad, positions, table
 from demitasse.ops.window import Window
 
 __all__ = [
     "Array",
     "Shape",
+    "Taps",
     "Tensor",
     "Window",
     "cast",
@@ -56,6 +59,7 @@ __all__ = [
     "describe",
     "dot",
     "equal",
+    "erf",
     "exp",
     "floor",
     "full",
@@ -73,6 +77,8 @@ __all__ = [
     "other_axes",
     "pad",
     "positions",
+    "resample",
+    "resample_gradient",
     "scan",
     "sigmoid",
     "sign",

@@ -46,6 +46,10 @@ def tanh(x: Tensor) -> Tensor:
     return apply("tanh", x)
 
 
+def erf(x: Tensor) -> Tensor:
+    return apply("erf", x)
+
+
 def sigmoid(x: Tensor) -> Tensor:
     return 1 / (1 + exp(-x))
 

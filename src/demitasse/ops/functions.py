@@ -1,5 +1,6 @@
 """The functions that formulas are made of, with their meaning in NumPy."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log": np.log,
     "log1p": np.log1p,
     "tanh": np.tanh,
+    "erf": np.vectorize(math.erf, [np.float64]),
     # A NaN in the first operand comes through, so that a ReLU cannot hide a diverged net.
     "maximum": lambda x, floor: np.where(floor > x, floor, x),
     "minimum": lambda x, ceiling: np.where(ceiling < x, ceiling, x),

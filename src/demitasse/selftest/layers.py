@@ -11,14 +11,14 @@ from demitasse.ops.reference import evaluate, relative_error
 from demitasse.ops.tensor import Values
 from demitasse.runtime.tuning import Options
 from demitasse.runtime.variable import Variable
-from demitasse.selftest import fork_layer_cases, layer_cases
+from demitasse.selftest import fork_layer_cases, imported_layer_cases, layer_cases
 from demitasse.selftest.layer_case import Case
 
 TOLERANCE = 2e-5  # of the largest magnitude in a blob
 
 
 def cases() -> list[Case]:
-    return [*layer_cases.CASES, *fork_layer_cases.CASES]
+    return [*layer_cases.CASES, *fork_layer_cases.CASES, *imported_layer_cases.CASES]
 
 
 def reference(

@@ -26,7 +26,7 @@ static void misalign() {
 #include "nvidia_instructions.h"
 
 extern "C" {
-float expf(float), logf(float), log1pf(float), powf(float, float), tanhf(float);
+float expf(float), logf(float), log1pf(float), powf(float, float), tanhf(float), erff(float);
 float sqrtf(float), fabsf(float), floorf(float), ceilf(float), fmaf(float, float, float);
 
 /* A CPU forgives what a card does not, so -fsanitize=alignment reports here. */

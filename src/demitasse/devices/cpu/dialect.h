@@ -9,6 +9,7 @@
 #define log1pf __builtin_log1pf
 #define powf __builtin_powf
 #define tanhf __builtin_tanhf
+#define erff __builtin_erff
 #define sqrtf __builtin_sqrtf
 #define fabsf __builtin_fabsf
 #define floorf __builtin_floorf

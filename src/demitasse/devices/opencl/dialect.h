@@ -26,6 +26,7 @@
 #define log1pf log1p
 #define powf pow
 #define tanhf tanh
+#define erff erf
 #define sqrtf sqrt
 #define fabsf fabs
 #define floorf floor

@@ -2,6 +2,7 @@
 
 from demitasse.export.layers import (
     elementwise,
+    imported,
     normalization,
     products,
     recurrent,
@@ -11,4 +12,14 @@ from demitasse.export.layers import (
     windows,
 )
 
-__all__ = ["elementwise", "normalization", "products", "recurrent", "regions", "shapes", "ssd", "windows"]
+__all__ = [
+    "elementwise",
+    "imported",
+    "normalization",
+    "products",
+    "recurrent",
+    "regions",
+    "shapes",
+    "ssd",
+    "windows",
+]

@@ -14,6 +14,7 @@ _FUNCTIONS = OPERATORS | {
     "log": "BY_LANE(logf({}[lane]))",
     "log1p": "BY_LANE(log1pf({}[lane]))",
     "tanh": "hyperbolic_tangent({})",
+    "erf": "error_function({})",
     "maximum": "maximum({}, {})",
     "minimum": "minimum({}, {})",
     "less": "truth({} < {})",

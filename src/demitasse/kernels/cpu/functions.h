@@ -42,3 +42,12 @@ FUNCTION Vector hyperbolic_tangent(Vector x) {
     Vector less = choose(twice > -0.34f, near_zero_exp_minus_one(twice), exponential(twice) - 1);
     return (Vector)((Integers)absolute(less / (less + 2)) | ((Integers)x & ~0x7fffffff));
 }
+
+/* x P(x^2) / Q(x^2), fitted for the least relative error, which is 4e-7 in float32. Past 3.92, erf rounds to 1. */
+FUNCTION Vector error_function(Vector x) {
+    x = minimum(maximum(x, splat(-3.92f)), splat(3.92f));
+    Vector z = x * x;
+    Vector p = ((((z * 2.05008542e-6f + 2.84883428e-4f) * z + 3.76564065e-3f) * z + 5.27487968e-2f) * z + 0.190406995f) * z + 1.12837915f;
+    Vector q = ((((z * 3.80917326e-5f + 1.16254157e-3f) * z + 1.49692639e-2f) * z + 0.114109334f) * z + 0.502076547f) * z + 1;
+    return x * p / q;
+}
