@@ -39,8 +39,8 @@ class Routine(Protocol):
 class Kernel:
     """C source in which `ENTRY { ... }` is the function to run. The device supplies its signature.
 
-    On a CPU the function runs once for each `task`, and may use that thread's `scratch`. It keeps its
-    contents between the thread's tasks of one call, and its first float is zero before the first of them.
+    On a CPU the function runs once for each `task`, and may use that thread's `scratch`. Its first
+    float is zero, unless the thread's last task was of the same call: then it holds what that task left.
     On a GPU the function runs in blocks of `threads`, numbered by BLOCK_INDEX, with THREAD_INDEX counting
     inside a block. A driver may allow one kernel fewer threads than the device has. A source that names its
     `fewest_threads` is then built again with HALVINGS defined, and each of its blocks runs as 2 ** HALVINGS
@@ -102,7 +102,7 @@ class Call(NamedTuple):
     scalars: tuple[float, ...]
     tasks: int  # on a GPU, blocks
     scratch: int = 0  # floats for each CPU thread
-    # What each buffer holds. GPU calls that only write one value write different parts of it.
+    # What each buffer holds. Calls that only write one value write different parts of it.
     values: tuple[Hashable, ...] = ()
 
 

@@ -1,4 +1,4 @@
-"""Which of a list of calls may run side by side. Its streams exist only while a graph is captured."""
+"""Which of a list of calls may run side by side: on a GPU in streams, and on a CPU in stages."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -54,3 +54,19 @@ def place(calls: Iterable[Sequence[Access]], streams: int) -> list[Placement]:
         ended.append(known)
         placements.append(Placement(stream, awaited))
     return placements
+
+
+def stages(calls: Iterable[Sequence[Access]], widest: int) -> list[list[int]]:
+    """Groups of calls, each of which may start when the groups before it have ended."""
+    found: list[list[int]] = []
+    places: list[int] = []
+    for number, earlier in enumerate(dependencies(calls)):
+        # A call that moved far ahead would leave its results to grow cold.
+        place = max(len(found) - widest, 0, *(places[other] + 1 for other in earlier))
+        while place < len(found) and len(found[place]) == widest:
+            place += 1
+        if place == len(found):
+            found.append([])
+        found[place].append(number)
+        places.append(place)
+    return found

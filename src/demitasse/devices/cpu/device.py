@@ -1,11 +1,9 @@
 """The CPU as a device."""
 
 import ctypes
-import struct
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from demitasse import system
@@ -15,14 +13,13 @@ from demitasse.devices.cpu import host
 from demitasse.devices.cpu.compiler import SYSTEM_HEADER, Compiler
 from demitasse.devices.cpu.loading import load_library
 from demitasse.devices.cpu.memory import aligned_zeros
+from demitasse.devices.cpu.recording import Recording
 from demitasse.devices.kernel import Buffer, Call, Kernel, read_source
-from demitasse.errors import DeviceError
 
 POOL_SOURCE = f"#define WITH_THREADS\n{SYSTEM_HEADER}{read_source('demitasse.devices.cpu', 'pool.c')}"
 
 _DIALECT = read_source("demitasse.devices.cpu", "dialect.h")
 _PRELUDE = SYSTEM_HEADER + _DIALECT + read_source("demitasse.devices", "common.h")
-_ARGUMENT_FORMATS = {"int": "i4x", "float": "f4x"}  # the members of Argument in dialect.h
 
 
 class CpuDevice(Device):
@@ -104,25 +101,7 @@ class CpuDevice(Device):
         return program.function, call._replace(buffers=(*call.buffers, context), scratch=program.scratch)
 
     def record(self, calls: Sequence[Call]) -> Replay:
-        resolved = list(map(self._resolved, calls))
-        blocks = [_pack_arguments(call) for _, call in resolved]
-        table = b"".join(
-            struct.pack("=QQqq", function, block.ctypes.data, call.tasks, call.scratch)
-            for (function, call), block in zip(resolved, blocks)
-        )
-        held, run = list(zip(resolved, blocks)), self._pool().pool_run
-
-        def replay() -> None:
-            if not run(table, len(held)):
-                raise DeviceError("the host is out of memory: a kernel's scratch could not be allocated")
-
-        return replay
+        return Recording(self._pool().pool_run, list(map(self._resolved, calls)), self.traits.threads)
 
     def synchronize(self) -> None:
         """Replays return when they are done."""
-
-
-def _pack_arguments(call: Call) -> NDArray[np.uint64]:
-    layout = "=" + "Q" * len(call.buffers) + "".join(_ARGUMENT_FORMATS[s.type] for s in call.kernel.scalars)
-    packed = struct.pack(layout, *(buffer.handle for buffer in call.buffers), *call.scalars)
-    return np.frombuffer(packed, np.uint64).copy()
