@@ -103,6 +103,7 @@ def run(options: argparse.Namespace, folder: Path) -> None:
     for part, measure, unit, scale in [
         ("start", footprint.first_answer, "Seconds to the first answer", 1),
         ("memory", footprint.peak_memory, "Peak megabytes at batch 32", 1e6),
+        ("memory", footprint.training_memory, "Peak megabytes in training, batch 8", 1e6),
     ]:
         if part in options.parts and options.caffe:
             values = measure(options.caffe, folder)

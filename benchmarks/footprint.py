@@ -16,14 +16,30 @@ data = numpy.load("data.npz")
 net = caffe.Net("net.prototxt", caffe.TEST, weights="net.caffemodel"{options})
 (answer,) = net.forward(data=data["x"]).values()
 assert numpy.abs(answer - data["expected"]).max() < 1e-3 * answer.max()
-print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
+_TRAINING = """
+import caffe, numpy
+data, losses = numpy.load("data.npz"), []
+solver = caffe.get_solver("solver.prototxt"{options})
+solver.net.copy_from("net.caffemodel")
+solver.net.blobs["data"].data[...], solver.net.blobs["label"].data[...] = data["x"], data["labels"]
+for _ in data["expected"]:
+    solver.step(1)
+    losses.append(float(solver.net.blobs[solver.net.outputs[0]].data))
+assert numpy.allclose(losses, data["expected"], rtol=1e-2)
+if hasattr(solver, "tune"):  # the trials count too
+    solver.tune()
+    solver.step(1)
+"""
+_PEAK = 'print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))'
 
 
-def _answer(python: str, folder: Path, options: str = "", **environment: str) -> tuple[float, int]:
+def _answer(
+    python: str, folder: Path, options: str = "", script: str = _ANSWER, **environment: str
+) -> tuple[float, int]:
     """The seconds and the peak bytes of one process."""
     start = time.perf_counter()
-    command, variables = [python, "-c", _ANSWER.format(options=options)], os.environ | environment
+    command, variables = [python, "-c", script.format(options=options) + _PEAK], os.environ | environment
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True, check=True)
     return time.perf_counter() - start, 1024 * int(done.stdout)
 
@@ -47,4 +63,14 @@ def peak_memory(caffe: str, folder: Path) -> dict[str, int]:
         "Caffe": _answer(caffe, folder)[1],
         "every blob": _answer(sys.executable, folder)[1],
         "only the outputs": _answer(sys.executable, folder, ", keep=[]")[1],
+    }
+
+
+def training_memory(caffe: str, folder: Path) -> dict[str, int]:
+    """Bytes, for ResNet-50 at batch 8."""
+    prepare_caffemodel(Work("resnet50", 8, training=True), folder)
+    return {
+        "Caffe": _answer(caffe, folder, "", _TRAINING)[1],
+        "every blob": _answer(sys.executable, folder, "", _TRAINING)[1],
+        "as `caffe train` does": _answer(sys.executable, folder, ", keep=[]", _TRAINING)[1],
     }
