@@ -181,3 +181,9 @@ def test_ctrl_c_leaves_no_compiler_running(whole_group, cc):
     for compiler in Path("compilers").read_text().split():
         with pytest.raises(ProcessLookupError):
             os.kill(int(compiler), 0)
+
+
+def test_a_first_answer_loads_no_slow_module_that_it_does_not_need():
+    script = f"{_RELU}\nimport sys; print(sorted({{'ml_dtypes', 'h5py', 'PIL'}} & set(sys.modules)))"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stdout.split("\n")[:2] == ["[0.0, 2.0]", "[]"]

@@ -27,7 +27,7 @@ from demitasse.ops.product import MatrixProduct
 from demitasse.ops.reduction import NeighbourSum, Reduce, SumAndDot
 from demitasse.ops.resampling import Resample
 from demitasse.ops.tensor import Op
-from demitasse.ops.types import FLOAT32, FLOATS, INTEGERS
+from demitasse.ops.types import ALL_TYPES, FLOAT32
 
 declare(Signature(images=(True, False), gives_images=True), Convolution, ConvolutionDataGradient)
 declare(Signature(images=(True, True)), ConvolutionWeightGradient)
@@ -40,7 +40,7 @@ declare(
     NeighbourSum,
 )
 declare(Signature(images=(True, True), gives_images=True), MaxPoolGradient)
-declare(Signature(FLOATS | INTEGERS), Custom, Resample)
+declare(Signature(ALL_TYPES), Custom, Resample)
 declare(Signature(frozenset([FLOAT32]), is_row_major=True), Loop)
 
 

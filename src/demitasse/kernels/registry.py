@@ -2,7 +2,7 @@
 
 import enum
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ Pattern = tuple[
 class Signature(NamedTuple):
     """What every kernel of an op takes. The passes cast and copy to suit."""
 
-    types: frozenset[np.dtype] = FLOATS  # of the inputs
+    types: Container[np.dtype] = FLOATS  # of the inputs
     # If not empty, the inputs are dense: images with their channels last, and others row-major.
     images: tuple[bool, ...] = ()
     gives_images: bool = False

@@ -8,15 +8,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from demitasse.devices.kernel import Kernel, Parameter, Routine
 from demitasse.devices.precision import Precision
 from demitasse.kernels.view import StridedView, VirtualBuffer, merged_shape
 from demitasse.ops.formula import COPY, Formula
 from demitasse.ops.tensor import Op, Shape, Values
-from demitasse.ops.types import BFLOAT16, C_TYPES, FLOAT16, FLOAT32
+from demitasse.ops.types import FLOAT16, FLOAT32, bfloat16, c_type
 
-# The type in which a GPU stores images.
-STORAGE = {"fp32": FLOAT32, "tf32": FLOAT32, "bf16": BFLOAT16, "fp16": FLOAT16}
+
+def storage(precision: Precision) -> np.dtype:
+    """The type in which a GPU stores images."""
+    return bfloat16() if precision == "bf16" else FLOAT16 if precision == "fp16" else FLOAT32
 
 
 @dataclass(slots=True)  # it never changes: see view.py
@@ -174,8 +178,8 @@ class Arguments:
         routine: Routine | None = None,
         fewest_threads: int | None = None,
     ) -> Launch:
-        arrays = [_parameter(key, C_TYPES[buffer.dtype]) for key, buffer in self.reads.items()]
-        arrays += [_parameter(key, C_TYPES[buffer.dtype], True) for key, buffer in self.writes.items()]
+        arrays = [_parameter(key, c_type(buffer.dtype)) for key, buffer in self.reads.items()]
+        arrays += [_parameter(key, c_type(buffer.dtype), True) for key, buffer in self.writes.items()]
         scalars = [
             _parameter(key, "float" if isinstance(n, float) else "int") for key, n in self.numbers.items()
         ]

@@ -9,7 +9,7 @@ import numpy as np
 
 from demitasse.devices.base import CpuTraits, Traits
 from demitasse.devices.precision import Precision
-from demitasse.kernels.step import STORAGE
+from demitasse.kernels.step import storage
 from demitasse.ops.tensor import Read, Reshape, Table, Tensor
 from demitasse.ops.types import FLOAT32
 
@@ -21,7 +21,7 @@ class Target(NamedTuple):
 
     @property
     def image_type(self) -> np.dtype:
-        return FLOAT32 if isinstance(self.traits, CpuTraits) else STORAGE[self.precision]
+        return FLOAT32 if isinstance(self.traits, CpuTraits) else storage(self.precision)
 
 
 class ChannelsLast(NamedTuple):

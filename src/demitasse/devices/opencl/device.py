@@ -166,10 +166,8 @@ class OpenClDevice(Device):
 
         def enqueue(queue: Any) -> Any:
             if status := launch_all(queue, leading):
-                raise DeviceError(
-                    f"{self.name} ({self.description}) could not launch a kernel: "
-                    + cl.status_code.to_string(status, "error %d")
-                )
+                reason = cl.status_code.to_string(status, "error %d")  # type: ignore[operator]
+                raise DeviceError(f"{self.name} ({self.description}) could not launch a kernel: {reason}")
             event = cl.enqueue_nd_range_kernel(queue, *launches[-1][:3])
             queue.flush()
             return event

@@ -15,7 +15,7 @@ from demitasse.kernels.gpu.tiles import BlockTiling, Tile
 from demitasse.kernels.portable.elements import run_map
 from demitasse.kernels.step import Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
-from demitasse.ops.types import C_TYPES
+from demitasse.ops.types import c_type
 
 _PRODUCT, _TENSOR_PRODUCT = Template("product", "operand.h"), Template("tensor_product", "operand.h")
 
@@ -82,7 +82,7 @@ def _tensor_constants(
     reuses = patches and patches.window.taps > 1 and patches.channels <= tile.k
     return {
         "FEWEST_THREADS": tile.threads,
-        "Element": C_TYPES[left.buffer.dtype],
+        "Element": c_type(left.buffer.dtype),
         "MULTIPLY": f"multiply_{step.precision}",
         "WARP_ROWS": tile.warp_rows,
         "WARP_COLUMNS": tile.warp_columns,

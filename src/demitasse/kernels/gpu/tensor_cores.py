@@ -12,7 +12,7 @@ from demitasse.kernels.gpu.product import Reader, matrix_reader, multiply, patch
 from demitasse.kernels.gpu.tensor_tiles import tensor_tilings
 from demitasse.kernels.gpu.tiles import BlockTiling
 from demitasse.kernels.portable.elements import run_map
-from demitasse.kernels.step import STORAGE, Candidate, Launch, Step
+from demitasse.kernels.step import Candidate, Launch, Step, storage
 from demitasse.kernels.view import StridedView, divide_up
 from demitasse.ops.tensor import MAX_ELEMENTS
 
@@ -23,7 +23,7 @@ class _Packer:
     """Gives operands the precision's type and whole chunks of 16 bytes, and collects those launches."""
 
     def __init__(self, precision: Precision) -> None:
-        self._dtype = STORAGE[precision]
+        self._dtype = storage(precision)
         self._chunk = 16 // self._dtype.itemsize
         self.launches: list[Launch] = []
 

@@ -7,7 +7,7 @@ from demitasse.devices.base import GpuTraits
 from demitasse.devices.precision import Precision
 from demitasse.kernels.gemm import GemmShape
 from demitasse.kernels.gpu.tiles import BlockTiling, adding_cycles, splits
-from demitasse.kernels.step import STORAGE
+from demitasse.kernels.step import storage
 from demitasse.kernels.view import divide_up
 
 _STRIP = 128  # bytes of K in a stage
@@ -77,7 +77,7 @@ def tensor_tilings(
     sizes: GemmShape, precision: Precision, across: tuple[bool, bool], traits: GpuTraits
 ) -> list[BlockTiling]:
     """The first has the same tile for all sizes. An operand that is read `across` K needs an MN of 64."""
-    k = _STRIP // STORAGE[precision].itemsize
+    k = _STRIP // storage(precision).itemsize
     rankings = [
         _ranked(tile._replace(k=k), sizes, traits)
         for tile in _TILES
