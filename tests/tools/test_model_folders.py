@@ -27,8 +27,8 @@ def photo():
 
 
 def expected(pixels, mean=(120, 110, 100)):
-    small = np.asarray(Image.fromarray(pixels[:, 30:70]).resize((10, 10), Image.Resampling.BILINEAR))
-    powers = np.exp((small[1:9, 1:9].mean((0, 1)) - mean) * (0.02, 0.03, 0.04))
+    small = np.asarray(Image.fromarray(pixels).resize((25, 10), Image.Resampling.BILINEAR))
+    powers = np.exp((small[1:9, 8:16].mean((0, 1)) - mean) * (0.02, 0.03, 0.04))
     return pytest.approx(dict(zip(CLASSES, powers / powers.sum())), rel=1e-5)
 
 

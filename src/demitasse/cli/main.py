@@ -16,8 +16,10 @@ from demitasse.version import __version__
 COMMANDS = {
     "Train and run": {
         "demo": "train a LeNet on a sample of MNIST, in seconds",
-        "train": "train or fine-tune a model",
-        "test": "score a model",
+        "finetune": "train a classifier on a folder of pictures",
+        "evaluate": "score a classifier on a folder of pictures",
+        "train": "run a solver",
+        "test": "score a model on its own data layers",
         "predict": "classify images, or find objects in them",
         "export": "write a model as ONNX",
         "extract_features": "store a model's blobs in databases",

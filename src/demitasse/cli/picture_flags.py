@@ -100,15 +100,19 @@ def metadata(flags: argparse.Namespace, stored: StoredModel, net: Net) -> Metada
     return Metadata(classes, preparation)
 
 
-def load(parser: Parser, flags: argparse.Namespace) -> tuple[Predictor, Preparer, Names]:
-    stored = read_model(flags)
-    require_weights(parser, flags, stored)
-    with concerning(flags.model):
+def require_one_input(stored: StoredModel) -> None:
+    with concerning(stored.path):
         inputs = [top for spec in layer_specs(stored.definition) if spec.type == "Input" for top in spec.top]
         if len(inputs) != 1:
             raise ModelError(
                 f"pictures need a net with one Input, and this has {len(inputs)}. Give the deploy net"
             )
+
+
+def load(parser: Parser, flags: argparse.Namespace) -> tuple[Predictor, Preparer, Names]:
+    stored = read_model(flags)
+    require_weights(parser, flags, stored)
+    require_one_input(stored)
     device = chosen_device(flags) or selection.named("cpu")
     keep = [flags.blob] if flags.blob else []
     net = load_model(flags, stored, device, Options(precision=flags.precision), keep, trained=True)

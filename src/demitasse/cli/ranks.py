@@ -1,4 +1,4 @@
-"""Running `train` as several processes: starting them, and being one of them."""
+"""Running a command as several processes: starting them, and being one of them."""
 
 import contextlib
 import logging
@@ -23,7 +23,7 @@ _HEAD_START = 2  # seconds; if rank 0 has the same error, it is the only one to 
 
 
 def launch(count: int, arguments: list[str]) -> NoReturn:
-    """Become an mpiexec that runs `count` copies of this command."""
+    """Become an mpiexec that runs `count` copies of this command. `arguments` start with its name."""
     with concerning(f"training on {count} devices needs MPI"):
         import_extra("mpi4py", "mpi")
         folders = [sysconfig.get_path("scripts"), *os.get_exec_path()]
@@ -32,7 +32,7 @@ def launch(count: int, arguments: list[str]) -> NoReturn:
             raise MissingExtraError("there is no mpiexec. Load your cluster's MPI, or `pip install mpich`")
     signal.signal(system.HANGUP, signal.SIG_IGN)  # mpiexec would die of it, and does not pass it on
     # Without -P, a file in the current folder could stand in for one of our imports.
-    system.become([mpiexec, "-n", str(count), sys.executable, "-P", "-m", "demitasse", "train", *arguments])
+    system.become([mpiexec, "-n", str(count), sys.executable, "-P", "-m", "demitasse", *arguments])
 
 
 def _share_cores(communicator: MpiCommunicator) -> None:

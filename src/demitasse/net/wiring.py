@@ -17,7 +17,7 @@ def _meets(state: Message, rule: Message) -> bool:
     )
 
 
-def _included(state: Message, spec: Message) -> bool:
+def is_included(state: Message, spec: Message) -> bool:
     if spec.include and spec.exclude:
         raise ModelError(f"layer {spec.name!r} has both include and exclude rules: give one kind")
     if spec.include:
@@ -67,7 +67,7 @@ def layer_specs(definition: Message) -> list[Message]:
     """Copies of the LayerParameters that `definition.state` selects, with splits and phases filled in."""
     specs = []
     for original in definition.layer:
-        if _included(definition.state, original):
+        if is_included(definition.state, original):
             specs.append(schema.LayerParameter())
             specs[-1].CopyFrom(original)
     specs = _with_splits(specs)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demitasse.data import images
+from demitasse.data.resampling import resize_and_crop
 from demitasse.errors import FileError, ModelError
 from demitasse.formats import blobs, files
 from demitasse.formats.preparation import Preparation
@@ -67,15 +68,6 @@ def _pixels_of(picture: Picture, color: bool) -> images.Pixels:
     return np.atleast_3d(np.asarray(image.convert("RGB" if color else "L"))).transpose(2, 0, 1)[::-1]
 
 
-def antialiased(pixels: images.Pixels, height: int, width: int) -> images.Pixels:
-    from PIL import Image
-
-    planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in pixels)
-    return np.stack(
-        [np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR)) for plane in planes]
-    )
-
-
 def centre(pixels: NDArray[Any], height: int, width: int) -> NDArray[Any]:
     top, left = (pixels.shape[1] - height) // 2, (pixels.shape[2] - width) // 2
     return pixels[:, top : top + height, left : left + width]
@@ -115,8 +107,10 @@ class Preparer:
         return height, width
 
     def resized(self, pixels: images.Pixels) -> images.Pixels:
-        resize = antialiased if self.preparation.interpolation == "antialiased" else images.resize
-        return resize(centre(pixels, *self._kept(pixels.shape[1:])), *self.preparation.resize)
+        size = self.preparation.resize
+        if self.preparation.interpolation == "antialiased":
+            return resize_and_crop(pixels, size, size, keep_aspect=self.preparation.fit == "cover")
+        return images.resize(centre(pixels, *self._kept(pixels.shape[1:])), *size)
 
     def __call__(self, picture: Picture) -> Prepared | FileError:
         """A file that cannot be read gives the reason, so that it costs only its own answer."""

@@ -24,9 +24,9 @@ def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[st
 
 
 @contextlib.contextmanager
-def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """A bar while the block runs, if errors go to a terminal. The function adds to what is done."""
-    if total < 2 or not sys.stderr.isatty():
+def progress_bar(title: str | None, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar while the block runs, if it has a title and a terminal. The function adds to what is done."""
+    if not title or total < 2 or not sys.stderr.isatty():
         yield lambda _: None
         return
     from rich import console, progress

@@ -118,7 +118,7 @@ def main(arguments: list[str]) -> int:
         with ranks.as_rank() as communicator:
             _train(flags, names, communicator)
     elif len(names) > 1:
-        ranks.launch(len(names), arguments)
+        ranks.launch(len(names), ["train", *arguments])
     else:
         _train(flags, names, Communicator())
     return 0
