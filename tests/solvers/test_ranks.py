@@ -159,3 +159,35 @@ def test_a_slow_rank_is_not_taken_for_dead():
         "time.sleep(8 * world.rank)", "time.sleep(8 * world.rank)", DEMITASSE_RANK_TIMEOUT="5"
     )
     assert not result.returncode, result.stderr
+
+
+def add_recipes(transform):
+    net = Path("net.prototxt")
+    text = net.read_text().replace("backend: LMDB", "backend: LMDB shuffle: true")
+    net.write_text(text.replace("scale: 0.00390625", f"scale: 0.00390625 {transform}"))
+    solver = Path("solver.prototxt")
+    recipes = (
+        'lr_policy: "plateau" gamma: 0.5 plateau_winsize: [1, 2, 2] type: "AdamW" delta: 0.01 ema_decay: 0.9'
+    )
+    solver.write_text(solver.read_text().replace('lr_policy: "inv" gamma: 0.01', recipes))
+
+
+def test_ranks_follow_todays_recipes_as_one_process_does():
+    transform = "crop_size: 24 random_aspect_ratio_param {} max_rotation_angle: 10 erase_param {}"
+    set_up("max_iter: 20", batch=16, smooth=True)
+    add_recipes(transform)
+    Solver("solver.prototxt", snapshot_prefix="alone").solve()
+    set_up("max_iter: 20", batch=8, smooth=True)
+    add_recipes(transform)
+    assert "Plateau Status" in train(ranks=2)
+    assert_close(stored("out/run_iter_20.caffemodel"), stored("alone_iter_20.caffemodel"))
+
+
+@pytest.mark.slow
+def test_ranks_resume_todays_recipes_exactly():
+    set_up("max_iter: 12 snapshot: 5 test_iter: 2 test_interval: 4", random=True)
+    add_recipes("erase_param {}")
+    train(ranks=2)
+    expected = stored("out/run_iter_12.caffemodel")
+    train("-snapshot", "out/run_iter_5.solverstate", ranks=2)
+    np.testing.assert_array_equal(stored("out/run_iter_12.caffemodel"), expected)

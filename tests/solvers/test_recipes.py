@@ -35,6 +35,12 @@ def write_solver(settings, net=NET):
     return "solver.prototxt"
 
 
+def write_deployed():
+    text = NORMALIZED.replace("DummyData", "Input").replace("dummy_data_param", "input_param")
+    Path("deploy.prototxt").write_text(text.replace('data_filler { type: "gaussian" }', ""))
+    return "deploy.prototxt"
+
+
 def solver_of(settings, net=NET):
     return Solver(write_solver(settings, net))
 
@@ -132,6 +138,13 @@ def test_tests_and_snapshots_use_the_average_and_training_does_not():
         expected = kept * expected + (1 - kept) * weights_of(solver.net)
     solver.snapshot()
     np.testing.assert_allclose(stored("run_iter_14.caffemodel"), expected, atol=1e-5)
+    tested, saved = (
+        solver.test_nets[0],
+        caffe.Net(write_deployed(), caffe.TEST, weights="run_iter_14.caffemodel"),
+    )
+    tested.forward()
+    outputs = saved.forward(x=values(tested.blobs["x"]), y=values(tested.blobs["y"]))
+    assert outputs["loss"] == pytest.approx(tested.loss(), rel=1e-5)
     plain.step(14)
     np.testing.assert_allclose(weights_of(solver.net), weights_of(plain.net), atol=1e-5)
 
