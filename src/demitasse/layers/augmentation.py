@@ -33,28 +33,23 @@ def _between(ends: tuple[float, float], uniform: Array) -> Array:
     return ends[0] + (ends[1] - ends[0]) * uniform
 
 
-def _lit(value: float, shift: float, factor: float) -> float:
-    return min(min(max(value + shift, 0.0), 255.0) * factor, 255.0)
+def _by_image(choices: Tensor, row: int) -> Tensor:
+    return choices.slice(0, row, row + 1).reshape(choices.shape[1], 1, 1, 1)
 
 
-def _distorted_grey(n: int, c: int, y: int, x: int, images: ops.Array, choices: ops.Array) -> float:
-    return _lit(images[n, c, y, x], choices[0, n], choices[1, n] * choices[2, n])
-
-
-def _distorted(n: int, c: int, y: int, x: int, images: ops.Array, choices: ops.Array) -> float:
+def _recoloured(images: Tensor, saturation: Tensor, turns: Tensor) -> Tensor:
     """Through hue, saturation and value and back. Hues are in sixths of the circle."""
-    blue = _lit(images[n, 0, y, x], choices[0, n], choices[1, n])
-    green = _lit(images[n, 1, y, x], choices[0, n], choices[1, n])
-    red = _lit(images[n, 2, y, x], choices[0, n], choices[1, n])
-    value = max(max(blue, green), red)
-    chroma = value - min(min(blue, green), red)
-    sector = 0.0 if value == red else 2.0 if value == green else 4.0
-    within_sector = green - blue if value == red else blue - red if value == green else red - green
-    # From the hue at which this channel is at its least.
-    away = sector + within_sector / max(chroma, 1e-9) + choices[4 + c, n]
-    away = away - 6.0 if away > 3.0 else away
-    lack = min(max(2.0 - abs(away), 0.0), 1.0)
-    return min((value - min(chroma * choices[3, n], value) * lack) * choices[2, n], 255.0)
+    blue, green, red = (images.slice(1, at, at + 1) for at in range(3))
+    value = ops.maximum(ops.maximum(blue, green), red)
+    chroma = value - ops.minimum(ops.minimum(blue, green), red)
+    hue = ops.where(
+        red >= ops.maximum(blue, green),
+        green - blue,
+        ops.where(green >= blue, blue - red + 2 * chroma, red - green + 4 * chroma),
+    ) / ops.maximum(chroma, 1e-9)
+    away = hue + turns  # from the hue at which each channel is at its least
+    lack = 2 - abs(ops.where(away > 3, away - 6, away))
+    return value - ops.minimum(chroma * saturation, value) * ops.minimum(ops.maximum(lack, 0), 1)
 
 
 class Distortion(Augmentation):
@@ -100,9 +95,13 @@ class Distortion(Augmentation):
     def apply(self, images: Tensor, choices: Tensor) -> Tensor:
         if images.shape[1] not in (1, 3):
             raise ModelError(f"the images must have 1 or 3 channels, not {images.shape[1]}")
-        return ops.compute(
-            _distorted if images.shape[1] == 3 else _distorted_grey, images.shape, images, choices
-        )
+        shift, early, late, saturation, *turns = (_by_image(choices, row) for row in range(self.rows))
+        images = ops.minimum(ops.minimum(ops.maximum(images + shift, 0), 255) * early, 255)
+        if images.shape[1] == 3 and any(
+            self._chances[name] for name in ("saturation", "hue", "random_order")
+        ):
+            images = _recoloured(images, saturation, ops.concatenate(turns, 1))
+        return ops.minimum(images * late, 255)
 
 
 def _pixel(images: ops.Array, n: int, c: int, y: int, x: int) -> float:
@@ -144,14 +143,11 @@ class Rotation(Augmentation):
         return ops.compute(_rotated, images.shape, images, choices)
 
 
-def _erased(n: int, c: int, y: int, x: int, images: ops.Array, choices: ops.Array) -> float:
-    """The box's sides are given as shares of the side of a square of the image's area."""
-    side = math.sqrt(images.shape[2] * images.shape[3])
-    rows = min(int(choices[0, n] * side + 0.5), images.shape[2])
-    columns = min(int(choices[1, n] * side + 0.5), images.shape[3])
-    top = int(choices[2, n] * (images.shape[2] - rows + 1))
-    left = int(choices[3, n] * (images.shape[3] - columns + 1))
-    return 0.0 if top <= y < top + rows and left <= x < left + columns else images[n, c, y, x]
+def _is_in_box(n: int, at: int, choices: ops.Array, axis: int, size: int, side: float) -> float:
+    """Along one axis. The box's sides are given as shares of `side`."""
+    length = min(int(choices[axis, n] * side + 0.5), size)
+    start = int(choices[2 + axis, n] * (size - length + 1))
+    return 1.0 if start <= at < start + length else 0.0
 
 
 class Erasing(Augmentation):
@@ -171,4 +167,9 @@ class Erasing(Augmentation):
         return [np.sqrt(areas * aspects), np.sqrt(areas / aspects), *uniforms[3:]]
 
     def apply(self, images: Tensor, choices: Tensor) -> Tensor:
-        return ops.compute(_erased, images.shape, images, choices)
+        count, _, height, width = images.shape
+        rows, columns = (
+            ops.compute(_is_in_box, (count, size), choices, axis, size, math.sqrt(height * width))
+            for axis, size in enumerate((height, width))
+        )
+        return ops.where(rows.reshape(count, 1, height, 1) * columns.reshape(count, 1, 1, width), 0, images)

@@ -52,10 +52,6 @@ def _cropped(
     return images[n, c, top + y, left + x]
 
 
-def _reversed(n: int, c: int, y: int, x: int, images: ops.Array) -> float:
-    return images[n, images.shape[1] - 1 - c, y, x]
-
-
 def _read_scale(options: Message) -> Array:
     if options.scale_value and options.HasField("scale"):
         raise ModelError("give scale or scale_value, not both")
@@ -123,7 +119,7 @@ class Transformer:
         if self._options.bgr2rgb:
             if channels not in (1, 3):
                 raise ModelError(f"bgr2rgb needs images of 3 channels, not {channels}")
-            images = ops.compute(_reversed, images.shape, images)
+            images = ops.concatenate([images.slice(1, at, at + 1) for at in reversed(range(channels))], 1)
         if self._mean.any():
             images = images - ops.table(self._mean)
         if crop := self.framing.crop:

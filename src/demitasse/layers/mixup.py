@@ -7,7 +7,6 @@ from demitasse.errors import ModelError
 from demitasse.formats import schema
 from demitasse.layers.labels import Labels
 from demitasse.layers.layer import Trace
-from demitasse.layers.loss import rows
 from demitasse.layers.random_layer import RandomLayer
 from demitasse.layers.ranges import within
 from demitasse.layers.registry import register
@@ -20,14 +19,15 @@ def _share(n: int, shares: Array, noise: Array) -> float:
     return shares[int(noise[n] * shares.shape[0])]
 
 
-def _mixed(n: int, at: int, x: Array, shares: Array) -> float:
-    before = n - 1 if n > 0 else x.shape[0] - 1
-    return shares[n] * x[n, at] + (1 - shares[n]) * x[before, at]
+def _rolled(x: Tensor, by: int) -> Tensor:
+    """Along the batch."""
+    count = x.shape[0]
+    cut = -by % max(count, 1)
+    return ops.concatenate([x.slice(0, cut, count), x.slice(0, 0, cut)], 0) if cut else x
 
 
-def _unmixed(n: int, at: int, diff: Array, shares: Array) -> float:
-    after = n + 1 if n + 1 < diff.shape[0] else 0
-    return shares[n] * diff[n, at] + (1 - shares[after]) * diff[after, at]
+def _shared(x: Tensor, shares: Tensor) -> Tensor:
+    return x * shares.along(0, x.rank)
 
 
 @register("Mixup")
@@ -58,12 +58,10 @@ class Mixup(RandomLayer):
             return [x, targets]
         shares = ops.compute(_share, (count,), ops.table(self._shares), self.noise(trace, (count,)))
         trace.save("shares", shares)
-        return [
-            ops.compute(_mixed, rows(top).shape, rows(top), shares).reshape(*top.shape)
-            for top in (x, targets)
-        ]
+        return [_shared(top, shares) + _shared(_rolled(top, 1), 1 - shares) for top in (x, targets)]
 
     def backward(self, trace: Trace, diff: Tensor, _: Tensor) -> list[Tensor | None]:
         if self.phase != schema.TRAIN:
             return [diff, None]
-        return [ops.compute(_unmixed, rows(diff).shape, rows(diff), trace.saved("shares")), None]
+        shares = trace.saved("shares")
+        return [_shared(diff, shares) + _rolled(_shared(diff, 1 - shares), -1), None]
