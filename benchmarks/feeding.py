@@ -20,7 +20,7 @@ from pathlib import Path
 
 import numpy as np
 from nets import NETS
-from PIL import Image
+from PIL import Image, ImageOps
 from rounds import header, row
 
 os.environ.setdefault("GLOG_minloglevel", "1")
@@ -34,6 +34,14 @@ from demitasse.data.workers import WORKERS_VARIABLE
 SIDE, CROP, MEAN, CLASSES = 256, 224, 120, 10
 # The first is PyTorch's usual recipe. The others leave the mean and the scale to the device, as we do.
 LOADERS = "Pillow, floats", "Pillow, bytes", "torchvision.io, bytes"
+# Its peers only cut and mirror a random box, as if they too left the rest to the device.
+AUGMENTED = "ImageData, augmented"
+RANDOM_BOX = (
+    f"crop_size: {CROP} random_aspect_ratio_param {{ min_area_ratio: 0.08 aspect_ratio_change: 0.866 }}"
+)
+ON_THE_DEVICE = """bgr2rgb: true max_rotation_angle: 15 erase_param {} distort_param {
+  brightness_prob: 1 brightness_delta: 32 contrast_prob: 1 contrast_lower: 0.6 contrast_upper: 1.4
+  saturation_prob: 1 saturation_lower: 0.6 saturation_upper: 1.4 hue_prob: 1 hue_delta: 18 }"""
 PARTS = "decoding", "training", "peer", "converting"
 
 
@@ -90,6 +98,14 @@ def resized(name: str) -> np.ndarray:
     return pixels
 
 
+def random_box(name: str, layer: object, number: int) -> np.ndarray:
+    """The box that the layer has drawn, from the photo at its full size."""
+    image = ImageOps.exif_transpose(Image.open(name)).convert("RGB")
+    resizing, key, _ = layer.transformer.framing.resize(number, layer.seed)
+    image = image.resize((CROP, CROP), Image.Resampling.BILINEAR, resizing.cut(image.size[::-1], key).box)
+    return np.asarray(image).transpose(2, 0, 1)[::-1]
+
+
 def datums(path: str) -> Iterator[tuple[str, object]]:
     for key, value in Database(path, "lmdb"):
         yield key.decode().partition("_")[2], caffe.proto.caffe_pb2.Datum.FromString(value)
@@ -99,7 +115,9 @@ def data_layer(kind: str, batch: int) -> str:
     source = {
         "Data": 'data_param { source: "photos_lmdb" backend: LMDB',
         "ImageData": f'image_data_param {{ source: "list.txt" new_height: {SIDE} new_width: {SIDE}',
+        AUGMENTED: 'image_data_param { source: "list.txt"',
     }[kind]
+    kind = kind.partition(",")[0]
     return f'name: "data" type: "{kind}" top: "data" top: "label" {source} batch_size: {batch} }}'
 
 
@@ -115,8 +133,9 @@ def rate(step: Callable[[], int], seconds: float, warm_up: float) -> float:
 def decoding(kind: str, workers: int, names: list[str], options: argparse.Namespace) -> str:
     """A data layer alone, with no net after it. Its batches are checked once the workers are running."""
     os.environ[WORKERS_VARIABLE] = str(workers)
-    Path("reader.prototxt").write_text(f"layer {{ {data_layer(kind, options.batch)} }}")
-    net = caffe.Net("reader.prototxt", caffe.TEST, device="cpu")
+    transform = f"transform_param {{ {RANDOM_BOX} }}" * (kind == AUGMENTED)
+    Path("reader.prototxt").write_text(f"layer {{ {data_layer(kind, options.batch)} {transform} }}")
+    net = caffe.Net("reader.prototxt", caffe.TRAIN, device="cpu")
     del os.environ[WORKERS_VARIABLE]
     layer, seen = net.layers[0], itertools.count()
 
@@ -137,12 +156,14 @@ def decoding(kind: str, workers: int, names: list[str], options: argparse.Namesp
         number = (first + place) % len(names)
         if kind == "Data":
             expected = planes(io.BytesIO(next(itertools.islice(datums("photos_lmdb"), number, None))[1].data))
+        elif kind == AUGMENTED:
+            expected = random_box(names[number], layer, first + place)
         else:
             expected = resized(names[number])
-        if (
-            abs(result["data"][place] - expected).max() > (kind != "Data")
-            or result["label"][place] != number % CLASSES
-        ):
+        errors = abs(result["data"][place] - expected)
+        # For a random box, a large photo is decoded at a fraction of its size.
+        is_wrong = errors.mean() > 4 if kind == AUGMENTED else errors.max() > (kind != "Data")
+        if is_wrong or result["label"][place] != number % CLASSES:
             sys.exit(f"{kind} gives the wrong image or label for record {number}")
     return f"{speed:,.0f} ({process * 1e6:.0f}, {thread * 1e6:.0f})"
 
@@ -153,7 +174,8 @@ def training(kind: str, options: argparse.Namespace) -> float:
     model.image = 3, CROP, CROP
     layers = model.prototxt(options.batch, training=True).splitlines()
     if kind != "Input":
-        transform = f"crop_size: {CROP} mirror: true mean_value: {MEAN} scale: 0.017"
+        framing = f"{RANDOM_BOX} {ON_THE_DEVICE}" if kind == AUGMENTED else f"crop_size: {CROP}"
+        transform = f"{framing} mirror: true mean_value: {MEAN} scale: 0.017"
         layers = [line for line in layers if '"Input"' not in line]
         layers.insert(0, f"layer {{ {data_layer(kind, options.batch)} transform_param {{ {transform} }} }}")
     filler = '_param { weight_filler { type: "msra" } num_output'
@@ -179,7 +201,7 @@ def training(kind: str, options: argparse.Namespace) -> float:
     return rate(step, 2 * options.seconds, options.seconds)
 
 
-def data_loader(way: str, workers: int, options: argparse.Namespace) -> float:
+def data_loader(way: str, kind: str, workers: int, options: argparse.Namespace) -> float:
     """The loader alone, so no training can be faster."""
     import torch
     from torchvision import datasets, transforms
@@ -187,7 +209,12 @@ def data_loader(way: str, workers: int, options: argparse.Namespace) -> float:
     from torchvision.transforms import v2
 
     kit = v2 if way == "torchvision.io, bytes" else transforms
-    steps = [kit.Resize((SIDE, SIDE)), kit.RandomCrop(CROP), kit.RandomHorizontalFlip()]
+    steps = (
+        [kit.RandomResizedCrop(CROP)]
+        if kind == AUGMENTED
+        else [kit.Resize((SIDE, SIDE)), kit.RandomCrop(CROP)]
+    )
+    steps.append(kit.RandomHorizontalFlip())
     if way == "Pillow, floats":
         steps += [kit.ToTensor(), kit.Normalize([0.47] * 3, [0.23] * 3)]
     elif way == "Pillow, bytes":
@@ -251,28 +278,30 @@ def measure(options: argparse.Namespace, photos: list[bytes], random: np.random.
     if "peer" in options.parts:  # first, since it forks
         counts = sorted({max(cores * 3 // 4, 1), cores, cores * 5 // 4})
         header("DataLoader alone, images/s", *(f"{count} workers" for count in counts))
-        for way in LOADERS:
-            rates = [data_loader(way, count, options) for count in counts]
-            row(way, *(f"{value:,.0f}" for value in rates))
-            peers[way] = max(rates)
+        for kind, way in itertools.product(("ImageData", AUGMENTED), LOADERS):
+            rates = [data_loader(way, kind, count, options) for count in counts]
+            row(way + ", random boxes" * (kind == AUGMENTED), *(f"{value:,.0f}" for value in rates))
+            peers[kind, way] = max(rates)
     if "decoding" in options.parts:
         counts = sorted({min(count, cores) for count in (1, 4, 8, 16)})
         title = (
             "Data layer alone, images/s (microseconds an image in the main process, and in its main thread)"
         )
         header(title, *(f"{count} workers" for count in counts))
-        for kind in ("Data", "ImageData"):
+        for kind in ("Data", "ImageData", AUGMENTED):
             row(kind, *(decoding(kind, count, names, options) for count in counts))
     if "training" in options.parts:
-        ratios = [f"Times DataLoader with {way}" for way in peers]
+        ratios = [f"Times DataLoader with {way}" for way in LOADERS if peers]
         header(
             f"Training {options.net} in {options.precision}", "Images/s", "Of what the device takes", *ratios
         )
         most = 0.0
-        for kind in ("Input", "Data", "ImageData"):
+        for kind in ("Input", "Data", "ImageData", AUGMENTED):
             speed = training(kind, options)
             most = most or speed
-            ratios = [f"{speed / peer:.2f}" if kind == "ImageData" else "" for peer in peers.values()]
+            ratios = [
+                f"{speed / peers[kind, way]:.2f}" if (kind, way) in peers else "" for way in LOADERS if peers
+            ]
             row(kind, f"{speed:,.0f}", f"{speed / most:.0%}", *ratios)
     if "converting" in options.parts:
         converting(random, options)
