@@ -98,7 +98,9 @@ def test_a_random_size_keeps_the_aspect():
     np.testing.assert_allclose(np.quantile(32 * 200 / rows, [0, 0.5, 1]), [40, 60, 80], atol=3)
 
 
-@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(
+    "orientation", [6, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3, 4, 5, 7, 8))]
+)
 def test_a_large_photo_gives_the_boxes_that_its_upright_pixels_give(orientation):
     """Although a JPEG is decoded at a fraction of its size."""
     waves = 127 + 120 * np.sin(np.indices((400, 704)) / 25)
@@ -243,3 +245,12 @@ def test_an_image_depends_only_on_its_number_and_the_seed():
 def test_refusals(options, message):
     with pytest.raises(Error, match=message):
         transformed(pictures(1), options)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("channels", [1, 2, 4])
+def test_records_of_any_channels_are_resized(channels, dtype):
+    images = pictures(2, (channels, 4, 6)).astype(dtype)
+    result = transformed(images, "resize_param { height: 2 width: 3 interp_mode: AREA }")
+    expected = images.reshape(2, channels, 2, 2, 3, 2).mean((3, 5))
+    np.testing.assert_allclose(result, expected, atol=1 if dtype == np.uint8 else 1e-4)

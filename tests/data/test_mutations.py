@@ -159,9 +159,14 @@ def test_records():
     survives(read, [datum.SerializeToString() for datum in originals])
 
 
+def read_both_ways(backend):
+    reader = Database("db", backend)
+    return reader.pick(range(reader.index().count)), list(reader)
+
+
 def test_lmdb_files():
     samples.write_records([bytes(size) for size in [300] * 30 + [5000]])
-    survives(lambda _: list(Database("db", "lmdb")), [Path("db/data.mdb").read_bytes()], path="db/data.mdb")
+    survives(lambda _: read_both_ways("lmdb"), [Path("db/data.mdb").read_bytes()], path="db/data.mdb")
 
 
 @pytest.mark.parametrize("pattern", ["*5.ldb", "*.log", "MANIFEST*", "CURRENT"])
@@ -174,7 +179,7 @@ def test_leveldb_files(pattern, checksums, monkeypatch):
     for module in () if checksums else ("journal", "table"):  # to reach the code behind them
         monkeypatch.setattr(f"demitasse.formats.leveldb.{module}.checksum", lambda _: Anything())
     (path,) = shutil.copytree(Path(__file__).parents[1] / "formats/snappy_leveldb", Path("db")).glob(pattern)
-    survives(lambda _: list(Database("db", "leveldb")), [path.read_bytes()], path=path)
+    survives(lambda _: read_both_ways("leveldb"), [path.read_bytes()], path=path)
 
 
 def test_lists():

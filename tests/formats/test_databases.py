@@ -24,6 +24,14 @@ def write(path, backend, records):
                 new.flush()
 
 
+def both_ways(path, backend):
+    """The records in order, which must also be what a shuffling layer finds by their numbers."""
+    reader = Database(path, backend)
+    records = list(reader)
+    assert list(zip(*reader.pick(reversed(range(reader.index().count))))) == records[::-1]
+    return records
+
+
 def numbered(count):
     chance = random.Random(0)
     return [(b"%06d" % number, chance.randbytes(chance.choice([0, 9, 900, 5000]))) for number in range(count)]
@@ -36,7 +44,7 @@ def test_a_leveldb_with_snappy_tables_overwrites_and_deletions():
         for number in range(60)
         if number % 10
     ]
-    assert list(Database(Path(__file__).parent / "snappy_leveldb", "leveldb")) == [
+    assert both_ways(Path(__file__).parent / "snappy_leveldb", "leveldb") == [
         *expected,
         (b"060", b"last"),
     ]
@@ -65,7 +73,7 @@ def test_an_lmdb_that_the_library_edited_and_still_has_open(tmp_path, version):
                     expected[key] = chance.randbytes(chance.choice([0, 1, 333, 2000, 9000]))
                     transaction.put(key, expected[key])
         assert environment.stat()["depth"] >= 3
-        assert list(Database(tmp_path, "lmdb")) == sorted(expected.items())
+        assert both_ways(tmp_path, "lmdb") == sorted(expected.items())
 
 
 @backends
