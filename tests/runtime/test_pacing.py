@@ -229,3 +229,23 @@ def test_a_short_program_leaves_results_and_the_last_has_nothing_to_time(device,
         return True
 
     assert 0 < sum(run_until_a_result() for _ in range(5)) < 5
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
+def test_a_fork_right_after_loading_finds_the_head_start_finished(tmp_path):
+    spec = caffe.NetSpec()
+    spec.data = L.Input(shape={"dim": [4, 8]})
+    spec.sums = L.InnerProduct(spec.data, num_output=8, weight_filler={"value": 2})
+    caffe.Net(str(written(spec, Path("net.prototxt"))), caffe.TEST).save("net.caffemodel")
+    script = """
+import os, sys, numpy, demitasse
+from demitasse.devices import cache
+model = demitasse.load("net.prototxt", "net.caffemodel")
+child = os.fork()
+assert child or len(cache.entries()) == 2  # the inner loops and the thread pool
+status = child and os.waitstatus_to_exitcode(os.wait()[1])
+assert (model(numpy.ones((4, 8)))["sums"] == 16).all()
+sys.exit(status)
+"""
+    result = run_python("-c", script, DEMITASSE_CACHE=str(tmp_path / "cache"))
+    assert not result.returncode, result.stderr

@@ -1,4 +1,4 @@
-"""Work that nobody waits for, in threads of low priority that live only as long as there is any.
+"""Work that nobody waits for, in threads that live only as long as there is any.
 
 The threads are not daemons, since a compiler that runs while its library is unloaded may crash. So the end
 of the process waits for the tasks that have begun, and so does a fork, whose child would inherit their locks.
@@ -19,7 +19,7 @@ _workers = _forks = 0
 
 
 class Job:
-    """Dropping it drops the tasks that have not begun. The first of them begin with the next `wait`."""
+    """Its tasks have a low priority, and begin with the next `wait`. Dropping it drops those not begun."""
 
     def __init__(self, tasks: Sequence[Callable[[], Any]]) -> None:
         self.tasks, self.outcomes = tasks, dict[int, Any]()
@@ -44,31 +44,48 @@ def _take() -> tuple[Callable[[], Any], dict[int, Any], int] | None:
 
 
 def _work() -> None:
+    system.lower_thread_priority()
+    while taken := _take():
+        task, outcomes, number = taken
+        try:
+            outcomes[number] = task()
+        except BaseException as error:
+            outcomes[number] = error
+        if not threading.main_thread().is_alive():
+            break  # if other threads go on, their waits start more
+
+
+def _run(work: Callable[[], object]) -> None:
     global _workers
     try:
-        system.lower_thread_priority()
-        while taken := _take():
-            task, outcomes, number = taken
-            try:
-                outcomes[number] = task()
-            except BaseException as error:
-                outcomes[number] = error
-            if not threading.main_thread().is_alive():
-                break  # if other threads go on, their waits start more
+        with contextlib.suppress(Exception):
+            work()
     finally:
         with _state:
             _workers -= 1
             _state.notify_all()
 
 
+def _start(work: Callable[[], object]) -> None:
+    """With the state's lock held."""
+    global _workers
+    threading.Thread(target=_run, args=(work,), name="demitasse background").start()
+    _workers += 1
+
+
+def begin(task: Callable[[], object]) -> None:
+    """At once and at the usual priority, for work that will soon be needed. Its outcome is dropped."""
+    with _state, contextlib.suppress(RuntimeError):  # no thread can be had now
+        if not _forks:
+            _start(task)
+
+
 def wait(seconds: float) -> bool:
     """Whether all the jobs of the process were done within that time."""
-    global _workers
     with _state, contextlib.suppress(RuntimeError):  # no thread can be had now
         if _waiting and not _workers and not _forks:
             for _ in range(min(len(_waiting), max(system.core_count() // 2, 1))):
-                threading.Thread(target=_work, name="demitasse background").start()
-                _workers += 1
+                _start(_work)
         return _state.wait_for(lambda: not _workers and not _waiting, seconds)
     return False
 

@@ -16,6 +16,7 @@ from demitasse.formats.schema import Message
 from demitasse.net import classes
 from demitasse.net import weights as net_weights
 from demitasse.net.net import Net
+from demitasse.runtime.head_start import give_head_start
 from demitasse.runtime.tuning import Options
 
 
@@ -87,9 +88,11 @@ def load_net(
     Layers that the net `shares` has too use its parameters.
     With `trained`, the blobs in `keep`, or else the outputs, may not depend on a layer that got no weights.
     """
+    device = selection.named(device) if isinstance(device, str) else device
+    if weights or trained:
+        give_head_start(device)
     path, definition, own_weights, _ = _stored(source)
     _set_state(definition, phase, level, stages)
-    device = selection.named(device) if isinstance(device, str) else device
     listed = weights if isinstance(weights, list | tuple) else [] if weights is None else [weights]
     files = [*own_weights, *(net_weights.read(_path(each, "the weights")) for each in listed)]
     supplied = {layer.name for file in files for layer in file.layers if layer.blobs}
