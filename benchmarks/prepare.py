@@ -9,7 +9,6 @@ from pathlib import Path
 
 import engines
 import numpy as np
-import pnnx
 import torch
 from nets import NETS
 from torch.utils.flop_counter import FlopCounterMode
@@ -38,6 +37,8 @@ class Work:
 
 
 def _export(module: Module, x: torch.Tensor, folder: Path) -> None:
+    import pnnx
+
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(module, (x,), folder / "net.onnx", input_names=["data"], dynamo=False)
         torch.jit.trace(module, x[:1]).save(folder / "net.pt")

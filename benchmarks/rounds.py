@@ -15,6 +15,7 @@ TRAINING_TOLERANCE = 1e-2  # of the fall in the loss; rounding flips a few ReLUs
 # A virtual machine's speed changes from second to second, so a short race would mostly measure luck.
 LEAST_ROUNDS, LEAST_SECONDS = 15, 60
 ROUND_SECONDS = 0.15
+_BRIEF_ROUNDS = 5
 
 
 class Entrant(NamedTuple):
@@ -47,7 +48,9 @@ def _start(entrant: Entrant, folder: Path, log: Path) -> subprocess.Popen[str]:
         )
 
 
-def race(entrants: Mapping[str, Entrant], folder: Path, tolerance: float = TOLERANCE) -> dict[str, float]:
+def race(
+    entrants: Mapping[str, Entrant], folder: Path, tolerance: float = TOLERANCE, *, brief: bool = False
+) -> dict[str, float]:
     """Each entrant's seconds: the median over the rounds of the median within a round."""
     workers = {}
     for name, entrant in entrants.items():
@@ -65,7 +68,7 @@ def race(entrants: Mapping[str, Entrant], folder: Path, tolerance: float = TOLER
         print(f"{name} is left out: {reason}", file=sys.stderr)
     times = {name: [] for name in workers}
     rounds, end = 0, time.monotonic() + LEAST_SECONDS
-    while rounds < LEAST_ROUNDS or time.monotonic() < end:
+    while rounds < _BRIEF_ROUNDS if brief else rounds < LEAST_ROUNDS or time.monotonic() < end:
         rounds += 1
         for name, worker in workers.items():
             print(ROUND_SECONDS, file=worker.stdin, flush=True)

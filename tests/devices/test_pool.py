@@ -67,7 +67,10 @@ print(os.waitpid(child, 0)[1])
 
 def test_many_more_threads_than_cores_give_right_answers():
     text = """
-for case in ("convolution 3x3", "reduction by channel", "product, long and thin"):
+from demitasse.kernels.cpu import template
+template._SMALLEST_TASK = 16  # so that even these small cases are cut up
+for case in ("convolution 3x3", "reduction by channel", "product, long and thin", "pooling, padded",
+             "convolution, depthwise", "inverted bottleneck", "inverted bottleneck, strided"):
     for _, check in steps.checks(steps.CASES[case], device):
         check()
 print(device.traits.threads)
@@ -87,6 +90,49 @@ print(*(counts == 1).sum(1))
     first_tasks = list(map(int, script(text, OMP_NUM_THREADS=threads)))
     assert len(first_tasks) == 3
     assert all(1 <= count <= int(threads) for count in first_tasks)
+
+
+def test_calls_that_share_no_memory_run_side_by_side_from_the_second_replay():
+    """Each waits for the other's flag, which it reaches behind the recording's back."""
+    text = """
+import faulthandler
+from demitasse.devices.kernel import Call, Kernel, Parameter
+faulthandler.dump_traceback_later(120, exit=True)
+source = "ENTRY { volatile int *flags = own; flags[0] = 1; while (!flags[other]); }"
+kernel = Kernel("meet", source, (Parameter("own", "int", True),), (Parameter("other", "int"),))
+flags = np.ones((2, 1), np.int32)
+replay = device.record([Call(kernel, (device.borrow(flags[n]),), (1 - 2 * n,), 1) for n in range(2)])
+replay()
+flags.fill(0)
+replay()
+print(*flags.ravel())
+"""
+    assert script(text, OMP_NUM_THREADS="4") == ["1", "1"]
+
+
+@pytest.mark.parametrize("threads", ["4", "7"])
+def test_stages_give_what_the_calls_give_in_order(threads):
+    """Buffers overlap at random, and each task adds its source to its target exactly once."""
+    text = """
+from demitasse.devices.kernel import Call, Kernel, Parameter
+arrays = Parameter("source", "int"), Parameter("target", "int", True)
+kernel = Kernel("mix", "ENTRY { target[task] = (3 * target[task] + source[task] + 1) % 9973; }", arrays, ())
+random, memory = np.random.default_rng(0), np.zeros((12, 80), np.int32)
+for _ in range(10):
+    pairs = []
+    for _ in range(40):
+        rows, starts, count = random.permutation(12), random.integers(50, size=2), random.integers(1, 30)
+        pairs.append([memory[row, start : start + count] for row, start in zip(rows, starts)])
+    replay = device.record([Call(kernel, tuple(map(device.borrow, two)), (), len(two[0])) for two in pairs])
+    for _ in range(5):
+        before = memory.copy()
+        for source, target in pairs:
+            target[:] = (3 * target + source + 1) % 9973
+        expected, memory[:] = memory.copy(), before
+        replay()
+        print((memory == expected).all())
+"""
+    assert script(text, OMP_NUM_THREADS=threads) == ["True"] * 50
 
 
 @pytest.mark.parametrize("threads", ["3", "24"])

@@ -35,6 +35,8 @@ def test_it_gives_what_the_two_kernels_give(shape, channels, size, stride, pad, 
         net.blobs["data"].data[...] = np.random.default_rng(0).standard_normal(shape)
         net.forward()
         results.append(net.blobs["result"].data)
-        kernels.append({choice.candidate.name for choice in net.program("forward").plans[0].choices})
+        kernels.append(
+            {choice.candidate.name.split("_w")[0] for choice in net.program("forward").plans[0].choices}
+        )
     assert ["inverted_bottleneck" in names for names in kernels] == [False, True]
     np.testing.assert_allclose(results[1], results[0], atol=1e-5 * np.abs(results[0]).max())

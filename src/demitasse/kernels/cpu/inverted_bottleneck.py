@@ -31,14 +31,40 @@ def _prefixed(arguments: Arguments) -> Arguments:
     return Arguments({f"first_{name}": buffer for name, buffer in arguments.reads.items()}, {}, numbers)
 
 
+def _bands(others: int, walk: Walk, traits: CpuTraits) -> tuple[int, float]:
+    """Into how many bands an image is cut, and the rows of the first convolution that a thread then does."""
+    height, taps, stride = walk.targets[1], walk.window.size[1], walk.window.stride[1]
+    lines, plenty = divide_up(height, 2), divide_up(4 * traits.threads, others)
+
+    def rows(bands: int) -> int:
+        each = (2 * divide_up(lines, bands) - 1) * stride + taps
+        return divide_up(bands * others, traits.threads) * min(each, walk.sources[1])
+
+    if plenty <= max(height // _SHORTEST_BAND, 1):  # stealing then evens the shares out
+        return plenty + (plenty * others % traits.threads > 0 and plenty < lines), others * walk.sources[
+            1
+        ] / traits.threads
+    bands = min(range(1, min(plenty, lines) + 1), key=rows)
+    return bands, rows(bands)
+
+
+def _widths(images: int, channels: int, walk: Walk, traits: CpuTraits) -> list[int]:
+    """The widest panel, and before it a narrower one if that gives many threads more even shares."""
+
+    def cost(width: int) -> float:
+        return _bands(images * channels // (width * traits.lanes), walk, traits)[1] * (width + 0.25)
+
+    widths = [width for width in range(widest(traits), 1, -1) if channels % (width * traits.lanes) == 0]
+    return list(dict.fromkeys([min(widths, key=cost), widths[0]])) if widths else []
+
+
 def _build(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits) -> list[Launch]:
     (images, weights), channels = first.inputs, second.shape[1]
     (batch, depth), panel, height = images.shape[:2], width * traits.lanes, tallest(width, traits)
     packing = pack(Operand(grouped(weights, 1)), channels // panel, traits)
     taps, copies = by_tap(second.inputs[1], traits)
     others = batch * channels // panel
-    bands = max(min(divide_up(4 * traits.threads, others), walk.targets[1] // _SHORTEST_BAND), 1)
-    bands += (bands * others % traits.threads > 0) and walk.targets[1] >= _SHORTEST_BAND
+    bands, _ = _bands(others, walk, traits)
     span = walk.window.stride[1] + walk.window.size[1]
     ring = (divide_up(span * walk.sources[2], height) + 1) * height
     reads = {
@@ -76,12 +102,18 @@ def candidates(step: Step, op: Convolution, traits: CpuTraits) -> list[Candidate
     is_pointwise &= images.is_dense(channels_last=True) and images.shape[1] <= _DEEPEST
     walk = Walk.of(op.window, first.shape, second.shape)
     is_depthwise = op.groups == first.shape[1] == channels and slide.fits(walk)
-    widths = [width for width in range(widest(traits), 1, -1) if channels % (width * traits.lanes) == 0]
     anchor, rest = _as_matrix(first), _as_matrix(second)
-    if not (is_pointwise and is_depthwise and widths and anchor and rest):
+    if not (is_pointwise and is_depthwise and anchor and rest):
         return []
     if any(view.strides[0] for view in anchor.operands):
         return []
     pays = channels >= 2 * images.shape[1] and first.outputs[0].size > _CACHED * traits.threads
-    build = partial(_build, anchor, rest, walk, widths[0], traits)
-    return [Candidate("inverted_bottleneck", "direct", build, is_doubtful=not pays)]
+    return [
+        Candidate(
+            f"inverted_bottleneck_w{width}",
+            "direct",
+            partial(_build, anchor, rest, walk, width, traits),
+            is_doubtful=not pays,
+        )
+        for width in _widths(images.shape[0], channels, walk, traits)
+    ]

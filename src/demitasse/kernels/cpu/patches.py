@@ -13,7 +13,8 @@ def _padded(images: StridedView, pad: Shape, sizes: Shape, traits: CpuTraits) ->
     padded = StridedView.dense((batch, channels, *sizes), channels_last=channels_last)
     pixel = channels if channels_last else 1
     lines = padded.size // (sizes[-1] * pixel)
-    tasks = task_count(lines, 2 * padded.size // traits.lanes, traits)
+    # A copy waits for memory, and most of its source is in the caches of other cores.
+    tasks = task_count(lines, 8 * padded.size // traits.lanes, traits)
     arguments = Arguments({"source": images.buffer}, {"padded": padded.buffer}) | given(
         lines=lines, tasks=tasks
     )

@@ -6,6 +6,8 @@ from demitasse.kernels.cpu.walk import Walk
 from demitasse.kernels.step import Arguments, Launch, Step
 from demitasse.kernels.view import VirtualBuffer, divide_up
 
+_LINE = 16  # floats in a cache line
+
 
 def fits(walk: Walk) -> bool:
     """Whether slide.h can do a walk, and without too much code."""
@@ -38,7 +40,8 @@ def build(
 ) -> list[Launch]:
     (pixels, channels), (_, height, width) = step.shape, walk.targets
     lines = pixels // (height * width) * divide_up(height, 2)
-    tasks = task_count(lines, pixels * divide_up(channels, traits.lanes) * walk.window.taps, traits)
+    operations = pixels * divide_up(channels, traits.lanes) * walk.window.taps
+    tasks = task_count(lines * divide_up(channels, _LINE), operations, traits)
     arguments, constants = parameters(mode, walk, channels, traits)
     arguments |= Arguments({"source": images, "weights": weights or images}) | given(lines=lines, tasks=tasks)
     scratch, header = channels + traits.lanes, source("slide.h")
