@@ -22,6 +22,7 @@ COMMANDS = {
         "test": "score a model on its own data layers",
         "predict": "classify images, or find objects in them",
         "export": "write a model as ONNX",
+        "import": "make a model folder of an ONNX file",
         "extract_features": "store a model's blobs in databases",
     },
     "Look": {

@@ -11,6 +11,7 @@ from demitasse.formats.model_folder import Metadata, to_properties
 from demitasse.formats.schema import Message
 from demitasse.net.net import Net
 from demitasse.net.wiring import layer_specs
+from demitasse.ops import describe
 from demitasse.version import __version__
 
 OPSET, IR_VERSION = 17, 8  # those of ONNX 1.12, which every current runtime reads
@@ -87,6 +88,8 @@ def export(net: Net, metadata: Metadata | None = None, *, fixed: bool = False) -
         {blob: freedom.input_sizes(blob) for blob in net.inputs},
         {names[blob]: sizes for blob, sizes in freedom.output_sizes().items()},
     )
+    for item in whole.input:  # an import declares these sizes again
+        item.doc_string = f"Declared as {describe(freedom.declared[item.name])}"
     model = onnx.helper.make_model(
         whole,
         ir_version=IR_VERSION,

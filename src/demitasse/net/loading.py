@@ -13,7 +13,7 @@ from demitasse.formats import model_folder, prototxt, schema
 from demitasse.formats.files import FilePath
 from demitasse.formats.model_folder import Metadata
 from demitasse.formats.schema import Message
-from demitasse.net import classes
+from demitasse.net import classes, onnx_files
 from demitasse.net import weights as net_weights
 from demitasse.net.net import Net
 from demitasse.runtime.head_start import give_head_start
@@ -53,12 +53,15 @@ def _path(given: object, what: str) -> str:
 
 
 def read_model(source: FilePath) -> StoredModel:
-    """A prototxt or a model folder."""
+    """A prototxt, a model folder or an ONNX file."""
     path = _path(source, "the prototxt")
     if os.path.isdir(path):
         folder = model_folder.read(path)
         weights = [net_weights.read(folder.weights)]
         return StoredModel(path, prototxt.read_net(folder.deploy), weights, folder.metadata)
+    if onnx_files.is_onnx(path):
+        definition, layers, _, metadata = onnx_files.read(path)
+        return StoredModel(path, definition, [net_weights.WeightsFile(path, layers)], metadata)
     return StoredModel(path, prototxt.read_net(path))
 
 

@@ -28,9 +28,11 @@ def _rounded(x: Tensor) -> Tensor:
 
 def _remainder(x: Tensor, divisor: Tensor) -> Tensor:
     """With the divisor's sign. It is exact for whole numbers, even on a device whose division is not."""
-    rest = x - ops.floor(x / divisor) * divisor
-    rest = ops.where(rest * divisor < 0, rest + divisor, rest)
-    return ops.where(abs(rest) < abs(divisor), rest, rest - divisor)
+    times = ops.floor(x / divisor)
+    rest = x - ops.where(times, times * divisor, 0)
+    return ops.where(
+        rest * divisor < 0, rest + divisor, ops.where(abs(rest) < abs(divisor), rest, rest - divisor)
+    )
 
 
 def _to_winner(diff: Tensor, first_wins: Tensor) -> list[Tensor]:

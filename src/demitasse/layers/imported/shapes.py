@@ -124,11 +124,11 @@ class StridedSlice(WithFormulas):
 
 def _framed(x: Tensor, axis: int, before: int, after: int, value: float) -> Tensor:
     """Negative amounts crop."""
-    x = x.slice(axis, max(-before, 0), x.shape[axis] + min(after, 0))
     first, last = (
         [ops.full(_replaced(x.shape, axis, size), value)] if size > 0 else [] for size in (before, after)
     )
-    return ops.concatenate([*first, x, *last], axis)
+    x = ops.concatenate([*first, x, *last], axis)
+    return x.slice(axis, max(-before, 0), x.shape[axis] + min(after, 0))
 
 
 @register("Pad")

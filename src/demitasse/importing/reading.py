@@ -1,0 +1,93 @@
+"""Reading an ONNX file, and the weights that it keeps beside it."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from demitasse.errors import FileError, ModelError, concerning, import_extra
+from demitasse.formats import blobs, files, roles
+
+onnx = import_extra("onnx", "onnx")
+
+OLDEST_OPSET = 11
+DOMAINS = ("", "ai.onnx")
+
+
+def _tensors(initializers: Iterable[Any], nodes: Iterable[Any]) -> Iterator[Any]:
+    yield from initializers
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        if attribute.HasField("t"):
+            yield attribute.t
+        elif attribute.HasField("g"):
+            yield from _tensors(attribute.g.initializer, attribute.g.node)
+
+
+def _inside(folder: Path, location: str) -> Path:
+    """Links are followed first, so they cannot lead outside either."""
+    path = Path(os.path.realpath(folder / location.replace("\0", "")))
+    if not path.is_relative_to(folder):
+        raise FileError(f"its weights are said to be in {location!r}, which is outside the model's folder")
+    if not path.is_file():
+        raise FileError(f"its weights are in {location!r}, which is missing. Keep that file beside the model")
+    return path
+
+
+def _load_external(model: Any, folder: Path) -> None:
+    contents: dict[str, memoryview] = {}
+    for tensor in _tensors(model.graph.initializer, model.graph.node):
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            continue
+        fields = {entry.key: str(entry.value) for entry in tensor.external_data}
+        location, offset, length = fields.get("location", ""), fields.get("offset", "0"), fields.get("length")
+        if location not in contents:
+            contents[location] = files.read_bytes(_inside(folder, location))
+        if not all(number.isdecimal() and len(number) < 20 for number in (offset, length or "0")):
+            raise FileError(f"the tensor {tensor.name!r} has no valid offset and length")
+        whole, start = contents[location], int(offset)
+        stop = start + int(length) if length else max(len(whole), start)
+        if stop > len(whole):
+            raise FileError(f"{location!r} is cut short: it has {len(whole):,} bytes, and needs {stop:,}")
+        tensor.raw_data, tensor.data_location = bytes(whole[start:stop]), onnx.TensorProto.DEFAULT
+
+
+def array_of(tensor: Any) -> NDArray[Any]:
+    with concerning(f"the tensor {tensor.name!r}"):
+        blobs.check_shape(tensor.dims)
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:  # the library would look for it by itself
+            raise FileError("its values are in a file that has not been read")
+        try:
+            return onnx.numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, KeyError) as error:
+            raise FileError(f"it is damaged: {error}") from None
+
+
+def opset_of(model: Any) -> int:
+    version = max((entry.version for entry in model.opset_import if entry.domain in DOMAINS), default=None)
+    if version is not None and version < OLDEST_OPSET:
+        raise ModelError(
+            f"it uses operator set {version}, and the oldest that can be read is {OLDEST_OPSET}. "
+            "Export it again, or convert it with onnx.version_converter"
+        )
+    return version or OLDEST_OPSET
+
+
+def _inlined(model: Any) -> Any:
+    try:
+        return import_extra("onnx.inliner", "onnx").inline_local_functions(model)
+    except (RuntimeError, onnx.checker.ValidationError) as error:
+        raise ModelError(f"its functions cannot be expanded: {error}") from None
+
+
+def read(path: str) -> Any:
+    """The ModelProto, with no functions and with all of its weights inside."""
+    content = files.read_bytes(path)
+    with roles.expecting(path, roles.ONNX), concerning(path):
+        model = blobs.parse(onnx.ModelProto, content)
+        if not model.graph.output or not model.opset_import:
+            raise FileError("it is damaged, or not an ONNX model: it has no outputs or no operator set")
+        model = _inlined(model) if model.functions else model
+        _load_external(model, Path(os.path.realpath(os.path.dirname(path))))
+    return model
