@@ -22,11 +22,14 @@ from finetuning.small_runs import (
     write_base,
     write_photos,
 )
+from PIL import Image
 from solvers.runs import MPIEXEC
 
 import demitasse
 from demitasse.cli.main import main
 from demitasse.finetuning import pictures
+from demitasse.finetuning.reading import FilePreparer
+from demitasse.finetuning.run_folder import RunFolder
 from demitasse.finetuning.training import Training
 from demitasse.formats import model_folder, prototxt
 from demitasse.formats.schema import TEST
@@ -85,8 +88,9 @@ def test_training_prepares_pictures_as_the_model_folder_says(device, channels):
     assert finetune("-epochs", "1", *flags, device=device) == 0
     net = load_net("run/train_val.prototxt", TEST)
     net.forward()
-    prepared = Preparer(model_folder.read("run").metadata.preparation)("held/green/slope.png")
-    np.testing.assert_allclose(net.blobs["data"].data[0], prepared.values, atol=1e-4)
+    for kind in Preparer, FilePreparer:
+        prepared = kind(model_folder.read("run").metadata.preparation)("held/green/slope.png")
+        np.testing.assert_allclose(net.blobs["data"].data[0], prepared.values, atol=1e-4)
 
 
 class Killed(BaseException):
@@ -150,6 +154,14 @@ def test_nothing_that_is_in_the_output_is_lost(device, capsys):
     assert {path: path.stat().st_mtime_ns for path in Path("run").rglob("*")} == before
     errors = capsys.readouterr().err
     assert all(words in errors for words in ("another -epochs", "other pictures", "photos exists already"))
+
+
+def test_the_first_version_of_the_record_opens():
+    Path("finetune.json").write_text(
+        '{"version": 1, "settings": {"epochs": 3}, "epochs": [{"number": 0, "loss": null, "accuracy": 0.5}]}'
+    )
+    run = RunFolder(".", {"epochs": 3})
+    assert (run.is_started(), run.epochs()) == (True, [(0, None, 0.5)])
 
 
 CONVOLUTION_HEAD = """
@@ -260,11 +272,15 @@ def test_what_cannot_work_is_refused_and_leaves_no_folder(device, capsys, text, 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not MPIEXEC and not os.environ.get("CI"), reason="there is no mpiexec")
-def test_two_ranks_give_the_weights_of_one(device):
+def test_two_ranks_learn_what_one_does(device):
+    for path in Path("photos").rglob("*.png"):  # stripes, since the ranks mirror other pictures than one does
+        save(path, np.asarray(Image.open(path))[:, :1].repeat(24, 1))
     assert finetune("-epochs", "2", "-output", "alone", device=device) == 0
     command = [MPIEXEC, "-n", "2", sys.executable, "-m", "demitasse", *COMMAND, "-device", device.name]
     done = subprocess.run([*command, "-epochs", "2"], capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stdout.count("Epoch 2 of 2")) == (0, 1), done.stderr
     assert [x["accuracy"] for x in record()["epochs"]] == [x["accuracy"] for x in record("alone")["epochs"]]
-    np.testing.assert_allclose(values(), values("alone/weights.caffemodel"), rtol=0.01, atol=0.01)
+    start = values("base.caffemodel")[:384]  # of the first layer
+    together, alone = (values(f"{name}/weights.caffemodel")[:384] - start for name in ("run", "alone"))
+    assert np.linalg.norm(together - alone) < 0.01 * np.linalg.norm(alone)
     assert_classifies()

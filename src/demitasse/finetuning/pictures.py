@@ -2,7 +2,6 @@
 
 import os
 import random
-import re
 import zlib
 from collections.abc import Sequence
 from contextlib import closing
@@ -11,15 +10,14 @@ from typing import NamedTuple
 
 from demitasse.data import images
 from demitasse.data.image_list import list_folders, read_list
-from demitasse.data.resampling import Stretch
 from demitasse.data.workers import shared_pool
-from demitasse.errors import DataError, FileError, listing, suggestion
+from demitasse.errors import DataError, listing, suggestion
+from demitasse.finetuning.reading import fault_of
 from demitasse.formats import files
 from demitasse.log import log
 from demitasse.reports.terminal import progress_bar
 
 _TRAINING, _VALIDATION, _TEST = {"train", "training"}, {"val", "valid", "validation"}, {"test", "testing"}
-_SMALL = images.Resize(Stretch((16, 16)), 0)  # so that a large JPEG is decoded at a fraction of its size
 
 
 class Example(NamedTuple):
@@ -75,19 +73,9 @@ def find(folder: str, validation: str | None) -> Collection:
     return Collection(classes, examples, [Example(path, labels[label]) for path, label in held_out])
 
 
-def _fault(path: str) -> str | None:
-    if re.search(r"[\r\n]|[\s,;]$", path):
-        return f"{path!r}: a list of images cannot hold this name. Rename it"
-    try:
-        images.read_image(path, then=_SMALL)
-    except FileError as error:
-        return str(error)
-    return None
-
-
 def _readable(examples: Sequence[Example]) -> list[Example]:
     """One broken file would otherwise end the training when its turn came."""
-    faults, kept = shared_pool().stream(_fault, (example.path for example in examples), str), []
+    faults, kept = shared_pool().stream(fault_of, (example.path for example in examples), str), []
     with closing(faults), progress_bar("Checking the pictures", len(examples)) as advance:
         for example, fault in zip(examples, faults):
             advance(1)

@@ -14,6 +14,7 @@ from demitasse.finetuning import pictures, recipe, run_folder
 from demitasse.finetuning.body import Body
 from demitasse.finetuning.pictures import Example
 from demitasse.finetuning.probe import Probe
+from demitasse.finetuning.reading import FilePreparer
 from demitasse.finetuning.run_folder import RunFolder
 from demitasse.formats import files, model_folder
 from demitasse.formats.model_folder import Metadata
@@ -22,7 +23,7 @@ from demitasse.formats.schema import TEST
 from demitasse.net.loading import load_net
 from demitasse.prediction.answers import outputs_for
 from demitasse.prediction.predictor import Predictor
-from demitasse.prediction.preparation import Floats, Picture, Prepared, Preparer
+from demitasse.prediction.preparation import Floats, Preparer
 from demitasse.reports.terminal import progress_bar
 from demitasse.runtime.tuning import Options
 
@@ -38,16 +39,6 @@ class Plan(NamedTuple):
     batch: int  # over all ranks
     ranks: int
     seed: int
-
-
-class _Mirroring(Preparer):
-    def __call__(self, picture: Picture) -> Prepared | FileError:
-        prepared = super().__call__(picture)
-        return (
-            Prepared(prepared.values[..., ::-1], prepared.size)
-            if isinstance(prepared, Prepared)
-            else prepared
-        )
 
 
 def outputs(
@@ -83,7 +74,7 @@ def start(run: RunFolder, body: Body, path: str, plan: Plan, device: Device, pre
 
     `path` is that of the trained net, for messages.
     """
-    preparer, options = Preparer(plan.preparation), Options("never", precision=precision)
+    preparer, options = FilePreparer(plan.preparation), Options("never", precision=precision)
     try:
         stored = body.stored(path, (body.batch, *preparer.shape))
         net = load_net(stored, TEST, device=device, options=options, keep=[body.features])
@@ -100,7 +91,11 @@ def start(run: RunFolder, body: Body, path: str, plan: Plan, device: Device, pre
     labels = np.array([example.label for example in probed])
     probe = Probe(features, labels, len(plan.classes), recipe.LABEL_SMOOTHING)
     mirrored = outputs(
-        predictor, _Mirroring(plan.preparation), probed[:_MOST_MIRRORED], batches.size, "Mirroring"
+        predictor,
+        FilePreparer(plan.preparation, mirror=True),
+        probed[:_MOST_MIRRORED],
+        batches.size,
+        "Mirroring",
     )
     mirror = not probe.suffers_from(mirrored)
     size = {"num_output": len(plan.classes)}

@@ -9,6 +9,7 @@ from demitasse.devices.base import Device
 from demitasse.devices.precision import Precision
 from demitasse.errors import FileError
 from demitasse.finetuning import pictures, run_folder
+from demitasse.finetuning.reading import FilePreparer
 from demitasse.finetuning.run_folder import Epoch, RunFolder, best_of
 from demitasse.finetuning.start import outputs
 from demitasse.formats import model_folder, prototxt
@@ -16,7 +17,6 @@ from demitasse.formats.schema import TEST
 from demitasse.net import weights
 from demitasse.net.loading import StoredModel, load_net
 from demitasse.prediction.predictor import Predictor
-from demitasse.prediction.preparation import Preparer
 from demitasse.solvers.parallel.communicator import Communicator
 from demitasse.solvers.reporting import Observer
 from demitasse.solvers.signals import Request, Requests
@@ -75,7 +75,7 @@ class Training(Observer):
         self._deployed = load_net(
             deploy, TEST, device=device, options=solver.net.options, keep=(), shares=solver.net
         )
-        self._preparer = Preparer(folder.metadata.preparation)
+        self._preparer = FilePreparer(folder.metadata.preparation)
         held_out = run.path / run_folder.VALIDATION
         self._held_out = pictures.read_examples(held_out) if held_out.exists() else []
         self._loss: float | None = None

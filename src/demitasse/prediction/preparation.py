@@ -106,6 +106,9 @@ class Preparer:
         height, width = (max(round(side * zoom), 1) for side in self.preparation.resize)
         return height, width
 
+    def read(self, picture: Picture) -> images.Pixels:
+        return _pixels_of(picture, color=self.shape[0] == 3)
+
     def resized(self, pixels: images.Pixels) -> images.Pixels:
         size = self.preparation.resize
         if self.preparation.interpolation == "antialiased":
@@ -115,7 +118,7 @@ class Preparer:
     def __call__(self, picture: Picture) -> Prepared | FileError:
         """A file that cannot be read gives the reason, so that it costs only its own answer."""
         try:
-            pixels = _pixels_of(picture, color=self.shape[0] == 3)
+            pixels = self.read(picture)
         except FileError as error:
             return error
         resized = self.resized(pixels[::-1] if self.preparation.channels == "RGB" else pixels)
