@@ -19,6 +19,7 @@ from caffe import layers as L
 from demitasse.devices import background
 from demitasse.errors import DeviceError
 from demitasse.runtime import pacing, tuning
+from demitasse.runtime.arrangement import Arrangement
 from demitasse.runtime.trial import Trial
 
 IMAGES = np.random.default_rng(0).standard_normal((3, 1, 16, 136, 136))
@@ -93,6 +94,34 @@ def test_every_answer_is_right_while_the_kernels_change(is_large, device, upset,
     again = model_on(device)
     again(IMAGES[0])
     assert names(again) == names(model)
+
+
+@pytest.mark.parametrize("changes", [False, True])
+def test_the_weights_are_prepared_ahead_and_again_if_they_change_meanwhile(
+    changes, device, upset, monkeypatch
+):
+    monkeypatch.setattr(pacing, "_SECONDS_OF_A_CALL", 1e-4)
+    model, preparing, pieces = model_on(device), Arrangement.preparing, []
+
+    def counted(arrangement, bound):
+        for _ in preparing(arrangement, bound):
+            pieces.append(arrangement)
+            yield pacing.Rest()
+
+    monkeypatch.setattr(Arrangement, "preparing", counted)
+    expected = model(IMAGES[0])["conv2"]
+    until(lambda: model(IMAGES[0]), lambda: len(pieces) > 1 or plan_of(model).is_settled)
+    assert pieces or not plan_of(model)._arrangement._preparation
+    if changes:
+        for parameter in model._net.parameters:
+            parameter.blob.data[...] *= 2
+        expected = 8 * expected
+
+    def serve():
+        np.testing.assert_allclose(model(IMAGES[0])["conv2"], expected, atol=1e-2)
+
+    until(serve, lambda: plan_of(model).is_settled)
+    serve()
 
 
 def test_a_net_that_is_dropped_in_a_trial_frees_its_memory(device, upset, monkeypatch):

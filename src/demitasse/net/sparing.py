@@ -61,9 +61,7 @@ def _preparing(
         action.trace(tape)
     lacking = {variable: value for variable, value in tape.assignments.items() if variable in spared}
     yield Rest()
-    replay = plan.replay()
-    yield Rest()
-    device.warm(replay.whole)
+    yield from plan.warming()
     yield Rest()
     return _Sparing(program, spared, partial(_compute, lacking, device, net.options))
 

@@ -10,6 +10,7 @@ from demitasse.kernels.view import VirtualBuffer
 from demitasse.passes import allocate, printing
 from demitasse.passes.step_list import StepList
 from demitasse.runtime.inspection import WatchedReplay
+from demitasse.runtime.pacing import Work, before_filling
 from demitasse.runtime.tuning import Chosen
 
 _MOST_WASTE = 1.25  # a block that is taken over may be this many times too large
@@ -48,6 +49,19 @@ class Arrangement:
         self.spare = list(dict.fromkeys(own for buffer, own in passing.items() if buffer.contents is None))
         self.memory = memory
         return memory
+
+    def preparing(self, bound: dict[VirtualBuffer, Buffer]) -> Work[None]:
+        """Run the preparation in pieces, none of which leaves a value for the next in a spare block."""
+        assert self.memory is not None
+        launches, memory, spare = self._preparation, self.memory | bound, set(self.spare)
+        last_use = {buffer: number for number, launch in enumerate(launches) for buffer in launch.buffers}
+        first = reach = 0
+        for number, launch in enumerate(launches):
+            reach = max([reach, *(last_use[buffer] for buffer in launch.buffers if memory[buffer] in spare)])
+            if reach <= number:
+                piece, first = launches[first : number + 1], number + 1
+                yield before_filling(self._device, sum(item.bytes for own in piece for item in own.writes))
+                WatchedReplay(self._device, self.choices, piece, memory, "prepare")()
 
     def record(self, bound: dict[VirtualBuffer, Buffer]) -> Replays:
         memory = (self.allocate() if self.memory is None else self.memory) | bound

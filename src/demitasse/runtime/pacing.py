@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 
 # A call gives this much, and this share of its own time. The last piece may take about as long again.
 _SECONDS_OF_A_CALL, _SHARE_OF_A_RUN = 0.025, 0.5
+_SLOW_TO_FILL = 1 << 24  # bytes
 
 _preparing_routine = threading.Lock()  # each may try itself out on arrays of the full size
 
@@ -41,6 +42,11 @@ class Rest:
 
 
 Work = Generator[Compile | Compute | Rest | None, Any, Result]
+
+
+def before_filling(device: Device, size: int) -> Rest | None:
+    """What to yield before a piece that writes so many bytes of new memory, which the host is slow to map."""
+    return Rest() if device.shares_host_memory and size >= _SLOW_TO_FILL else None
 
 
 def finish(work: Work[Result]) -> Result:

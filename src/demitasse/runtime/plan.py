@@ -67,6 +67,7 @@ class _Successor(NamedTuple):
     arrangement: Arrangement
     bound: dict[VirtualBuffer, Buffer]  # what the replays were recorded with
     replays: Replays
+    versions: dict[Variable, int]  # of the constants, when their preparation began
 
 
 def _tuning(
@@ -75,6 +76,7 @@ def _tuning(
     options: Options,
     current: Arrangement,
     bound: dict[VirtualBuffer, Buffer],
+    versions: dict[Variable, int],
 ) -> Work[_Successor | None]:
     """It works in the spare memory of the arrangement that goes on running. It must not hold the plan."""
     chosen = yield from choosing(step_list.steps, device, options, measure=True, spare=current.spare)
@@ -85,10 +87,10 @@ def _tuning(
     yield Rest()
     arrangement.allocate(current.spare)
     yield Rest()
-    successor = _Successor(arrangement, dict(bound), arrangement.record(bound))
+    successor = _Successor(arrangement, dict(bound), arrangement.record(bound), dict(versions))
+    yield from arrangement.preparing(successor.bound)
     yield Rest()
     device.warm(successor.replays[1].whole)
-    yield Rest()  # the run that switches also prepares the weights
     return successor
 
 
@@ -154,8 +156,8 @@ class Plan:
     def _tune_a_little(self, share: float) -> None:
         tuning, self._tuning = self._tuning, None  # an error ends it
         if tuning is None:
-            work = _tuning(self._step_list, self.device, self.options, self._arrangement, self._bound)
-            tuning = Paced(work, self.device)
+            current = self._arrangement, self._bound, self._versions
+            tuning = Paced(_tuning(self._step_list, self.device, self.options, *current), self.device)
         try:
             self.is_settled = tuning.advance(self.run_seconds, share)
         except DeviceError as error:
@@ -166,7 +168,8 @@ class Plan:
             self._tuning = tuning
         elif successor := tuning.result:
             replays = successor.replays if successor.bound == self._bound else None
-            self._arrangement, self._replays, self._is_prepared = successor.arrangement, replays, False
+            self._arrangement, self._replays = successor.arrangement, replays
+            self._is_prepared = bool(replays) and successor.versions == self._versions
 
     @property
     def bytes(self) -> int:
@@ -209,8 +212,15 @@ class Plan:
             self._unbind()  # variables were taken off the lists and not dealt with
             raise
 
-    def replay(self) -> WatchedReplay:
-        """What a run gives the device, once the variables' memory is up to date."""
+    def warming(self) -> Work[None]:
+        """Do ahead of the first run all that would slow it down."""
+        replays = self._recorded()
+        yield from self._arrangement.preparing(self._bound)
+        self._is_prepared = True
+        yield Rest()
+        self.device.warm(replays[1].whole)
+
+    def _recorded(self) -> Replays:
         device = self.device
         for variable in self._reading.drain():
             buffer, layout = self.reads[variable]
@@ -222,10 +232,15 @@ class Plan:
             self._bind(buffer, variable.buffer(device, layout))
         if self._replays is None:
             self._replays = self._arrangement.record(self._bound)
+        return self._replays
+
+    def replay(self) -> WatchedReplay:
+        """What a run gives the device, once the variables' memory is up to date."""
+        preparation, rest = self._recorded()
         if not self._is_prepared:
-            self._replays[0]()
+            preparation()
             self._is_prepared = True
-        return self._replays[1]
+        return rest
 
     def _run(self) -> None:
         replay, written = self.replay(), self._writing.drain()

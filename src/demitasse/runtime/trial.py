@@ -191,6 +191,11 @@ class Trial:
         lacking = dict.fromkeys(item for launch in launches for item in launch.buffers if item not in memory)
         return memory | self._placed(lacking, list(spare))
 
+    def bytes_to_fill(self, launches: Sequence[Launch]) -> int:
+        """At most, by `replay`."""
+        written = {buffer for launch in launches for buffer in launch.writes}
+        return sum(buffer.bytes for buffer in written.difference(view.buffer for view in self.step.outputs))
+
     def replay(self, launches: Sequence[Launch]) -> Replay:
         """What a plan would run each time. What follows from constant inputs alone is done here, once."""
         memory = self.filled() | self._outputs
@@ -233,6 +238,10 @@ class Neighbours:
             _record(self.device, filling, memory)()
             shared = _evictions[self.device, self.bytes] = _record(self.device, reading, memory)
         return shared
+
+    def bytes_to_fill(self) -> int:
+        """By `before`."""
+        return 0 if (self.device, self.bytes) in _evictions else self.bytes
 
     def _copies(self, step: Step) -> list[Launch]:
         changing = {view.buffer for view in (step.producer or step).inputs} - step.constant_buffers

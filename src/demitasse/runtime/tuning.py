@@ -18,7 +18,7 @@ from demitasse.kernels.step import Candidate, Choice, Launch, Step
 from demitasse.kernels.view import VirtualBuffer
 from demitasse.ops.reference import relative_error
 from demitasse.runtime import inspection, twins
-from demitasse.runtime.pacing import Compile, Compute, Work, finish
+from demitasse.runtime.pacing import Compile, Compute, Work, before_filling, finish
 from demitasse.runtime.trial import Neighbours, Trial
 
 RUNS_BEFORE_TUNING = 10  # a one-off run does not pay for tuning
@@ -71,13 +71,13 @@ def _median_times(
     trial.filled()
     replays = {}
     for name, launches in built.items():
-        yield None
+        yield before_filling(trial.device, trial.bytes_to_fill(launches))
         try:
             replays[name] = trial.replay(launches)
         except DeviceError:  # its scratch does not fit
             if not replays:
                 raise
-    yield None
+    yield before_filling(trial.device, neighbours.bytes_to_fill())
     samples: dict[str, list[float]] = {name: [] for name in replays}
     disturb = neighbours.before(trial)
     for done in range(1, _ROUNDS + 1):
