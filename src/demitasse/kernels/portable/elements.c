@@ -1,5 +1,6 @@
 /* FINISH_ANCHOR is one call of the anchor and of FINISH, for each element.
- * COORDINATES splits `rest` into at0, at1, ... */
+ * COORDINATES splits `rest` into at0, at1, ... That takes divisions, so a CPU does it once for each row, and
+ * NEXT_IN_ROW steps along it. */
 
 #ifndef HALVINGS
 #define HALVINGS 0
@@ -10,14 +11,18 @@ ENTRY {
     int start = BLOCK_INDEX * (THREADS >> HALVINGS);
     if (THREAD_INDEX >= elements - start) return;
     int rest = start + THREAD_INDEX;
-    {
+    COORDINATES
+    ARRAYS
+    FINISH_ANCHOR;
 #else
-    int start = task * task_size, end = start + MIN(task_size, elements - start);
-    for (int element = start; element < end; element++) {
+    int element = task * task_size, end = element + MIN(task_size, elements - element);
+    ARRAYS
+    while (element < end) {
         int rest = element;
-#endif
         COORDINATES
-        ARRAYS
-        FINISH_ANCHOR;
+        do {
+            FINISH_ANCHOR;
+        } while (++element < end && NEXT_IN_ROW);
     }
+#endif
 }

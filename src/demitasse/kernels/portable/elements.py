@@ -40,6 +40,7 @@ def _launch(
     source += defines(
         THREADS=threads, COORDINATES=coordinates, ARRAYS=arrays, FINISH_ANCHOR=f"FINISH({finish})"
     )
+    source += defines(NEXT_IN_ROW=f"++at{inner_first[0]} < size{inner_first[0]}" if rank else 0)
     sizes = {f"size{axis}": size for axis, size in enumerate(step.shape)}
     arguments |= epilogue_arguments(step) | Arguments(
         numbers={"elements": elements, "task_size": task_size, **sizes}
