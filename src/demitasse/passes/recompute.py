@@ -40,10 +40,10 @@ def _standardized(y: Tensor) -> tuple[Tensor, Tensor, Tensor] | None:
     return (x, mean, scale) if x.shape == y.shape and mean.shape == scale.shape else None
 
 
-def _recipes(graph: Graph, saved: set[Tensor], target: Target) -> dict[Tensor, list[Tensor]]:
+def _recipes(graph: Graph, saved: set[Tensor], centres: bool) -> dict[Tensor, list[Tensor]]:
     kept, recipes = set(map(unshaped, graph.outputs.values())), {}
     for tensor in (tensor for tensor in graph.tensors if tensor in saved and tensor not in kept):
-        parts = _standardized(tensor) if isinstance(target.traits, GpuTraits) else None
+        parts = _standardized(tensor) if centres else None
         if parts and not isinstance(unshaped(parts[0]).op, Elementwise):
             kept.add(unshaped(parts[0]))
         if recipe := _recipe(tensor, kept):
@@ -54,8 +54,8 @@ def _recipes(graph: Graph, saved: set[Tensor], target: Target) -> dict[Tensor, l
 
 
 class _Rule:
-    def __init__(self, recipes: dict[Tensor, list[Tensor]]) -> None:
-        self._recipes = recipes
+    def __init__(self, recipes: dict[Tensor, list[Tensor]], centres: bool) -> None:
+        self._recipes, self._centres = recipes, centres
         self._current: dict[Tensor, Tensor] = {}
         self._originals: dict[Tensor, Tensor] = {}  # of the tensors that are computed again
         self._sums: dict[tuple[object, ...], Tensor] = {}
@@ -78,7 +78,8 @@ class _Rule:
         copies: dict[Tensor, Tensor] = {}
         for item in self._recipes[source]:
             copies[item] = item.with_inputs([copies.get(i, self._current[i]) for i in item.inputs])
-        self._originals[copies[source]] = source
+        if self._centres:
+            self._originals[copies[source]] = source
         return copies[source].reshape(*saved.shape)
 
 
@@ -95,4 +96,5 @@ def _from_the_input(sums: Tensor) -> Tensor:
 
 def run(graph: Graph, target: Target) -> Graph:
     saved = {unshaped(tensor.inputs[0]) for tensor in graph.of_kind(Saved)}
-    return graph.rewritten(_Rule(_recipes(graph, saved, target)), graph.tensors) if saved else graph
+    centres = isinstance(target.traits, GpuTraits)  # whether sums centre their input as they read it
+    return graph.rewritten(_Rule(_recipes(graph, saved, centres), centres), graph.tensors) if saved else graph
