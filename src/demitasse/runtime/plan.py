@@ -214,13 +214,14 @@ class Plan:
 
     def warming(self) -> Work[None]:
         """Do ahead of the first run all that would slow it down."""
-        replays = self._recorded()
+        replay = self.replay(prepares=False)
         yield from self._arrangement.preparing(self._bound)
         self._is_prepared = True
         yield Rest()
-        self.device.warm(replays[1].whole)
+        self.device.warm(replay.whole)
 
-    def _recorded(self) -> Replays:
+    def replay(self, *, prepares: bool = True) -> WatchedReplay:
+        """What a run gives the device, once the variables' memory is up to date."""
         device = self.device
         for variable in self._reading.drain():
             buffer, layout = self.reads[variable]
@@ -232,15 +233,10 @@ class Plan:
             self._bind(buffer, variable.buffer(device, layout))
         if self._replays is None:
             self._replays = self._arrangement.record(self._bound)
-        return self._replays
-
-    def replay(self) -> WatchedReplay:
-        """What a run gives the device, once the variables' memory is up to date."""
-        preparation, rest = self._recorded()
-        if not self._is_prepared:
-            preparation()
+        if prepares and not self._is_prepared:
+            self._replays[0]()
             self._is_prepared = True
-        return rest
+        return self._replays[1]
 
     def _run(self) -> None:
         replay, written = self.replay(), self._writing.drain()
