@@ -116,15 +116,18 @@ class Net:
         first = 0 if start is None else net.index(start)
         stop = None if end is None else net.index(end) + 1
         wanted = self._named(net.outputs if end is None else self.top_names[end], blobs)
-        with net.running(settled=False):
+        with net.running(settled=False) as ownership:
             if inputs:
                 for blob, values in self._given(inputs, net.inputs, "inputs"):
                     blob.values.write(values)
             if start is None and end is None:
-                self._sparing.run()
+                self._sparing.run(ownership)
             else:
                 net.forward(first, stop)
-            return {name: blob.data for name, blob in wanted.items()}
+            return {
+                name: blob.view_of(blob.values, ownership) if blob.is_terminal else blob.data
+                for name, blob in wanted.items()
+            }
 
     def tune(self) -> None:
         """Find the fastest kernels for the present shapes now, and not bit by bit from the tenth pass on."""

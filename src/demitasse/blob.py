@@ -4,7 +4,7 @@ import copy
 import math
 import operator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -87,15 +87,18 @@ class Blob:
         if not self.is_stored:
             raise ModelError(f"the blob {self.name!r} is not stored: to read it, add it to the net's `keep`")
         with self._owned(settled=not self.is_terminal) as ownership:
-            variable: Variable = getattr(self, part)
-            if variable.size != self.count:
-                raise ModelError(
-                    "this blob shares its values with one that was reshaped: call net.reshape() first"
-                )
-            view = variable.view()
-            if ownership:
-                ownership.hand_out(cast("NDArray[Any]", view.base))
-            return view.reshape(self.shape)
+            return self.view_of(getattr(self, part), ownership)
+
+    def view_of(self, variable: Variable, ownership: Ownership | None) -> NDArray[Any]:
+        """Its values or its gradients, for a caller that has taken the ownership."""
+        if variable.size != math.prod(self.shape):
+            raise ModelError(
+                "this blob shares its values with one that was reshaped: call net.reshape() first"
+            )
+        view = variable.view()
+        if ownership:
+            ownership.hand_out(view)
+        return view.reshape(self.shape)
 
     def _legacy_size(self, axis: int) -> int:
         if len(self.shape) > 4:

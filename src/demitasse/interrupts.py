@@ -21,7 +21,9 @@ from demitasse import system
 
 PATIENCE = 1.0  # seconds for which a signal waits before it counts as overdue
 
-_NUMBERS = [int(number) for number in _signal.valid_signals() if number < 32]  # without the real-time ones
+# Each pass looks at these. Python cannot handle the others, or they are real-time signals.
+_UNHANDLED = {getattr(_signal, f"SIG{name}", 0) for name in ("KILL", "STOP", "SEGV", "BUS", "FPE", "ILL")}
+_NUMBERS = [int(number) for number in _signal.valid_signals() if number < 32 and number not in _UNHANDLED]
 
 Stage = Literal["changing", "waiting", "in the user's code"]
 Handler = Callable[[int, FrameType | None], Any]

@@ -125,7 +125,7 @@ class Ownership:
             now = time.monotonic()
             end = now + _GRACE_SECONDS + view.nbytes / _GRACE_BYTES_IN_A_SECOND
             self._visits = [visit for visit in self._visits[-_MOST_VISITS:] if visit.lasts(now)]
-            self._visits.append(_Visit(thread, weakref.ref(view), end))
+            self._visits.append(_Visit(thread, weakref.ref(view.base), end))
 
     def _await_visitors(self) -> None:
         """NumPy lets go of the GIL in the middle of a copy, so a pass could meet half of a new weight."""
@@ -183,7 +183,7 @@ class _Taking:
 
 class _Visit(NamedTuple):
     thread: int
-    view: weakref.ref[NDArray[Any]]
+    view: weakref.ref[Any]
     end: float
 
     def lasts(self, now: float) -> bool:

@@ -85,21 +85,21 @@ class SparingForward:
     def is_sparing(self) -> bool:
         return self._program is not None
 
-    def run(self) -> None:
+    def run(self, ownership: Ownership) -> None:
+        """Within `net.running(settled=False)`."""
         net = self._net
-        with net.running(settled=False) as ownership:
-            device = self._catch_up(ownership)
-            self._passes, self._quiet_passes = self._passes + 1, self._quiet_passes + 1
-            is_due = self._passes >= self._patience and self._quiet_passes > _QUIET_PASSES
-            if is_due and not self._program and not self._prepared:
-                self._prepare(device)
-            prepared, self._prepared = self._prepared, None
-            if prepared and prepared.spared == self._spared():
-                self._run_and_spare(prepared, ownership, device)
-            else:
-                (self._program or net.program("forward")).run(device)
-            self._uses = ownership.uses
-            net.raise_faults()
+        device = self._catch_up(ownership)
+        self._passes, self._quiet_passes = self._passes + 1, self._quiet_passes + 1
+        is_due = self._passes >= self._patience and self._quiet_passes > _QUIET_PASSES
+        if is_due and not self._program and not self._prepared:
+            self._prepare(device)
+        prepared, self._prepared = self._prepared, None
+        if prepared and prepared.spared == self._spared():
+            self._run_and_spare(prepared, ownership, device)
+        else:
+            (self._program or net.program("forward")).run(device)
+        self._uses = ownership.uses
+        net.raise_faults()
 
     def tune(self) -> None:
         """Both ways to run a pass, since it is not known yet whether anyone will look."""

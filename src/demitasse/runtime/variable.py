@@ -29,7 +29,7 @@ class _Owner:
 
     def __init__(self, memory: NDArray[Any]) -> None:
         self.memory = memory
-        self.__array_interface__ = memory.__array_interface__
+        self.__array_struct__ = memory.__array_struct__
 
 
 def _no_owner() -> None:
@@ -154,7 +154,9 @@ class Variable:
         """Replace all the values. The array may have any strides and type, and may be reused at once."""
         if self.size >= _FEWEST_SENT and isinstance(values, np.ndarray) and values.size == self.size:
             return self._write_large(np.asarray(values))
-        self._memory()[: self.size].reshape(np.shape(values) or -1)[...] = values
+        self._memory()[: self.size].reshape(getattr(values, "shape", None) or np.shape(values) or -1)[...] = (
+            values
+        )
         self._changed_on_host()
 
     def _write_large(self, values: NDArray[Any]) -> None:
@@ -189,7 +191,9 @@ class Variable:
 
     def view(self) -> NDArray[Any]:
         """The values as an array that its holder may read and write at any time. Its `base` is new too."""
-        self.read()
+        self._takers.add(_HOST)
+        if _HOST not in self._current:
+            self._fetched()
         self._changed_on_host()
         owner = self._owner() or _Owner(self._memory())
         self._owner = weakref.ref(owner)
