@@ -125,8 +125,10 @@ def test_a_run_that_is_resumed_ends_as_an_unbroken_one(device, monkeypatch, mome
     assert len(record()["epochs"]) == 2
     assert_classifies()
     shutil.move("run", "moved")
+    Path("moved/snapshots/.finetune_iter_6.caffemodel.0a1b2c3d.partial").touch()
     assert finetune("-epochs", "3", "-output", "moved", device=device) == 0
     assert np.array_equal(values("moved/weights.caffemodel"), values("whole/weights.caffemodel"))
+    assert sorted(os.listdir("moved/snapshots")) == sorted(os.listdir("whole/snapshots"))
     assert not os.path.exists("run")
 
 
@@ -211,6 +213,18 @@ def test_it_starts_from_a_model_folder_and_keeps_its_values(device):
     assert model_folder.read("next").metadata == model_folder.read("run").metadata
     assert len(listed("train.txt", "next")) == 30
     assert_classifies("next")
+
+
+def test_it_starts_from_onnx_and_its_export_predicts_by_itself(device, capsys):
+    assert (
+        main(["export", "-model", "base.prototxt", "-weights", "base.caffemodel", "-output", "base.onnx"])
+        == 0
+    )
+    flags = "-data", "photos", "-output", "run", "-epochs", "1", "-batch", "8", "-device", device.name
+    assert main(["finetune", "-model", "base.onnx", *flags]) == 0
+    assert "Using -mean 123.7,116.3,103.5" in capsys.readouterr().out
+    assert main(["export", "-model", "run", "-output", "new.onnx"]) == 0
+    assert_classifies("new.onnx")
 
 
 def test_pictures_are_not_mirrored_where_that_changes_their_class(device):

@@ -88,8 +88,10 @@ class RunFolder:
         prototxt.write((folder or self.path) / NET, net)
         prototxt.write((folder or self.path) / SOLVER, solver)
 
-    def follow_move(self) -> None:
-        """A folder that was moved or copied must not write into its old place."""
+    def prepare_to_resume(self) -> None:
+        """A kill may leave half a file. A folder that was moved or copied must not write to its old place."""
+        for partial in self.path.rglob(".*.partial"):
+            partial.unlink()
         solver = prototxt.read_solver(self.path / SOLVER)
         if solver.net != str(self.path / NET):
             self.write_recipe(solver, prototxt.read_net(self.path / NET))

@@ -186,7 +186,7 @@ def _finetune(parser: Parser, flags: argparse.Namespace, names: list[str], commu
     run = RunFolder(flags.output, _settings(flags, found, communicator.size))
     device, leads = _device(names, communicator), not communicator.rank
     if leads and run.is_started():
-        run.follow_move()
+        run.prepare_to_resume()
         _say(f"{flags.output} holds this run, with {len(run.epochs()[1:])} of {flags.epochs} epochs done")
     elif leads:
         _start(parser, flags, found, run, device, communicator.size)
