@@ -1,5 +1,6 @@
 """Habits of Linux that Windows punishes. They hold on every system, and .ci/windows runs them under wine."""
 
+import math
 import os
 import sys
 from pathlib import Path
@@ -35,12 +36,13 @@ def test_a_frame_of_many_pages_grows_the_stack_and_keeps_vectors_aligned():
 
 
 def test_a_kernel_can_call_each_function_of_the_dialect():
-    names = ["expf", "logf", "log1pf", "tanhf", "erff", "sqrtf", "fabsf", "floorf", "ceilf"]
+    names = ["expf", "logf", "log1pf", "tanhf", "erff", "sinf", "cosf", "sqrtf", "fabsf", "floorf", "ceilf"]
     terms = " + ".join(
         [*(f"{name}(x)" for name in names), "powf(x, x) + powf(2, x) + powf(2, task) + powf(10, x)"]
     )
     x = 1.5
     expected = np.exp(x) + np.log(x) + np.log1p(x) + np.tanh(x) + x**0.5 + x + 1 + 2 + x**x + 2**x + 1 + 10**x
+    expected += math.erf(x) + math.sin(x) + math.cos(x)
     assert run(f"float x = task + {x}f; results[task] = 100 * ({terms});", 1) == [int(100 * expected)]
 
 

@@ -31,7 +31,7 @@ KEEPS_LOADED_FILES = WINDOWS  # whether a library cannot be deleted until its pr
 # What system.h and dialect.h declare, and what a compiler may turn that into.
 _WINDOWS_IMPORTS = {
     "ucrtbase": "malloc free memcpy memmove memset "
-    "expf exp2f logf log1pf powf tanhf erff sqrtf floorf ceilf fmodf ldexp",
+    "expf exp2f logf log1pf powf tanhf erff sinf cosf sqrtf floorf ceilf fmodf ldexp",
     "kernel32": "CreateThread SwitchToThread "
     "InitializeSRWLock AcquireSRWLockExclusive ReleaseSRWLockExclusive "
     "InitializeConditionVariable SleepConditionVariableSRW WakeAllConditionVariable",

@@ -116,8 +116,9 @@ class _Importer:
             while values and values[-1] is None:
                 values.pop()
             count = max(place for place, name in enumerate(node.output, 1) if name and name in wanted)
-            if node.op_type in ("Split", "Scan", "If") or not any(isinstance(item, Top) for item in values):
-                count = len(node.output)  # their number has a meaning
+            is_known = not any(isinstance(item, Top) for item in values)
+            if node.op_type == "Split" or (is_known and node.op_type != "BatchNormalization"):
+                count = len(node.output)  # their number may have a meaning
             scope.update(dict.fromkeys(node.output, _UNKNOWN))
             for name, result in zip(node.output, self._results(node, scope, values, count)):
                 scope[name] = result

@@ -7,7 +7,7 @@ from typing import Any
 from demitasse.devices.base import CpuTraits, GpuTraits
 from demitasse.kernels import loops, portable
 from demitasse.kernels.cpu import convolution as cpu_convolution
-from demitasse.kernels.cpu import gather, inverted_bottleneck
+from demitasse.kernels.cpu import gather, inverted_bottleneck, resample
 from demitasse.kernels.cpu import maps as cpu_maps
 from demitasse.kernels.cpu import product as cpu_product
 from demitasse.kernels.cpu import reduction as cpu_reduction
@@ -74,6 +74,7 @@ register(
     ),
     _cpu([(Convolution, Convolution)], inverted_bottleneck.candidates),
     _cpu(_each(MatrixProduct), cpu_product.candidates),
+    _cpu(_each(Resample), _only("vectors", resample.build)),
     _cpu(_each(Reduce), cpu_reduction.candidates),
     _cpu(_each(NeighbourSum), _only("vectors", cpu_reduction.neighbour_sum)),
     _cpu([*_POOLING, (MaxPoolIndex,)], _only("gather", gather.pool)),

@@ -4,6 +4,7 @@ from demitasse.ops.convolution import convolve, convolve_transposed, weight_grad
 from demitasse.ops.custom import Array, compute, noise, uniform
 from demitasse.ops.elementwise import (
     cast,
+    cos,
     equal,
     erf,
     exp,
@@ -14,6 +15,7 @@ from demitasse.ops.elementwise import (
     minimum,
     sigmoid,
     sign,
+    sin,
     sqrt,
     tanh,
     truncate,
@@ -56,6 +58,7 @@ __all__ = [
     "concatenate",
     "convolve",
     "convolve_transposed",
+    "cos",
     "describe",
     "dot",
     "equal",
@@ -82,6 +85,7 @@ __all__ = [
     "scan",
     "sigmoid",
     "sign",
+    "sin",
     "softmax",
     "sqrt",
     "standardized_gradient",

@@ -51,7 +51,15 @@ def erf(x: Tensor) -> Tensor:
 
 
 def sigmoid(x: Tensor) -> Tensor:
-    return 1 / (1 + exp(-x))
+    return apply("sigmoid", x)
+
+
+def sin(x: Tensor) -> Tensor:
+    return apply("sin", x)
+
+
+def cos(x: Tensor) -> Tensor:
+    return apply("cos", x)
 
 
 def sign(x: Tensor) -> Tensor:

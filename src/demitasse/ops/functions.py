@@ -21,6 +21,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log": np.log,
     "log1p": np.log1p,
     "tanh": np.tanh,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "sin": np.sin,
+    "cos": np.cos,
     "erf": np.vectorize(math.erf, [np.float64]),
     # A NaN in the first operand comes through, so that a ReLU cannot hide a diverged net.
     "maximum": lambda x, floor: np.where(floor > x, floor, x),

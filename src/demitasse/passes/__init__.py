@@ -10,6 +10,7 @@ from demitasse.passes import (
     constants,
     decompose,
     fuse,
+    hoist,
     layouts,
     loops,
     outputs,
@@ -28,6 +29,7 @@ from demitasse.passes.step_list import StepList
 PASSES: dict[str, Callable[[Any, Target], Any]] = {
     "decompose": decompose.run,
     "recompute": recompute.run,
+    "hoist": hoist.run,
     "simplify": simplify.run,
     "share": share.run,
     "types": types.run,

@@ -10,8 +10,10 @@ from demitasse.kernels import registry
 from demitasse.kernels.step import Step
 from demitasse.kernels.view import StridedView, VirtualBuffer
 from demitasse.ops.reduction import Reduce
+from demitasse.ops.resampling import Resample
 from demitasse.ops.tensor import Broadcast, Concatenate, Read, Reshape, Slice, Table, Tensor, Transpose
 from demitasse.ops.types import SIXTEEN_BIT
+from demitasse.passes import concatenations
 from demitasse.passes.fuse import Group, Groups
 from demitasse.passes.graph import Graph, Target
 from demitasse.passes.step_list import Binding, StepBuilder, StepList
@@ -26,6 +28,8 @@ class _Layouts:
         self.reads: dict[Hashable, Binding] = {}
         self.views: dict[Tensor, StridedView] = {}
         self._sources: dict[VirtualBuffer, int] = {}  # the number of the step that fills each
+        self._hosts = concatenations.hosts(graph)
+        self._begun: dict[Tensor, tuple[StridedView, int]] = {}  # and how far each host is filled
 
     def _read(self, source: Hashable) -> StridedView:
         if source not in self.reads:
@@ -49,12 +53,18 @@ class _Layouts:
         self.steps[index] = replace(step, outputs=(*step.outputs, target), epilogue=epilogue)
 
     def _concatenate(self, tensor: Tensor, axis: int, parts: list[StridedView]) -> StridedView:
-        channels_last = any(part.has_channels_last for part in parts)
-        whole, start = StridedView.dense(tensor.shape, channels_last=channels_last, dtype=tensor.dtype), 0
+        host, channels_last = self._hosts.get(tensor, tensor), any(part.has_channels_last for part in parts)
+        whole, filled = self._begun.get(host) or (
+            StridedView.dense(host.shape, channels_last=channels_last, dtype=host.dtype),
+            0,
+        )
+        start = 0
         for part in parts:
-            self._place(part, whole.slice(axis, start, part.shape[axis]))
+            if start >= filled:
+                self._place(part, whole.slice(axis, start, part.shape[axis]))
             start += part.shape[axis]
-        return whole
+        self._begun[host] = whole, start
+        return whole if host is tensor else whole.slice(axis, 0, start)
 
     def view(self, tensor: Tensor) -> StridedView:
         inputs = [self.views[item] for item in tensor.inputs]
@@ -85,6 +95,8 @@ class _Layouts:
             if wanted := registry.input_layouts(op, inputs, self._target.traits):
                 inputs = list(map(self.steps.dense, inputs, wanted))
             channels_last = registry.signature(type(op)).gives_images
+            if isinstance(op, Resample):  # features go on to a convolution, and a few scores to the user
+                channels_last = inputs[0].has_channels_last and shape[1] % 8 == 0
         channels_last = channels_last or any(tensor.dtype in SIXTEEN_BIT for tensor in group.outputs)
         outputs = [
             StridedView.dense(shape, channels_last=channels_last, dtype=t.dtype) for t in group.outputs

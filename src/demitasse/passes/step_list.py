@@ -59,8 +59,21 @@ class StepBuilder(list[Step]):
             self._copies[view, channels_last] = self.copied(view, channels_last)
         return self._copies[view, channels_last]
 
+    def _as_images(self, view: StridedView, shape: Shape) -> StridedView | None:
+        """A copy with its channels last, if the view's neighbours become channels, as in a shuffle."""
+        if len(shape) < 3 or view.is_16_bit or 1 not in view.strides:
+            return None
+        images = StridedView.dense(shape, channels_last=True, dtype=view.buffer.dtype)
+        target = images.reshape(view.shape)
+        if not images.has_channels_last or not target or target.strides[view.strides.index(1)] >= shape[1]:
+            return None
+        self.add(Step.copy(view, target))
+        return images
+
     def reshaped(self, view: StridedView, shape: Shape) -> StridedView:
         if result := view.reshape(shape):
+            return result
+        if result := self._as_images(view, shape):
             return result
         result = self.dense(view, view.is_16_bit and shape[:2] == view.shape[:2]).reshape(shape)
         assert result

@@ -39,7 +39,7 @@ CASES = [
     _pointwise("POWER", Values(_IMAGES, 0.5, 2), (5, 1)),
     *(_pointwise(name, _HALVES, _HALVES[:4, None]) for name in ("EQUAL", "LESS", "LESS_OR_EQUAL")),
     _pointwise("WHERE", Values((5, 7), 0, 2, whole=True), _IMAGES, (3, 1, 1)),
-    _pointwise("ERF", *_WIDE),
+    *(_pointwise(name, *_WIDE) for name in ("ERF", "SIN", "COS")),
     *(_pointwise(name, _HALVES) for name in ("FLOOR", "CEIL", "ROUND", "TRUNCATE", "SIGN")),
     Case("MatMul", bottoms=((2, 3, 5, 7), (3, 7, 4))),
     Case("MatMul", bottoms=((2, 5, 7), (7, 4))),

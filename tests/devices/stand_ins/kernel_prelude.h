@@ -27,6 +27,7 @@ static void misalign() {
 
 extern "C" {
 float expf(float), logf(float), log1pf(float), powf(float, float), tanhf(float), erff(float);
+float sinf(float), cosf(float);
 float sqrtf(float), fabsf(float), floorf(float), ceilf(float), fmaf(float, float, float);
 
 /* A CPU forgives what a card does not, so -fsanitize=alignment reports here. */

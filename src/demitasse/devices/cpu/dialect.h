@@ -9,6 +9,9 @@
 #define log1pf __builtin_log1pf
 #define powf __builtin_powf
 #define tanhf __builtin_tanhf
+#define sinf __builtin_sinf
+/* Compilers would join the two into a sincosf, which Windows lacks. */
+#define cosf(x) ({ volatile float angle = (x); __builtin_cosf(angle); })
 #define erff __builtin_erff
 #define sqrtf __builtin_sqrtf
 #define fabsf __builtin_fabsf

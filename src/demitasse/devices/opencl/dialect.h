@@ -26,6 +26,8 @@
 #define log1pf log1p
 #define powf pow
 #define tanhf tanh
+#define sinf sin
+#define cosf cos
 #define erff erf
 #define sqrtf sqrt
 #define fabsf fabs

@@ -21,7 +21,7 @@ def power(site: Site, x: Value) -> Top:
     return site.add("Power", x, power_param=_POWERS[site.kind])
 
 
-@converts("Ceil", "Erf", "Floor", "Round", "Sign")
+@converts("Ceil", "Cos", "Erf", "Floor", "Round", "Sign", "Sin")
 def pointwise(site: Site, x: Value) -> Top:
     return site.add("Pointwise", x, pointwise_param={"operation": site.kind.upper()})
 

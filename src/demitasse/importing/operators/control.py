@@ -7,6 +7,7 @@ import numpy as np
 
 from demitasse.errors import ModelError
 from demitasse.importing.operators.shapes import expand, unsqueeze
+from demitasse.importing.reading import onnx
 from demitasse.importing.site import Site, converts
 from demitasse.importing.values import Value, axis_of, constants, known
 
@@ -70,3 +71,27 @@ def sequence_at(site: Site, items: list[Value], position: Value) -> Value:
 def concat_sequence(site: Site, items: list[Value], axis: int, new_axis: int = 0) -> Value:
     axis = axis_of(axis, items[0].ndim + new_axis)
     return site.op("Concat", *(unsqueeze(site, x, [axis]) if new_axis else x for x in items), axis=axis)
+
+
+@converts("Attention", "RotaryEmbedding", folds=False)
+def by_definition(site: Site, *inputs: Value | None, **attributes: Any) -> tuple[Any, ...]:
+    """The standard spells these out in other operators."""
+    helper, schema = onnx.helper, onnx.defs.get_schema(site.kind, site.opset)
+    names = [item.name * (value is not None) for item, value in zip(schema.inputs, inputs)]
+    node = helper.make_node(
+        site.kind, names, [item.name for item in schema.outputs[: site.count]], **attributes
+    )
+    types = [
+        helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), [None] * x.ndim)
+        if x is not None
+        else onnx.TypeProto()
+        for x in inputs
+    ]
+    body = schema.get_context_dependent_function(
+        node.SerializeToString(), [x.SerializeToString() for x in types]
+    )
+    ends = (
+        list(map(helper.make_empty_tensor_value_info, filter(None, side))) for side in (names, node.output)
+    )
+    graph = helper.make_graph(onnx.FunctionProto.FromString(body).node, site.kind, *ends)
+    return tuple(site.run(graph, [value for value in inputs if value is not None]))

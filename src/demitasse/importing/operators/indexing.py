@@ -170,3 +170,11 @@ def suppression(
         "centred": bool(center_point_box),
     }
     return site.add(site.kind, boxes, scores, shape=[None, 3], dtype=np.int64, suppression_param=options)
+
+
+@converts("Trilu")
+def triangle(site: Site, x: Value, k: Value | None = None, upper: int = 1) -> Value:
+    rows, columns = (site.op("Range", known(0), known(size), known(1)) for size in x.shape[-2:])
+    diagonals = site.op("Sub", columns, reshaped(site, rows, (*rows.shape, 1)))
+    is_kept = site.op("GreaterOrEqual" if upper else "LessOrEqual", diagonals, 0 if k is None else k)
+    return site.op("Where", is_kept, x, np.zeros((), x.dtype))

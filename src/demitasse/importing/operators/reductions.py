@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from demitasse.importing.site import Site, converts
-from demitasse.importing.values import Top, Value, axis_of, constants, is_real
+from demitasse.importing.sizes import apply
+from demitasse.importing.values import Top, Value, axis_of, constants, is_real, known
+from demitasse.ops.tensor import MAX_ELEMENTS
 
 
 def reduced(
@@ -45,3 +47,21 @@ def arg_max(site: Site, x: Value, axis: int = 0, keepdims: int = 1, select_last_
 def global_pool(site: Site, x: Value) -> Top:
     options = {"pool": "MAX" if site.kind == "GlobalMaxPool" else "AVE", "global_pooling": True}
     return site.add("Pooling", x, shape=(*x.shape[:2], *[1] * (x.ndim - 2)), pooling_param=options)
+
+
+@converts("CumSum")
+def running_sum(site: Site, x: Value, axis: Value, exclusive: int = 0, reverse: int = 0) -> Value:
+    """In rounds, each of which doubles how far the sums reach."""
+    along = axis_of(constants(axis, "axis")[0], x.ndim)
+
+    def shifted(values: Value, distance: Any) -> Value:
+        pads = [0] * 2 * x.ndim
+        pads[along], pads[along + x.ndim] = (
+            (distance * -1, distance) if reverse else (distance, distance * -1)
+        )
+        return site.op("Pad", values, known(pads))
+
+    size = x.shape[along]
+    for power in range((size - 1 if isinstance(size, int) else MAX_ELEMENTS).bit_length()):
+        x = site.op("Add", x, shifted(x, apply("min", 2**power, size)))
+    return shifted(x, 1) if exclusive else x

@@ -37,6 +37,17 @@ FUNCTION Vector exponential(Vector x) {
     return (near_zero_exp_minus_one(rest) + 1) * two_to_the(half) * two_to_the(exponent - half);
 }
 
+/* Half the work of `exponential`: beside the 1, underflow does not matter, and overflow may come a little early.
+ * The polynomial is fitted to exp(-rest), with a relative error of 9e-8. */
+FUNCTION Vector sigmoid(Vector x) {
+    x = minimum(maximum(x, splat(-89)), splat(87));
+    const float rounder = 12582912 + 127;
+    Vector shifted = rounder - x * 1.44269504f, whole = shifted - rounder;
+    Vector rest = x + whole * 0.693359375f - whole * 2.12194440e-4f;
+    Vector sum = (((rest * -8.29031307e-3f + 4.18979388e-2f) * rest - 0.166676363f) * rest + 0.499991495f) * rest - 0.999999707f;
+    return 1 / ((sum * rest + 1) * (Vector)((Integers)shifted << 23) + 1);
+}
+
 FUNCTION Vector hyperbolic_tangent(Vector x) {
     Vector twice = -2 * absolute(x);
     Vector less = choose(twice > -0.34f, near_zero_exp_minus_one(twice), exponential(twice) - 1);

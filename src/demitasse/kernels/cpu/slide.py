@@ -20,7 +20,7 @@ def fits(walk: Walk) -> bool:
             window.pad, window.size, window.stride, walk.targets, walk.sources
         )
     )
-    return is_plain and is_flat and has_no_empty_window and max(window.size) <= 5 and max(window.stride) <= 2
+    return is_plain and is_flat and has_no_empty_window and max(window.size) <= 7 and max(window.stride) <= 2
 
 
 def parameters(

@@ -65,6 +65,8 @@ _OPERATIONS = {
         3, ops.where, lambda diff, condition, a, b: [ops.full(diff.shape, 0), *_to_winner(diff, condition)]
     ),
     "ERF": _Operation(1, ops.erf, lambda diff, x: [diff * ops.exp(-(x * x)) * (2 / math.sqrt(math.pi))]),
+    "SIN": _Operation(1, ops.sin, lambda diff, x: [diff * ops.cos(x)]),
+    "COS": _Operation(1, ops.cos, lambda diff, x: [-diff * ops.sin(x)]),
     "FLOOR": _Operation(1, ops.floor),
     "CEIL": _Operation(1, lambda x: -ops.floor(-x)),
     "ROUND": _Operation(1, _rounded),
