@@ -1,23 +1,22 @@
-"""How an OpenCL driver's compiler scales, on some of the sources that DEMITASSE_JIT_DUMP has saved.
+"""How an OpenCL driver's compiler scales, on the first guesses for some of the selftest's cases.
 
-python benchmarks/opencl_builds.py opencl:0 FOLDER
+python benchmarks/opencl_builds.py opencl:0
 """
 
 import multiprocessing
 import os
-import re
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
 from rounds import header, row
 
-from demitasse.devices import selection
+from demitasse.devices import bundles, selection
 from demitasse.devices.opencl.library import binary_of
+from demitasse.selftest import steps, suite
 
 _EMPTY = "__kernel void empty(__global int *x) { x[0] = %d; }"
 
@@ -30,21 +29,6 @@ def _build(name: str, source: str) -> bytes:
 def _build_all(name: str, sources: list[str]) -> None:
     for source in sources:
         _build(name, source)
-
-
-def _joined(sources: list[str]) -> str:
-    parts = []
-    for number, source in enumerate(sources):
-        declared = r"\bFUNCTION [\w ]*?(\w+)\(|^} (\w+);|^typedef \w+ (\w+);|\)\)\) void (\w+)\("
-        names = {"".join(found) for found in re.findall(declared, source, re.MULTILINE)} - {"__attribute__"}
-        names.update(
-            re.findall(
-                r"\w+", " ".join(re.findall(r"(?s)enum {(.*?)}", re.sub(r"(?s)/\*.*?\*/", "", source)))
-            )
-        )
-        parts += [f"#define {name} {name}_{number}" for name in names]
-        parts += [source, *(f"#undef {name}" for name in names.union(re.findall(r"#define (\w+)", source)))]
-    return "\n".join(parts)
 
 
 def _timed(what: str, function, *arguments):
@@ -76,22 +60,28 @@ def _longest_wait(name: str, sources: list[str]) -> float:
     return longest
 
 
-def main(name: str, folder: str) -> None:
+def main(name: str) -> None:
     os.environ.update(CUDA_CACHE_DISABLE="1", POCL_KERNEL_CACHE="0")
-    paths = sorted(Path(folder).glob("*.cl"), key=os.path.getmtime)[:48:6]
-    sources = [path.read_text() for path in paths]
-    header(f"Building {len(sources)} kernels on {name}", "Seconds")
+    header(f"Building kernels on {name}", "Seconds")
     device = _timed("opening the device", selection.named, name)
+    cases = list(steps.CASES.values())
+    kernels = [
+        kernel
+        for build in cases[:: len(cases) // 8][:8]
+        for kernel in suite.kernels(build, device.traits)[:1]
+    ]
+    texts = {kernel: device.translate(kernel) for kernel in kernels}
+    sources = list(texts.values())
     for number in range(2):
         _timed("an empty kernel", _build, name, _EMPTY % number)
-    binaries = [_timed(path.name.split(".")[0], _build, name, text) for path, text in zip(paths, sources)]
+    binaries = [_timed(kernel.name, _build, name, text) for kernel, text in texts.items()]
     programs = [cl.Program(device._context, [device._handle], [binary]) for binary in binaries]
     _timed("all, from their binaries", lambda: [program.build(device._options) for program in programs])
     with ThreadPoolExecutor(len(sources)) as threads:
         _timed("all, in threads", lambda: list(threads.map(_build, [name] * len(sources), sources)))
     _timed("all, in four new processes", _in_processes, name, sources)
     row("the longest launch and copy beside a build", f"{_longest_wait(name, sources[:3]):.3f}")
-    _timed("all, as one program", _build, name, _joined(sources))
+    _timed("all, as one program", _build, name, bundles.joined(device.prelude, texts)[0])
 
 
 if __name__ == "__main__":

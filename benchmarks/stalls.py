@@ -166,19 +166,17 @@ def _lenet(device: str, dataset: str | None, folder: Path) -> None:
     run("demo", "-output", folder, "-iterations", 1, "-device", "cpu", *digits)
     (folder / "stock.prototxt").write_text(_STOCK_SOLVER)
     header(f"The stock LeNet on {device}", "Seconds", "Until iteration 100", "From then on", "Accuracy")
-    variables = _empty_caches(folder) | {"DEMITASSE_JIT_DUMP": str(folder / "sources")}
     for name in ("empty cache", "second run"):
         start = time.perf_counter()
-        log = run("train", "-solver", "stock.prototxt", "-device", device, **variables)
+        log = run("train", "-solver", "stock.prototxt", "-device", device, **_empty_caches(folder))
         seconds, accuracy = time.perf_counter() - start, float(re.findall(r"accuracy = (\S+)", log)[-1])
         if not accuracy > 0.95:
             sys.exit(f"the LeNet's accuracy is {accuracy}")
         later = sum(100 / float(rate) for rate in re.findall(r"\((\S+) iter/s", log)[2:])
         row(name, f"{seconds:.1f}", f"{seconds - later:.1f}", f"{later:.1f}", f"{accuracy:.2%}")
-        variables.pop("DEMITASSE_JIT_DUMP", None)
     if device.startswith("opencl"):
         script = Path(__file__).with_name("opencl_builds.py")
-        subprocess.run([sys.executable, script, device, folder / "sources"], check=False)
+        subprocess.run([sys.executable, script, device], check=False)
 
 
 def _first(python: str, folder: Path) -> None:

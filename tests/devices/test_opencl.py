@@ -71,7 +71,7 @@ def test_a_kernel_with_more_arguments_than_the_driver_takes():
     device._most_arguments = 8
     checks = dict(steps.checks(lambda: steps.reduction((3, 50), (1,), channels_last=False)[:1], device))
     checks["Reduce, block_reduction"]()
-    loaded = [program.all_kernels()[0].num_args for program, _ in device._programs.values()]
+    loaded = [kernel.num_args for own, _, _ in device._programs.values() for kernel in own.all_kernels()]
     assert max(loaded) <= 8 < max(len(kernel.scalars) for kernel in device._programs)
 
 

@@ -29,6 +29,7 @@ class Instant(CpuDevice):
         super().__init__()
         self.built, self.started, self.gate = [], threading.Event(), threading.Event()
         self.gate.set()
+        self.bundle_compilers = 0
 
     def build(self, kernel, source):
         if kernel == BROKEN:

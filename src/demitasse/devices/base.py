@@ -1,5 +1,6 @@
 """The interface that every back end implements."""
 
+import contextlib
 import hashlib
 import os
 import threading
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demitasse import system
-from demitasse.devices import cache, copying
+from demitasse.devices import bundles, cache, copying
 from demitasse.devices.kernel import Buffer, Call, Kernel
 from demitasse.devices.precision import Precision
 from demitasse.devices.workers import Workers
@@ -53,6 +54,11 @@ class _Binary(NamedTuple):
     contents: bytes
     seconds: float
     cached: bool
+    member: bundles.Member | None = None
+
+
+def _dump_folder() -> str | None:
+    return os.environ.get("DEMITASSE_JIT_DUMP")
 
 
 class Device(ABC):
@@ -72,6 +78,8 @@ class Device(ABC):
     dlpack: tuple[int, int] | None = None
     stream: int | None = None
     timing_kernels: tuple[Kernel, ...] = ()  # those that `time` compiles
+    # If kernels may be built in bundles: how many builds can run at once, and how every source starts.
+    bundle_compilers, prelude = 0, ""
 
     def __init__(self) -> None:
         self._programs: dict[Kernel, Any] = {}  # if threads race to load one, all use the first
@@ -109,6 +117,10 @@ class Device(ABC):
     @abstractmethod
     def load(self, kernel: Kernel, binary: bytes) -> Any:
         """Make a binary ready to launch. `program` hands the result back."""
+
+    def load_member(self, kernel: Kernel, binary: bytes, member: bundles.Member) -> Any:
+        """Likewise from the binary of a bundle."""
+        raise NotImplementedError
 
     @abstractmethod
     def record(self, calls: Sequence[Call]) -> Replay:
@@ -152,13 +164,20 @@ class Device(ABC):
     def compile(self, kernels: Iterable[Kernel]) -> dict[Kernel, CompileError]:
         """Make kernels ready, in parallel and through the disk cache. Returns those that failed."""
         new, failures = self.missing(kernels), {}
-        with Workers(self._binary, [kernel for kernel in new if not kernel.routine]) as binaries:
+        groups = bundles.grouped([kernel for kernel in new if not kernel.routine], self.bundle_compilers)
+        group_of = {kernel: group for group in groups for kernel in group}
+        built: dict[Kernel, _Binary | CompileError] = {}
+        with Workers(self._binaries, groups) as binaries:
             for kernel in new:
                 try:
                     if kernel.routine:
                         self._programs.setdefault(kernel, kernel.routine.prepare(self))
-                    else:
-                        self._install(kernel, binaries.result(kernel))
+                        continue
+                    if kernel not in built:
+                        built |= binaries.result(group_of[kernel])
+                    if isinstance(binary := built[kernel], CompileError):
+                        raise type(binary)(str(binary))  # if kept, it forms a cycle with its traceback
+                    self._install(kernel, binary)
                 except CompileError as error:
                     failures[kernel] = type(error)(
                         f"{self.name} ({self.description}) could not build the kernel {kernel.name}: {error}"
@@ -172,32 +191,69 @@ class Device(ABC):
                 raise failures.pop(next(iter(failures)))  # if kept, it forms a cycle with its traceback
         return self._programs[kernel]
 
-    def _binary(self, kernel: Kernel, *, use_cache: bool = True) -> _Binary:
-        start = time.perf_counter()
-        source = self.translate(kernel)
-        self._dump(kernel, source, self.source_suffix, source.encode())
-        key = self.identity, source
-        # Of threads that need the same kernel, one builds it and the others find it in the cache.
-        with self._building.setdefault(kernel, threading.Lock()):
-            cached = cache.read(key) if use_cache else None
-            contents = cached or cache.rebuilt(kernel.name, key, lambda: self.build(kernel, source))
+    def _binaries(self, kernels: Sequence[Kernel]) -> dict[Kernel, _Binary | CompileError]:
+        sources = {kernel: self.translate(kernel) for kernel in kernels}
+        for kernel, source in sources.items():
+            self._dump(kernel, source, self.source_suffix, source.encode())
+        found: dict[Kernel, _Binary | CompileError] = {}
+        with contextlib.ExitStack() as held:
+            # Of threads that need the same kernel, one builds it and the others find it in the cache.
+            for lock in sorted(
+                (self._building.setdefault(item, threading.Lock()) for item in kernels), key=id
+            ):
+                held.enter_context(lock)
+            found |= {kernel: own for kernel in kernels if (own := self._cached(kernel, sources[kernel]))}
+            lacking = {kernel: source for kernel, source in sources.items() if kernel not in found}
+            if len(lacking) > 1 and not _dump_folder():
+                with contextlib.suppress(CompileError):  # one by one, each will give its own log
+                    return found | self._bundled(lacking)
+            for kernel, source in lacking.items():
+                try:
+                    found[kernel] = self._built_alone(kernel, source)
+                except CompileError as error:
+                    found[kernel] = type(error)(str(error))
+        return found
+
+    def _cached(self, kernel: Kernel, source: str) -> _Binary | None:
+        start, contents = time.perf_counter(), cache.read((self.identity, source))
+        if member := bundles.Member.parse(contents or b""):
+            contents = cache.read((self.identity, member.bundle.name))
+        if not contents:
+            return None
         self._dump(kernel, source, self.binary_suffix, contents)
-        return _Binary(contents, time.perf_counter() - start, bool(cached))
+        return _Binary(contents, time.perf_counter() - start, True, member)
+
+    def _built_alone(self, kernel: Kernel, source: str) -> _Binary:
+        start = time.perf_counter()
+        contents = cache.rebuilt(kernel.name, (self.identity, source), lambda: self.build(kernel, source))
+        self._dump(kernel, source, self.binary_suffix, contents)
+        return _Binary(contents, time.perf_counter() - start, False)
+
+    def _bundled(self, sources: dict[Kernel, str]) -> dict[Kernel, _Binary]:
+        start = time.perf_counter()
+        whole, members = bundles.joined(self.prelude, sources)
+        bundle = next(iter(members.values())).bundle
+        contents = cache.rebuilt(bundle.name, (self.identity, bundle.name), lambda: self.build(bundle, whole))
+        for kernel, member in members.items():
+            cache.write((self.identity, sources[kernel]), bytes(member))
+        seconds = (time.perf_counter() - start) / len(members)
+        return {kernel: _Binary(contents, seconds, False, member) for kernel, member in members.items()}
 
     def _install(self, kernel: Kernel, binary: _Binary) -> None:
-        start = time.perf_counter()
+        start, (contents, _, _, member) = time.perf_counter(), binary
         try:
-            self._programs.setdefault(kernel, self.load(kernel, binary.contents))
+            program = self.load_member(kernel, contents, member) if member else self.load(kernel, contents)
+            self._programs.setdefault(kernel, program)
         except CompileError:
-            if not binary.cached:
+            if not binary.cached and not member:
                 raise
             # A driver can change under the same version, and then refuse its own old binaries.
-            return self._install(kernel, self._binary(kernel, use_cache=False))
+            return self._install(kernel, self._built_alone(kernel, self.translate(kernel)))
         for observer in compile_observers:
             observer(self, kernel, binary.seconds + time.perf_counter() - start, binary.cached)
 
     def _dump(self, kernel: Kernel, source: str, suffix: str, contents: bytes) -> None:
-        folder = os.environ.get("DEMITASSE_JIT_DUMP")
+        folder = _dump_folder()
         if not folder:
             return
         variant = hashlib.sha256((self.identity + source).encode()).hexdigest()[:8]

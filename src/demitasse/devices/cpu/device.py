@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from demitasse import system
 from demitasse.devices import cache, libraries
 from demitasse.devices.base import CpuTraits, Device, Replay
+from demitasse.devices.bundles import Member
 from demitasse.devices.cpu import host
 from demitasse.devices.cpu.compiler import SYSTEM_HEADER, Compiler
 from demitasse.devices.cpu.loading import load_library
@@ -25,6 +26,7 @@ _PRELUDE = SYSTEM_HEADER + _DIALECT + read_source("demitasse.devices", "common.h
 class CpuDevice(Device):
     traits: CpuTraits
     shares_host_memory = True
+    prelude = _PRELUDE
 
     def __init__(self) -> None:
         super().__init__()
@@ -40,6 +42,8 @@ class CpuDevice(Device):
             libraries.installed("onednn"),
         )
         self.identity = f"{self.description} {self.compiler.identity}"
+        self.bundle_compilers = system.core_count()
+        self._bundles: dict[Kernel, ctypes.CDLL] = {}
         self._pools: list[ctypes.CDLL] = []  # if threads race to load one, all use the first
 
     def properties(self) -> dict[str, str]:
@@ -76,10 +80,17 @@ class CpuDevice(Device):
         return self.compiler.build(source)
 
     def load(self, kernel: Kernel, binary: bytes) -> int | None:
-        loaded = load_library(kernel.name, binary)
+        return self._function(kernel, load_library(kernel.name, binary), "")
+
+    def load_member(self, kernel: Kernel, binary: bytes, member: Member) -> int | None:
+        if member.bundle not in self._bundles:
+            self._bundles.setdefault(member.bundle, load_library("bundle", binary))
+        return self._function(kernel, self._bundles[member.bundle], member.suffix)
+
+    def _function(self, kernel: Kernel, loaded: ctypes.CDLL, suffix: str) -> int | None:
         if kernel.library:
-            ctypes.c_void_p.in_dll(loaded, "library").value = self.program(kernel.library)
-        return ctypes.cast(loaded[kernel.name], ctypes.c_void_p).value
+            ctypes.c_void_p.in_dll(loaded, f"library{suffix}").value = self.program(kernel.library)
+        return ctypes.cast(loaded[kernel.name + suffix], ctypes.c_void_p).value
 
     def _pool(self) -> ctypes.CDLL:
         if not self._pools:

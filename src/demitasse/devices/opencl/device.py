@@ -12,9 +12,10 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from demitasse.devices.base import Device, GpuTraits, Replay
+from demitasse.devices.bundles import Member
 from demitasse.devices.kernel import Buffer, Call, Kernel
 from demitasse.devices.opencl.library import binary_of, launch_all, launch_arguments
-from demitasse.devices.opencl.source import OPTIONS, translate, with_scalars_in_an_array
+from demitasse.devices.opencl.source import OPTIONS, PRELUDE, translate, with_scalars_in_an_array
 from demitasse.devices.queues import Queues, Uses
 from demitasse.errors import CompileError, DeviceError
 
@@ -23,6 +24,8 @@ _LARGEST_STAGED = 1 << 24  # bytes; a larger upload waits for the device, and sa
 _ARGUMENT_BYTES = 8  # the standard counts this much for each, whatever its type
 # The standard lets threads build at once, but the compilers of these platforms have shared state.
 _ONE_BUILD_AT_A_TIME = ("Oclgrind", "Clover")
+# These take turns by themselves, and spend much of a build before they come to the kernel.
+_BUILD_IN_BUNDLES = ("NVIDIA CUDA", "Portable Computing Language")
 
 # Some drivers chatter about every build that succeeds.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
@@ -31,6 +34,7 @@ warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 class OpenClDevice(Device):
     traits: GpuTraits
     source_suffix, binary_suffix = ".cl", ".bin"
+    prelude = PRELUDE
 
     def __init__(self, name: str, handle: Any) -> None:
         super().__init__()
@@ -51,6 +55,7 @@ class OpenClDevice(Device):
         self.identity = " ".join(["opencl", self.description, *versions, self._options])
         self._most_arguments = handle.max_parameter_size // _ARGUMENT_BYTES
         self._compiler = threading.Lock() if handle.platform.name in _ONE_BUILD_AT_A_TIME else nullcontext()
+        self.bundle_compilers = int(handle.platform.name in _BUILD_IN_BUNDLES)
         # Programs built from source need no loading. Apple's driver for the CPU refuses its own binaries.
         self._built: dict[Kernel, Any] = {}
 
@@ -126,31 +131,38 @@ class OpenClDevice(Device):
         return binary
 
     def load(self, kernel: Kernel, binary: bytes) -> Any:
+        return self.load_member(kernel, binary, Member(kernel, ""))
+
+    def load_member(self, kernel: Kernel, binary: bytes, member: Member) -> Any:
+        name = kernel.name + member.suffix
         try:
             with self._compiler:
-                program = self._built.get(kernel)
+                program = self._built.get(member.bundle)
                 if program is None:
                     program = cl.Program(self._context, [self._handle], [binary]).build(self._options)
-            limit = cl.Kernel(program, kernel.name).get_work_group_info(
+                    self._built[member.bundle] = program
+            limit = cl.Kernel(program, name).get_work_group_info(
                 cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle
             )
         except cl.Error as error:
             raise CompileError(str(error)) from None
-        return (program, kernel.threads) if kernel.threads <= limit else self.program(kernel.within(limit))
+        return (
+            (program, name, kernel.threads) if kernel.threads <= limit else self.program(kernel.within(limit))
+        )
 
     def may_turn_down(self, kernel: Kernel) -> bool:
         return (kernel.fewest_threads or kernel.threads) > 1
 
     def _launch(self, call: Call) -> tuple[Any, tuple[int], tuple[int], list[Any]]:
         """With a kernel object of the call's own, so that its arguments are set once and for all."""
-        program, threads = self.program(call.kernel)
+        program, name, threads = self.program(call.kernel)
         with np.errstate(over="ignore"):  # a constant past float32's range is infinite
             scalars = [_SCALAR_TYPES[s.type](value) for s, value in zip(call.kernel.scalars, call.scalars)]
         if not self._takes_scalars(call.kernel):
             bits = np.array([scalar.view(np.int32) for scalar in scalars])
             flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
             scalars = [cl.Buffer(self._context, flags, hostbuf=bits)]
-        bound = cl.Kernel(program, call.kernel.name)
+        bound = cl.Kernel(program, name)
         arguments = [buffer.handle for buffer in call.buffers] + scalars
         for index, value in enumerate(arguments):
             bound.set_arg(index, value)

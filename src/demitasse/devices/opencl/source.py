@@ -6,14 +6,14 @@ from demitasse.devices.kernel import Kernel, Parameter, read_source
 
 OPTIONS = "-cl-single-precision-constant -w"
 
-_PRELUDE = read_source("demitasse.devices.opencl", "dialect.h") + read_source("demitasse.devices", "common.h")
+PRELUDE = read_source("demitasse.devices.opencl", "dialect.h") + read_source("demitasse.devices", "common.h")
 
 
 def translate(kernel: Kernel) -> str:
     # A block's size lets the compiler budget its registers, so that the launch cannot be refused.
     size = f"__attribute__((reqd_work_group_size({kernel.threads}, 1, 1)))"
     entry = f"__kernel {size} void {kernel.name}({', '.join(kernel.declarations)})"
-    return f"{_PRELUDE}\n#define ENTRY {entry}\n#define HALVINGS {kernel.halvings}\n{kernel.source}\n"
+    return f"{PRELUDE}\n#define ENTRY {entry}\n#define HALVINGS {kernel.halvings}\n{kernel.source}\n"
 
 
 def with_scalars_in_an_array(kernel: Kernel) -> Kernel:
