@@ -16,9 +16,10 @@ from caffe import layers as L
 from demitasse.devices import base
 from demitasse.devices.cpu.device import CpuDevice
 from demitasse.errors import DeviceError, ModelError
-from demitasse.net import capacity, program
+from demitasse.net import capacity, free_sizes, program
 from demitasse.net.node import Tape
 from demitasse.ops import reference
+from demitasse.runtime.tuning import Options
 
 
 def run(net, *shape):
@@ -59,7 +60,7 @@ def test_new_image_sizes_compile_nothing_after_the_first_few(monkeypatch):
 
 def test_shapes_that_come_back_reuse_their_plans_and_stay_right():
     net, plans = loaded(fully_convolutional()), set()
-    for size in [(20, 24), (31, 17), (40, 45)] * 3:
+    for size in [(20, 24), (31, 17), (40, 45)] * (free_sizes.RECURRING + 1):
         run(net, 1, 3, *size)
         assert_outputs_are_right(net)
         plans.update(net.program("forward").plans)
@@ -68,7 +69,7 @@ def test_shapes_that_come_back_reuse_their_plans_and_stay_right():
 
 def test_the_plans_that_are_kept_are_bounded_in_bytes(monkeypatch):
     monkeypatch.setattr(program, "_BYTES_KEPT", 1)
-    net, first = loaded(fully_convolutional(), keep=[]), []
+    net, first = loaded(fully_convolutional(), keep=[], options=Options("never")), []
     for width in (20, 22, 24, 20):
         run(net, 1, 3, 20, width)
         first += net.program("forward").plans

@@ -132,7 +132,7 @@ def phases(step: Step, window: Window, groups: int) -> tuple[list[Correlation], 
     dilation: Shape = tuple(d // math.gcd(d, s) for d, s in zip(window.dilation, window.stride))
     correlations, maps = [], []
     for phase in itertools.product(*(range(min(pair)) for pair in zip(window.stride, sizes))):
-        positions = [range(phase[a], sizes[a], window.stride[a]) for a in axes]
+        positions = [slice(phase[a], sizes[a], window.stride[a]) for a in axes]
         outputs = tuple(view.pick(1, positions) for view in result.outputs)
         operands = tuple(view.pick(1, positions) for view in result.operands)
         own = replace(result, shape=outputs[0].shape, outputs=outputs, operands=operands)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from demitasse.kernels.step import Arguments, Step
+from demitasse.ops import free
 from demitasse.ops.formula import Formula
 
 # These are written alike for scalars and for vectors.
@@ -41,7 +42,7 @@ def epilogue_arguments(step: Step) -> Arguments:
     arguments = Arguments(
         {f"operand{index}": view.buffer for index, view in enumerate(step.operands)},
         {f"output{index}": view.buffer for index, view in enumerate(step.outputs)},
-        {f"constant{index}": float(value) for index, value in enumerate(step.epilogue.constants)},
+        {f"constant{index}": free.as_float(value) for index, value in enumerate(step.epilogue.constants)},
     )
     for name, view in zip([*arguments.reads, *arguments.writes], step.operands + step.outputs):
         arguments.numbers[f"{name}_offset"] = view.offset

@@ -5,6 +5,7 @@ Neither ever changes. They are not frozen, because a plan makes so many that it 
 
 from __future__ import annotations
 
+import builtins
 import functools
 import math
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from demitasse.ops import free
 from demitasse.ops.tensor import MAX_ELEMENTS, Shape, Values, check_size
 from demitasse.ops.types import FLOAT32, SIXTEEN_BIT
 
@@ -43,6 +45,7 @@ class VirtualBuffer:
         return self.size * self.dtype.itemsize
 
 
+@free.remembered
 @functools.lru_cache(_SHAPES_REMEMBERED)
 def _dense_strides(shape: Shape, channels_last: bool) -> Shape:
     """Axes of size one get 0."""
@@ -53,6 +56,7 @@ def _dense_strides(shape: Shape, channels_last: bool) -> Shape:
     return tuple(strides)
 
 
+@free.remembered
 @functools.lru_cache(_SHAPES_REMEMBERED)
 def _reshaped_strides(old_shape: Shape, old_strides: Shape, shape: Shape) -> Shape | None:
     if 0 in shape:
@@ -127,12 +131,13 @@ class StridedView:
         strides = tuple(stride if length != 1 else 0 for length, stride in zip(shape, self.strides))
         return StridedView(self.buffer, shape, strides, self.offset + start * self.strides[axis])
 
-    def pick(self, first_axis: int, picks: Sequence[range]) -> StridedView:
-        """The elements at some positions of consecutive axes."""
+    def pick(self, first_axis: int, picks: Sequence[range | builtins.slice]) -> StridedView:
+        """The elements at one or more positions of consecutive axes."""
         shape, strides, offset = list(self.shape), list(self.strides), self.offset
         for axis, pick in enumerate(picks, first_axis):
             offset += pick.start * strides[axis]
-            shape[axis], strides[axis] = len(pick), strides[axis] * pick.step if len(pick) > 1 else 0
+            shape[axis] = divide_up(pick.stop - pick.start, pick.step)
+            strides[axis] *= pick.step if shape[axis] > 1 else 0
         return StridedView(self.buffer, tuple(shape), tuple(strides), offset)
 
     def broadcast(self, shape: Shape) -> StridedView:

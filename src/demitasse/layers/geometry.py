@@ -1,6 +1,5 @@
 """The kernel size, stride, pad and dilation of a ConvolutionParameter, over any number of axes."""
 
-import math
 from typing import NamedTuple
 
 from demitasse.errors import ModelError
@@ -22,6 +21,10 @@ def _per_axis(options: Message, field: str, rank: int, default: int | None) -> S
             f"give {field} once, or once for each of the {rank} spatial axes, not {len(values)} times"
         )
     return (values * rank)[:rank]
+
+
+def _toward_zero(number: int, divisor: int) -> int:
+    return number // divisor if number >= 0 else -(-number // divisor)
 
 
 class Geometry(NamedTuple):
@@ -55,15 +58,15 @@ class Geometry(NamedTuple):
 
     def outputs(self, inputs: Shape) -> Shape:
         # Caffe rounds toward zero, so an input that is a little too small still gives one output.
-        outputs = tuple(math.trunc((size - reach) / stride) + 1 for size, stride, reach in self._axes(inputs))
-        if min(inputs + outputs, default=1) < 1:
+        outputs = tuple(_toward_zero(size - reach, stride) + 1 for size, stride, reach in self._axes(inputs))
+        if any(size < 1 for size in inputs + outputs):
             raise ModelError(f"an input of {describe(inputs)} is too small for the kernel of {self}")
         return outputs
 
     def inputs(self, outputs: Shape) -> Shape:
         """The smallest input that gives these outputs."""
         inputs = tuple((size - 1) * stride + reach for size, stride, reach in self._axes(outputs))
-        if min(inputs + outputs, default=1) < 1:
+        if any(size < 1 for size in inputs + outputs):
             raise ModelError(f"an input of {describe(outputs)} leaves no output with the kernel of {self}")
         return inputs
 

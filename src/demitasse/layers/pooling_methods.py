@@ -19,7 +19,7 @@ def pooled_shape(window: Window, inputs: Shape, *, round_up: bool) -> Shape:
         count = (size + 2 * pad - kernel + (stride - 1) * round_up) // stride + 1
         # Caffe drops a last window that starts past the input, but only if some axis is padded.
         outputs.append(count - (any(window.pad) and (count - 1) * stride >= size + pad))
-    if min(*inputs, *outputs) < 1:
+    if any(size < 1 for size in (*inputs, *outputs)):
         raise ModelError(
             f"an input of {describe(inputs)} is too small for the kernel of {describe(window.size)}"
         )

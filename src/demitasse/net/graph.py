@@ -1,7 +1,9 @@
 """Building a net's layers and blobs, and working out what its backward pass needs."""
 
+import itertools
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 from demitasse.blob import Blob
 from demitasse.errors import ModelError, concerning
@@ -9,6 +11,7 @@ from demitasse.formats import blobs, schema
 from demitasse.formats.schema import Message
 from demitasse.layers import registry
 from demitasse.layers.layer import MANY, HostLayer, Layer
+from demitasse.net.free_sizes import Shaping
 from demitasse.net.node import BlobVersion, Node, Tape
 from demitasse.net.wiring import layer_specs
 from demitasse.ops.tensor import Read, describe, in_order
@@ -79,8 +82,13 @@ class NetGraph:
             blob.ownership = ownership
 
     def reshape(self) -> None:
-        for node in self.nodes:
-            node.reshape()
+        for part in self._shapings:
+            part.reshape()
+
+    @cached_property
+    def _shapings(self) -> list[Node | Shaping]:
+        groups = itertools.groupby(self.nodes, lambda node: isinstance(node.layer, HostLayer))
+        return [part for on_host, nodes in groups for part in (nodes if on_host else [Shaping(nodes)])]
 
     def _top(self, layer: Layer, index: int, bottoms: list[Blob]) -> Blob:
         name = layer.spec.top[index]

@@ -24,15 +24,19 @@ class Tape:
         self.assignments: dict[Variable, Tensor] = {}
         self.assumed: dict[Blob, tuple[Shape, Variable, Variable]] = {}
         self.shaped: dict[Blob, Shape] = {}
+        self.nodes: list[Node] = []  # those that were traced
         self._reads: dict[Variable, Tensor] = {}
 
-    def _read(self, blob: Blob, variable: Variable) -> Tensor:
+    def shape(self, blob: Blob) -> Shape:
         if blob not in self.shaped:
             self.assumed.setdefault(blob, (blob.shape, blob.values, blob.gradients))
-        tensor = self.assignments.get(variable)
+        return blob.shape
+
+    def _read(self, blob: Blob, variable: Variable) -> Tensor:
+        shape, tensor = self.shape(blob), self.assignments.get(variable)
         if tensor is None and (tensor := self._reads.get(variable)) is None:
-            tensor = self._reads[variable] = Tensor(Read(variable), [], blob.shape, variable.dtype)
-        return tensor if tensor.shape == blob.shape else tensor.reshape(*blob.shape)
+            tensor = self._reads[variable] = Tensor(Read(variable), [], shape, variable.dtype)
+        return tensor if tensor.shape == shape else tensor.reshape(*shape)
 
     def stored(self) -> dict[Variable, Tensor]:
         """The assignments that outlast the work. One whose old value it asked for is among them."""
@@ -63,7 +67,7 @@ class Tape:
         self.assignments[blob.values] = tensor
 
     def set_gradients(self, blob: Blob, tensor: Tensor) -> None:
-        self.assignments[blob.gradients] = tensor.reshape(*blob.shape)
+        self.assignments[blob.gradients] = tensor.reshape(*self.shape(blob))
 
 
 @dataclass(eq=False)
@@ -101,11 +105,11 @@ class Node:
             self.trace_saved_activations(Tape())
             with self.blamed():
                 self.layer.reshape_blobs(self.bottoms, self.tops)
-            self._weigh_tops()
+            self.weigh_tops()
         else:
             self.trace_forward(Tape())
 
-    def _weigh_tops(self) -> None:
+    def weigh_tops(self) -> None:
         """A loss top's diff holds its weight. It is written only when the top grows: users may change it."""
         if any(self.loss_weights):
             self._weighted_sizes = self._weighted_sizes or [0] * len(self.tops)
@@ -123,7 +127,7 @@ class Node:
         with self.blamed():
             self.layer.reshape_blobs(self.bottoms, self.tops)
             self.layer.forward_blobs(self.bottoms, self.tops)
-        self._weigh_tops()
+        self.weigh_tops()
 
     def saved_activations(self) -> dict[Blob, Blob]:
         """For each blob that a later layer overwrites in place, where its value after this layer is kept."""
@@ -151,6 +155,7 @@ class Node:
                 self.keep(tape, value.saved_activation, tape.values(blob))
 
     def trace_forward(self, tape: Tape) -> None:
+        tape.nodes.append(self)
         with self.blamed():
             self.trace_saved_activations(tape)
             tops = _as_list(self.layer.forward(_Trace(self, tape, False), *map(tape.values, self.bottoms)))
@@ -160,11 +165,12 @@ class Node:
                     tape.reshape(blob, tensor.shape)
                 else:
                     tape.set_values(blob, tensor)
-        self._weigh_tops()
+        self.weigh_tops()
 
     def trace_backward(self, tape: Tape) -> None:
         if self.layer.shares_gradients or not self.bottoms + self.layer.blobs:
             return
+        tape.nodes.append(self)
         with self.blamed():
             trace = _Trace(self, tape, True)
             gradients = _as_list(self.layer.backward(trace, *map(tape.gradients, self.tops)))
@@ -211,7 +217,7 @@ class _Trace:
     def _value(self, blob: Blob, value: BlobVersion) -> Tensor:
         current = self.tape.values(blob)
         return (
-            self.tape.saved(value.saved_activation or blob).reshape(*blob.shape)
+            self.tape.saved(value.saved_activation or blob).reshape(*current.shape)
             if self.is_backward
             else current
         )
@@ -243,7 +249,7 @@ class _Trace:
         return self.tape.values(blob)
 
     def write(self, blob: Blob, tensor: Tensor) -> None:
-        self.tape.set_values(blob, tensor.reshape(*blob.shape))
+        self.tape.set_values(blob, tensor.reshape(*self.tape.shape(blob)))
 
     def check_kernel(self, function: Checked, result: Tensor) -> None:
         faults = faults_in(result)

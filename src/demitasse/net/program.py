@@ -10,6 +10,7 @@ from demitasse import interrupts
 from demitasse.blob import Blob
 from demitasse.devices.base import Device
 from demitasse.net import capacity
+from demitasse.net.free_sizes import FreePlans
 from demitasse.net.node import Tape
 from demitasse.ops import Shape
 from demitasse.runtime.pacing import Work
@@ -62,10 +63,10 @@ class _Entry(NamedTuple):
     def fits(self, device: Device) -> bool:
         return (
             self.plan.device is device
-            and self.plan.fits_layouts()
             and all(
                 assumed == (blob.shape, blob.values, blob.gradients) for blob, assumed in self.assumed.items()
             )
+            and self.plan.fits_layouts()
         )
 
 
@@ -75,24 +76,36 @@ class _Partition:
         self.feeds = [action.feed for action in self.actions if action.feed]
         self.entries: list[_Entry] = []  # the one used last comes first
         self._watch: Watch | None = None  # of the blobs that the first entry was made for
+        self._free_plans = FreePlans(options, unstored)
+        self.plan: Plan | None = None  # that of the last run, unless it was a free one
 
-    def _select(self, device: Device) -> None:
+    def _find(self, device: Device) -> bool:
         entry = next((entry for entry in self.entries if entry.fits(device)), None)
         if entry:
             for blob, shape in entry.shaped.items():
                 blob.reshape(*shape)
             self.entries = [entry, *(other for other in self.entries if other is not entry)]
-        else:
-            tape = self._traced()
-            stored = tape.stored()
-            capacity.check(stored, device)
-            self._make_room()
-            self.entries.insert(0, _Entry(tape.assumed, tape.shaped, Plan(stored, device, self.options)))
+        self.plan = entry.plan if entry else None
+        return entry is not None
 
-    def _traced(self) -> Tape:
-        tape = Tape(self.unstored)
+    def _plan(self, device: Device) -> None:
+        tape = self._traced()
+        stored = tape.stored()
+        capacity.check(stored, device)
+        self._make_room()
+        self._add(tape, Plan(stored, device, self.options))
+
+    def _add(self, tape: Tape, plan: Plan) -> None:
+        self.plan = plan
+        self.entries.insert(0, _Entry(tape.assumed, tape.shaped, plan))
+
+    def _trace(self, tape: Tape) -> None:
         for action in self.actions:
             action.trace(tape)
+
+    def _traced(self) -> Tape:
+        self._trace(tape := Tape(self.unstored))
+        self._free_plans.note(tape)
         return tape
 
     def planning(self, device: Device) -> Work[None]:
@@ -101,12 +114,13 @@ class _Partition:
         yield None
         plan = Plan(stored, device, self.options, (yield from arranging(stored, device, self.options)))
         self._watch = None
-        self.entries.insert(0, _Entry(tape.assumed, tape.shaped, plan))
+        self._add(tape, plan)
 
     def tune(self, device: Device) -> None:
         with _uncollected():
             self._watch = None
-            self._select(device)
+            if not self._find(device):
+                self._plan(device)
         self.entries[0].plan.tune()
 
     def _make_room(self) -> None:
@@ -116,6 +130,11 @@ class _Partition:
         for entry in self.entries:
             entry.plan.release_outgrown()
 
+    def _make_room_for_free_plan(self) -> None:
+        for entry in self.entries:
+            entry.plan.release_if_unneeded()
+            entry.plan.release_outgrown()
+
     def run(self, device: Device, share: float) -> None:
         for feed in self.feeds:
             _on_host(feed)
@@ -123,7 +142,10 @@ class _Partition:
             return self.entries[0].plan.run(share)
         with _uncollected():
             self._watch = None
-            self._select(device)
+            if not self._find(device):
+                if run := self._free_plans.select(self._trace, device, self._make_room_for_free_plan):
+                    return run()
+                self._plan(device)
             assumed, shaped, plan = self.entries[0]
             variables = {blob.values for blob in (*assumed, *shaped)}.union(plan.reads)
             self._watch = Watch(variable.planners for variable in variables)
@@ -164,8 +186,8 @@ class Program:
 
     @property
     def plans(self) -> list[Plan]:
-        """Those of the last run."""
-        return [part.entries[0].plan for part in self._partitions if part.entries]
+        """Those of the last run, without the free ones."""
+        return [part.plan for part in self._partitions if part.plan]
 
     @property
     def sole_plan(self) -> Plan | None:

@@ -1,5 +1,6 @@
 """Ops written in the kernel language: a Python function that returns one element of the result."""
 
+import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -124,4 +125,4 @@ def _noise(index: int, key: Array) -> float:
 
 def noise(shape: Shape, key: Tensor) -> Tensor:
     """Uniform numbers in [0, 1). `key` holds two whole numbers below 32768, which choose the sequence."""
-    return compute(_noise, (int(np.prod(shape)),), key).reshape(*shape)
+    return compute(_noise, (math.prod(shape),), key).reshape(*shape)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from demitasse.ops import free, symbols
 from demitasse.ops.tensor import Op, Shape, Tensor, Values, table
 from demitasse.ops.types import INT32
 from demitasse.ops.window import Window
@@ -105,6 +106,15 @@ def window_shares(
 
     Padding is counted up to `trailing_pad` past the end of the input, or not at all if that is None.
     """
+    shares = _shares(window, inputs, outputs, trailing_pad, symbols.is_free(outputs))
+    return shares if isinstance(shares, float) else table(shares, outputs)
+
+
+@free.computed
+def _shares(
+    window: Window, inputs: Shape, outputs: Shape, trailing_pad: Shape | None, are_free: bool
+) -> Values | float:
+    """At free sizes, one number for all windows would come and go."""
     counts = np.ones(())
     for axis, size in enumerate(inputs):
         low, high = (0, size) if trailing_pad is None else (-window.pad[axis], size + trailing_pad[axis])
@@ -114,4 +124,4 @@ def window_shares(
         stop = np.clip(-((starts - high) // dilation), 0, window.size[axis])
         counts = np.multiply.outer(counts, stop - first)
     shares = 1 / np.maximum(counts, 1)
-    return float(shares.flat[0]) if shares.size and np.ptp(shares) == 0 else table(shares)
+    return float(shares.flat[0]) if not are_free and shares.size and np.ptp(shares) == 0 else shares

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from demitasse.errors import ModelError
+from demitasse.ops import free, symbols
 from demitasse.ops.functions import FUNCTIONS
 from demitasse.ops.types import FLOAT32
 
@@ -30,9 +31,12 @@ def describe(shape: tuple[int | str, ...]) -> str:
 
 
 def check_size(shape: Shape) -> None:
-    if min(shape, default=0) < 0:
-        raise ModelError(f"the shape {describe(shape)} has a negative size")
-    if math.prod(size for size in shape if size) > MAX_ELEMENTS:
+    count = 1
+    for size in shape:
+        if size < 0:
+            raise ModelError(f"the shape {describe(shape)} has a negative size")
+        count *= size or 1
+    if count > MAX_ELEMENTS:
         raise ModelError(f"the shape {describe(shape)} is past the limit of {MAX_ELEMENTS:,} values")
 
 
@@ -164,9 +168,10 @@ class Tensor:
         if isinstance(shape, Tensor):
             size, shape = shape.size, shape.shape
         else:
-            shape = tuple(map(int, shape))
+            is_recording = symbols.current()
+            shape = tuple(map(free.as_int if is_recording else int, shape))
             size = math.prod(shape)
-            if not 0 < size <= MAX_ELEMENTS or (shape and min(shape) < 0):
+            if is_recording or not 0 < size <= MAX_ELEMENTS or (shape and min(shape) < 0):
                 check_size(shape)
         self.op: Final = op
         self.inputs: Final = tuple(inputs)
@@ -292,10 +297,10 @@ def common_shape(*shapes: Shape) -> Shape:
     """The shape that NumPy's broadcasting gives."""
     result = []
     for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
-        stretched = set(sizes) - {1}
-        if len(stretched) > 1:
+        stretched = [size for size in sizes if size != 1] or [1]
+        if stretched.count(stretched[0]) < len(stretched):
             raise ModelError(f"the shapes {' and '.join(map(describe, shapes))} do not match")
-        result.append(stretched.pop() if stretched else 1)
+        result.append(stretched[0])
     return tuple(reversed(result))
 
 
@@ -306,6 +311,8 @@ def _constant(value: float, sign: float) -> Tensor:
 
 
 def _as_tensor(value: float) -> Tensor:
+    if type(value) is symbols.Symbol:
+        return Tensor(Constant(free.as_float(value)), [], ())
     return _constant(value, math.copysign(1, value))
 
 
@@ -324,14 +331,26 @@ def full(shape: Shape, value: float) -> Tensor:
     return Tensor(_ELEMENTWISE["copy"], [_as_tensor(value)], shape)
 
 
-def table(values: ArrayLike) -> Tensor:
+@free.computed
+def _tabled(values: ArrayLike) -> tuple[Values, Shape]:
     array = np.array(values, np.float32, order="C")
-    return Tensor(Table(array), [], array.shape)
+    return array, array.shape
+
+
+def table(values: ArrayLike, shape: Shape | None = None) -> Tensor:
+    """Where sizes may be free, giving the values' shape tells the planner how it follows from them."""
+    array, own = _tabled(values)
+    if shape is not None and shape != own:
+        raise ModelError(f"a table of {describe(own)} is not {describe(shape)}")
+    return Tensor(Table(array), [], own if shape is None else shape)
+
+
+_counting = free.computed(np.arange)
 
 
 def positions(shape: Shape, axis: int) -> Tensor:
     """0, 1, 2, ... along one axis, ready to broadcast against `shape`."""
-    return table(np.arange(shape[axis])).along(axis, len(shape))
+    return table(_counting(shape[axis]), (shape[axis],)).along(axis, len(shape))
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:

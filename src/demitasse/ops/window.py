@@ -30,9 +30,9 @@ class Window:
         if not 1 <= self.rank <= MAX_RANK:
             raise ModelError(f"a window slides over 1 to {MAX_RANK} axes, not {self.rank}")
         for name in ("size", "stride", "dilation"):
-            if min(getattr(self, name)) < 1:
+            if any(value < 1 for value in getattr(self, name)):
                 raise ModelError(f"the kernel's {name} must be positive, not {describe(getattr(self, name))}")
-        if max(*self.extent, *self.stride, *self.pad) > 2**24:
+        if any(value > 2**24 for value in (*self.extent, *self.stride, *self.pad)):
             raise ModelError(f"a kernel's extent, stride and pad are limited to {2**24:,}")
 
     @property

@@ -9,16 +9,31 @@ from dataclasses import replace
 from demitasse.kernels import registry
 from demitasse.kernels.step import Step
 from demitasse.kernels.view import StridedView, VirtualBuffer
+from demitasse.ops import symbols
 from demitasse.ops.reduction import Reduce
 from demitasse.ops.resampling import Resample
-from demitasse.ops.tensor import Broadcast, Concatenate, Read, Reshape, Slice, Table, Tensor, Transpose
-from demitasse.ops.types import SIXTEEN_BIT
+from demitasse.ops.tensor import (
+    Broadcast,
+    Concatenate,
+    Read,
+    Reshape,
+    Slice,
+    Table,
+    Tensor,
+    Transpose,
+    Values,
+)
+from demitasse.ops.types import FLOAT32, SIXTEEN_BIT
 from demitasse.passes import concatenations
 from demitasse.passes.fuse import Group, Groups
 from demitasse.passes.graph import Graph, Target
 from demitasse.passes.step_list import Binding, StepBuilder, StepList
 
 _MOST_OUTPUTS = 4
+
+
+def _holding(values: Values, size: int) -> VirtualBuffer:
+    return VirtualBuffer(size, FLOAT32, values) if symbols.is_free(values) else VirtualBuffer.holding(values)
 
 
 class _Layouts:
@@ -80,7 +95,7 @@ class _Layouts:
             case Broadcast():
                 return inputs[0].broadcast(tensor.shape)
             case Table(values):
-                return StridedView.holding(values)
+                return StridedView.dense(tensor.shape, _holding(values, tensor.size))
             case Concatenate(axis):
                 return self._concatenate(tensor, axis, inputs)
         raise TypeError(f"{tensor} cannot be planned")

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from demitasse.kernels.step import Step
 from demitasse.kernels.view import VirtualBuffer
+from demitasse.ops import symbols
 from demitasse.passes.graph import Target
 from demitasse.passes.step_list import StepList
 
@@ -45,7 +46,7 @@ def _delay_maps(step_list: StepList, places: list[float]) -> None:
     overwritten: dict[VirtualBuffer, float] = {}
     for number, step in reversed(list(enumerate(step_list.steps))):
         buffers = [view.buffer for view in step.outputs]
-        if not step.op and buffers[0].bytes >= _WORTH_DELAYING and bound.isdisjoint(buffers):
+        if not step.op and symbols.sample(buffers[0].bytes) >= _WORTH_DELAYING and bound.isdisjoint(buffers):
             later = [first_read[buffer] for buffer in buffers if buffer in first_read]
             later += [overwritten[r.buffer] for r in step.operands if r.buffer in overwritten]
             places[number] = min(later, default=places[number] + 1) - 1

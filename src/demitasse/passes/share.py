@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from demitasse.ops import free
 from demitasse.ops.tensor import Elementwise, Reshape, Tensor, View
 from demitasse.passes.graph import Graph, Target
 
@@ -20,7 +21,7 @@ def run(graph: Graph, target: Target) -> Graph:
     first: dict[Hashable, Tensor] = {}
 
     def rule(tensor: Tensor, _: Tensor) -> Tensor:
-        return first.setdefault((tensor.op, tensor.shape, *map(_value, tensor.inputs)), tensor)
+        return first.setdefault(free.key((tensor.op, tensor.shape, *map(_value, tensor.inputs))), tensor)
 
     work = [tensor for tensor in graph.tensors if tensor.inputs and _costs(tensor)]
     return graph.rewritten(rule, work)

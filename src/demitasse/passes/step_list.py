@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from demitasse.kernels.step import Step
 from demitasse.kernels.view import StridedView, VirtualBuffer
+from demitasse.ops import free
 from demitasse.ops.tensor import Shape
 from demitasse.ops.types import FLOAT32
 from demitasse.passes.graph import Layout, Port
@@ -39,7 +40,7 @@ class StepBuilder(list[Step]):
 
     def __init__(self, *steps: Step) -> None:
         super().__init__(steps)
-        self._copies: dict[tuple[StridedView, bool], StridedView] = {}
+        self._copies: dict[Hashable, StridedView] = {}
 
     def add(self, step: Step) -> None:
         if math.prod(step.shape):
@@ -55,9 +56,9 @@ class StepBuilder(list[Step]):
     def dense(self, view: StridedView, channels_last: bool) -> StridedView:
         if view.is_dense(channels_last=channels_last):
             return view
-        if (view, channels_last) not in self._copies:
-            self._copies[view, channels_last] = self.copied(view, channels_last)
-        return self._copies[view, channels_last]
+        if (key := free.key((view, channels_last))) not in self._copies:
+            self._copies[key] = self.copied(view, channels_last)
+        return self._copies[key]
 
     def _as_images(self, view: StridedView, shape: Shape) -> StridedView | None:
         """A copy with its channels last, if the view's neighbours become channels, as in a shuffle."""

@@ -40,6 +40,10 @@ def verbosity() -> int:
     return _LEVELS[word]
 
 
+def is_watching() -> bool:
+    return bool(_traces or verbosity())
+
+
 def _write(*fields: str) -> None:
     cells = [" ".join(field.replace(",", ";").split()) for field in fields]
     sys.stderr.write(",".join(["demitasse_verbose", *cells]) + "\n")

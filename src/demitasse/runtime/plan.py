@@ -193,6 +193,12 @@ class Plan:
         if self._bound and not all(v.holds(self._bound[buffer]) for v, (buffer, _) in self._bindings()):
             self._unbind()
 
+    def release_if_unneeded(self) -> None:
+        """If it has run only once, give back its own memory, until it runs again."""
+        if self._runs <= 1:
+            self._arrangement.release()
+            self._unbind()
+
     def _bind(self, buffer: VirtualBuffer, memory: Buffer) -> None:
         if self._bound.get(buffer) is not memory:
             self._bound[buffer], self._replays = memory, None

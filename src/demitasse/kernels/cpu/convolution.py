@@ -19,6 +19,7 @@ from demitasse.kernels.cpu.walk import Walk
 from demitasse.kernels.gemm import Operand
 from demitasse.kernels.step import Candidate, Kind, Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up, grouped, merged_shape
+from demitasse.ops import symbols
 from demitasse.ops.convolution import AnyConvolution, ConvolutionDataGradient
 from demitasse.ops.product import MatrixProduct
 from demitasse.ops.tensor import Op
@@ -75,7 +76,7 @@ def _by_col2im(
     )
     pixels, columns = math.prod(source.shape[2:]), flat.shape[1]
     walk = walk._replace(pixel=columns, tap_pitch=filters)
-    batch = divide_up(_COL2IM_FLOATS * traits.threads + 4 * weights.size, pixels * columns)
+    batch = divide_up(_COL2IM_FLOATS * traits.threads + 4 * weights.size, symbols.sample(pixels) * columns)
     products = VirtualBuffer(min(batch, source.shape[0]) * pixels * columns)
     packed: list[Launch] = []
     for start in range(0, source.shape[0], batch):

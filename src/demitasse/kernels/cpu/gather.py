@@ -13,11 +13,12 @@ from demitasse.kernels.cpu.template import given, launch, task_count
 from demitasse.kernels.cpu.walk import Walk
 from demitasse.kernels.step import Arguments, Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
-from demitasse.ops import pooling
+from demitasse.ops import free, pooling
 
 _MODES: dict[type, str] = {pooling.MaxPool: "LARGEST", pooling.MaxPoolIndex: "PLACE"}
 
 
+@free.computed
 @functools.lru_cache(64)
 def _tables(walk: Walk, tap_unit: int | None) -> tuple[VirtualBuffer, VirtualBuffer]:
     """The spans and the entries of gather.c. Without a `tap_unit`, a tap is a place in a plane."""
@@ -57,14 +58,14 @@ def gather(
     if mode in ("SUM", "LARGEST", "WEIGHTED") and slide.fits(walk):
         return slide.build(mode, walk, source, extra, step, traits)
     channels, (depth, height, width) = step.shape[1], walk.targets
-    images = images or range(step.shape[0] // (depth * height * width))
+    first, count = (images.start, len(images)) if images else (0, step.shape[0] // (depth * height * width))
     spans, entries = _tables(walk, channels if mode == "WEIGHTED" else None)
-    lines = len(images) * depth * height
+    lines = count * depth * height
     tasks = task_count(lines, lines * width * divide_up(channels, traits.lanes) * walk.window.taps, traits)
     arguments = Arguments({"source": source, "extra": extra or source, "spans": spans, "entries": entries})
     arguments |= given(depth=depth, height=height, width=width, channels=channels, lines=lines, tasks=tasks)
     arguments |= given(image_stride=math.prod(walk.sources) * walk.pixel)
-    arguments |= given(first_row=images.start * depth * height * width)
+    arguments |= given(first_row=first * depth * height * width)
     return [launch("gather", traits, arguments, tasks, {"MODE": mode}, epilogue=step)]
 
 

@@ -14,6 +14,7 @@ from demitasse.kernels.epilogue import epilogue_arguments
 from demitasse.kernels.gemm import Operand
 from demitasse.kernels.step import Arguments, Candidate, Launch, Step
 from demitasse.kernels.view import divide_up, grouped
+from demitasse.ops import free, symbols
 from demitasse.ops.convolution import Convolution
 
 _DEEPEST = 128  # channels of the first convolution's source
@@ -31,6 +32,7 @@ def _prefixed(arguments: Arguments) -> Arguments:
     return Arguments({f"first_{name}": buffer for name, buffer in arguments.reads.items()}, {}, numbers)
 
 
+@free.computed
 def _bands(others: int, walk: Walk, traits: CpuTraits) -> tuple[int, float]:
     """Into how many bands an image is cut, and the rows of the first convolution that a thread then does."""
     height, taps, stride = walk.targets[1], walk.window.size[1], walk.window.stride[1]
@@ -48,6 +50,7 @@ def _bands(others: int, walk: Walk, traits: CpuTraits) -> tuple[int, float]:
     return bands, rows(bands)
 
 
+@free.guessed
 def _widths(images: int, channels: int, walk: Walk, traits: CpuTraits) -> list[int]:
     """The widest panel, and before it a narrower one if that gives many threads more even shares."""
 
@@ -107,7 +110,8 @@ def candidates(step: Step, op: Convolution, traits: CpuTraits) -> list[Candidate
         return []
     if any(view.strides[0] for view in anchor.operands):
         return []
-    pays = channels >= 2 * images.shape[1] and first.outputs[0].size > _CACHED * traits.threads
+    is_large = symbols.sample(first.outputs[0].size) > _CACHED * traits.threads
+    pays = channels >= 2 * images.shape[1] and is_large
     return [
         Candidate(
             f"inverted_bottleneck_w{width}",

@@ -7,6 +7,7 @@ from demitasse.devices.base import CpuTraits
 from demitasse.kernels.cpu.template import given, launch, task_count
 from demitasse.kernels.step import Launch, Step
 from demitasse.kernels.view import StridedView, divide_up
+from demitasse.ops import free
 
 _PATCH = 2048  # elements
 
@@ -32,7 +33,7 @@ def run_map(step: Step, traits: CpuTraits) -> list[Launch]:
     *planes, rows, columns = step.shape
     # A narrow patch uses up the cache lines of a transposed array before they are evicted.
     transposes = any(view.strides[-1] > 4 for view in step.epilogue_views)
-    patch_columns = min(columns, traits.lanes if transposes else _PATCH)
+    patch_columns = free.smallest(columns, traits.lanes if transposes else _PATCH)
     patch_rows = _PATCH // patch_columns
     patches = math.prod(planes) * divide_up(rows, patch_rows) * divide_up(columns, patch_columns)
     tasks = task_count(patches, math.prod(step.shape) * len(step.epilogue_views) // traits.lanes, traits)

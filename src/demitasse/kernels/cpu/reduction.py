@@ -9,11 +9,18 @@ from demitasse.kernels.cpu.maps import as_matrix, by_pixel
 from demitasse.kernels.cpu.template import given, launch, offsets, task_count
 from demitasse.kernels.step import Arguments, Candidate, Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up, merged_shape
+from demitasse.ops import free
 from demitasse.ops.reduction import NeighbourSum, Reduce
 
 _MOST_TERMS = 1024  # in one part: longer sums are done in stages, which keeps rounding errors small
 _LONGEST_RUN = 4096
 _SPAN = 1024  # as in reduction.c
+
+
+@free.guessed
+def _parts(terms: int, pieces: int, operations: int, along: bool, traits: CpuTraits) -> int:
+    wanted = task_count(pieces * (terms if along else terms // 64), operations // 4, traits)
+    return max(divide_up(terms, _MOST_TERMS), divide_up(wanted, pieces) if pieces < 2 * traits.threads else 1)
 
 
 def reduce(
@@ -34,10 +41,7 @@ def reduce(
         length, last_length = _LONGEST_RUN, (length - 1) % _LONGEST_RUN + 1
     terms, pieces = math.prod(term_shape), rows * divide_up(columns, _SPAN)
     operations = math.prod(shape) * len(inputs) // traits.lanes + 8 * rows * along
-    wanted = task_count(pieces * (terms if along else terms // 64), operations // 4, traits)
-    parts = max(
-        divide_up(terms, _MOST_TERMS), divide_up(wanted, pieces) if pieces < 2 * traits.threads else 1
-    )
+    parts = _parts(terms, pieces, operations, along, traits)
     tasks = task_count(pieces * parts, operations, traits)
     arguments = given(rows=rows, columns=columns, terms=terms, parts=parts, tasks=tasks)
     arguments |= given(length=length, last_length=last_length)

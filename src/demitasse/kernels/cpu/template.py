@@ -11,6 +11,7 @@ from demitasse.kernels.cpu.epilogue import vector_epilogue
 from demitasse.kernels.epilogue import epilogue_arguments
 from demitasse.kernels.step import Arguments, Launch, Step, defines
 from demitasse.kernels.view import VirtualBuffer
+from demitasse.ops import free
 from demitasse.ops.tensor import Shape
 
 _SMALLEST_TASK = 1024  # in vector operations; handing out a task costs about a tenth of this
@@ -18,9 +19,10 @@ _TASKS_PER_THREAD = 16
 
 
 def given(**numbers: int) -> Arguments:
-    return Arguments(numbers={name: int(number) for name, number in numbers.items()})
+    return Arguments(numbers={name: free.as_int(number) for name, number in numbers.items()})
 
 
+@free.computed
 def task_count(pieces: int, operations: int, traits: CpuTraits) -> int:
     """How many tasks to make of some pieces of work that take so many vector operations in all."""
     most = min(pieces, operations // _SMALLEST_TASK, _TASKS_PER_THREAD * traits.threads)
@@ -32,6 +34,7 @@ def source(*names: str) -> str:
     return "".join(read_source("demitasse.kernels.cpu", name) for name in names)
 
 
+@free.computed
 @functools.lru_cache(128)
 def offsets(shape: Shape, strides: Shape) -> VirtualBuffer:
     """A table of where the elements of some axes are, in row-major order."""

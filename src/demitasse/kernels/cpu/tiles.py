@@ -10,6 +10,8 @@ from demitasse.kernels.cpu.template import given, launch, offsets, task_count
 from demitasse.kernels.gemm import Operand
 from demitasse.kernels.step import Arguments, Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
+from demitasse.ops import free
+from demitasse.ops.tensor import Shape
 
 _K_BLOCK_FLOATS = 8192  # of a panel, between two visits to the sums
 _BLOCK = 96  # rows
@@ -39,6 +41,7 @@ class PanelTiling(NamedTuple):
         return f"w{self.width}_{'columns' if self.by_panel else 'rows'}"
 
 
+@free.guessed
 def panel_tilings(rows: int, columns: int, traits: CpuTraits) -> list[PanelTiling]:
     """The best guess comes first. Threads that share out the rows meet their own results in the next step."""
     vectors = divide_up(columns, traits.lanes)
@@ -61,14 +64,15 @@ def pack(right: Operand, panels: int, traits: CpuTraits) -> Launch:
 
 
 def _blocks(
-    left: Operand, panels: int, width: int, height: int, owns_rows: bool, traits: CpuTraits
+    left: Shape, panels: int, width: int, height: int, owns_rows: bool, traits: CpuTraits
 ) -> tuple[int, int]:
     """Into how many blocks the rows are cut, and into how many splits K."""
-    rows, tile, others = left.mn, tallest(width, traits), left.view.shape[0] * panels
-    wanted = task_count(rows * others * left.k, rows * others * width * left.k // 16, traits)
+    groups, rows, k = left
+    tile, others = tallest(width, traits), groups * panels
+    wanted = task_count(rows * others * k, rows * others * width * k // 16, traits)
     blocks, least = divide_up(rows, height), min(wanted, 4 * traits.threads)
     # Partial sums cost a pass through memory, which only a long sum pays for.
-    split_k = max(min(divide_up(least, blocks * others), left.k // 1024), 1)
+    split_k = max(min(divide_up(least, blocks * others), k // 1024), 1)
     others *= split_k
     blocks = max(blocks, min(divide_up(least, others), rows // (4 * tile)))
     whole = divide_up(blocks, traits.threads) * traits.threads
@@ -77,6 +81,9 @@ def _blocks(
     while blocks * others % traits.threads and blocks * others < wanted and blocks < rows // tile:
         blocks += 1
     return blocks, split_k
+
+
+_blocks_at_each_size, _splits_for_similar_sizes = free.computed(_blocks), free.guessed(_blocks)
 
 
 def multiply(
@@ -104,7 +111,9 @@ def multiply(
         and rows <= 8 * _PACKING_BLOCK
     )
     height, owns_rows = (_PACKING_BLOCK, False) if packs else (_BLOCK, not tiling.by_panel)
-    blocks, split_k = _blocks(left, panels, width, height, owns_rows, traits)
+    work = left.shape, panels, width, height, owns_rows, traits
+    (blocks, _), (_, split_k) = _blocks_at_each_size(*work), _splits_for_similar_sizes(*work)
+    split_k = min(split_k, k)  # none may be empty
     arguments = _arguments("left", left) | Arguments({"left_rows": _mn_offsets(left)})
     before, after = [], []
     if packs:

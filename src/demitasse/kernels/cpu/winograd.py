@@ -15,6 +15,7 @@ from demitasse.kernels.cpu.template import given, launch, offsets, source, task_
 from demitasse.kernels.step import Arguments, Launch
 from demitasse.kernels.view import VirtualBuffer, divide_up
 from demitasse.kernels.winograd import transforms
+from demitasse.ops import free
 
 _CACHED_FLOATS = 1 << 18  # what a core can expect to keep in its second cache
 _MOST_FLOATS = 1 << 28  # in a transformed array
@@ -86,6 +87,7 @@ def _has_few_weights(problem: Correlation) -> bool:
     return problem.weights.size <= _CACHED_FLOATS // 8
 
 
+@free.guessed
 def pays(problem: Correlation, traits: CpuTraits) -> bool:
     """Whether the first form is likely to beat a plain product."""
     if _has_few_weights(problem):
@@ -98,6 +100,7 @@ def pays(problem: Correlation, traits: CpuTraits) -> bool:
     )
 
 
+@free.guessed
 def forms(problem: Correlation, traits: CpuTraits) -> list[Form]:
     """The best guess comes first."""
     found, width = [], widest(traits)
@@ -108,16 +111,16 @@ def forms(problem: Correlation, traits: CpuTraits) -> list[Form]:
     return list(dict.fromkeys(found))
 
 
-def _blocks_and_panels(problem: Correlation, form: Form, traits: CpuTraits) -> tuple[int, int]:
+def _blocks_and_panels(
+    groups: int, tiles: int, vectors: int, is_cached: bool, form: Form, traits: CpuTraits
+) -> tuple[int, int]:
     """The numbers of blocks and of panels, raised until the threads can have equal shares.
 
     Each block reads all the weights, so more blocks are the first resort only if the weights stay cached.
     """
-    tiles, vectors = _tiles(problem, form.points), divide_up(problem.filters, traits.lanes)
     blocks, panels = divide_up(tiles, form.block), divide_up(vectors, form.width)
-    is_cached = _stay_cached(problem, form.points)
     while True:
-        pieces = problem.groups * blocks * (1 if is_cached and tiles >= 4 * traits.threads else panels)
+        pieces = groups * blocks * (1 if is_cached and tiles >= 4 * traits.threads else panels)
         if pieces % traits.threads == 0 or pieces >= 8 * traits.threads:
             return blocks, panels
         can_cut_tiles = blocks < tiles // (2 if pieces < traits.threads else 4)
@@ -127,6 +130,10 @@ def _blocks_and_panels(problem: Correlation, form: Form, traits: CpuTraits) -> t
             blocks += 1
         else:
             return blocks, panels
+
+
+_blocks_at_each_size = free.computed(_blocks_and_panels)
+_panels_for_similar_sizes = free.guessed(_blocks_and_panels)  # they decide how the weights are packed
 
 
 def _weights(problem: Correlation, form: Form, panels: int, traits: CpuTraits) -> Launch:
@@ -161,7 +168,15 @@ def _tiling(problem: Correlation, points: tuple[int, int]) -> Arguments:
 def build(problem: Correlation, form: Form, traits: CpuTraits) -> list[Launch]:
     """The problem's result is (pixels, channels)."""
     tiles, points, groups = _tiles(problem, form.points), math.prod(form.points), problem.groups
-    blocks, panels = _blocks_and_panels(problem, form, traits)
+    work = (
+        groups,
+        tiles,
+        divide_up(problem.filters, traits.lanes),
+        _stay_cached(problem, form.points),
+        form,
+        traits,
+    )
+    (blocks, _), (_, panels) = _blocks_at_each_size(*work), _panels_for_similar_sizes(*work)
     block = divide_up(tiles, blocks)
     # Odd numbers of cache lines spread the tiles and the points over the cache's sets.
     pitch = (divide_up(problem.channels, 16) | 1) * 16

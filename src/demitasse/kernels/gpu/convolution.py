@@ -15,6 +15,7 @@ from demitasse.kernels.gpu.product import matrix_reader, multiply, pack, patches
 from demitasse.kernels.gpu.tiles import BlockTiling, best_tilings, block_tilings, first_tiling
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.kernels.view import StridedView, grouped
+from demitasse.ops import symbols
 from demitasse.ops.convolution import AnyConvolution
 from demitasse.ops.product import MatrixProduct
 from demitasse.ops.window import Window
@@ -28,7 +29,7 @@ Way = TypeVar("Way", Method, Candidate)
 
 def _by_precision(on_tensor_cores: list[Way], in_float: list[Way], sizes: GemmShape) -> list[Way]:
     return on_tensor_cores + (
-        in_float[:1] if on_tensor_cores and math.prod(sizes) > _SMALL_WORK else in_float
+        in_float[:1] if on_tensor_cores and math.prod(symbols.sample(sizes)) > _SMALL_WORK else in_float
     )
 
 

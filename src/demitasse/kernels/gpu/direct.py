@@ -13,6 +13,7 @@ from demitasse.kernels.gpu.product import pack, reads_across
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given, power_of_two
 from demitasse.kernels.step import Launch
 from demitasse.kernels.view import StridedView, divide_up
+from demitasse.ops import symbols
 
 _DIRECT = Template("direct")
 _LONGEST_SLIDE = 11  # taps
@@ -103,7 +104,7 @@ def methods(problem: Correlation, traits: GpuTraits) -> list[Method]:
     k, filters = problem.gemm.k, min(power_of_two(problem.filters), 4)
     first = Block(4, filters, 1 if k <= _SHORT_SUM else 32)
     blocks = []
-    if is_preferred(problem) or math.prod(problem.gemm) <= _SMALL_WORK:
+    if not symbols.current() and (is_preferred(problem) or math.prod(problem.gemm) <= _SMALL_WORK):
         widest = power_of_two(problem.patches.outputs[-1])
         splits = [(2, THREADS), (4, THREADS), (8, THREADS), (4, 32), (8, 32)]
         whole = [(2, 1), (8, 1)] if k <= 4 * _SHORT_SUM else []

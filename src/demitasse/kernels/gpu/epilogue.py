@@ -15,6 +15,7 @@ from demitasse.kernels.epilogue import SCALAR_FUNCTIONS, epilogue_arguments, mac
 from demitasse.kernels.gpu.template import Divisor, Prelude, given
 from demitasse.kernels.step import Step, defines
 from demitasse.kernels.view import StridedView, merged_shape
+from demitasse.ops import free
 from demitasse.ops.types import FLOATS, INTEGERS
 
 
@@ -27,7 +28,7 @@ class Epilogue(NamedTuple):
 def starts_vectors(view: StridedView, axis: int) -> bool:
     """Whether every fourth element along an axis starts a vector of four real numbers."""
     others = [stride for number, stride in enumerate(view.strides) if number != axis]
-    aligned = all(distance % 4 == 0 for distance in (view.offset, *others))
+    aligned = all(free.is_multiple(distance, 4) for distance in (view.offset, *others))
     return aligned and view.strides[axis] == 1 and view.buffer.dtype in FLOATS
 
 
@@ -54,7 +55,7 @@ def matrix_epilogue(step: Step, columns: int, *, wide: bool = True) -> Epilogue:
     """The step's last axes count the columns. `wide` says that the kernel could finish four at a time."""
     step, row_axes = _merged(step, columns)
     rank, formula = len(step.shape), step.epilogue
-    wide = wide and step.shape[-1] % 4 == 0
+    wide = wide and free.is_multiple(step.shape[-1], 4)
     wide = wide and all(
         starts_vectors(view, rank - 1) or not view.strides[-1] for view in step.epilogue_views
     )

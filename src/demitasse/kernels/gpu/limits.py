@@ -21,7 +21,7 @@ def _has_room(step: Step) -> bool:
         ]
         for shape in (step.inputs[0].shape, step.shape):
             sizes.append(shape[1] * math.prod(size + more for size, more in zip(shape[2:], reach)))
-    return max(sizes) <= MAX_ELEMENTS // 2
+    return all(size <= MAX_ELEMENTS // 2 for size in sizes)
 
 
 def fits(step: Step, traits: GpuTraits) -> bool:

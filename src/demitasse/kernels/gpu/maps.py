@@ -11,6 +11,7 @@ from demitasse.kernels.gpu.epilogue import matrix_epilogue, starts_vectors
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.kernels.view import StridedView, divide_up
+from demitasse.ops import free
 from demitasse.ops.reduction import NeighbourSum
 from demitasse.ops.tensor import Shape
 
@@ -30,7 +31,11 @@ def _build(step: Step, *, wide: bool) -> list[Launch]:
 
 def candidates(step: Step, op: None, traits: GpuTraits) -> list[Candidate]:
     """Vectors lie along the channels only: along another axis they would come and go with the image size."""
-    if len(step.shape) > 1 and step.shape[1] % 4 == 0 and all(starts_vectors(r, 1) for r in step.outputs):
+    if (
+        len(step.shape) > 1
+        and free.is_multiple(step.shape[1], 4)
+        and all(starts_vectors(r, 1) for r in step.outputs)
+    ):
         return [Candidate("map", "direct", partial(_build, step.channels_last(), wide=True))]
     if math.prod(step.shape) >= _LARGE and len((simple := step.simplified()).shape) > 1:
         return [Candidate("map", "direct", partial(_build, simple, wide=False))]

@@ -11,6 +11,7 @@ from demitasse.kernels.gpu.patches import geometry
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given, power_of_two
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up, merged_shape
+from demitasse.ops import free
 from demitasse.ops.reduction import Reduce, SumAndDot
 from demitasse.ops.tensor import Op
 
@@ -19,6 +20,7 @@ _LONGEST_SUM = 1024  # terms that one thread adds up in a row
 _SHORTEST_SPLIT = 32  # a second launch costs more than this many terms for each thread
 
 
+@free.computed
 def _shares(first: StridedView, width: int, neighbours: int) -> int:
     """The threads that share a result. About `neighbours` contiguous results stay in one block."""
     rows, columns, outer, inner = first.shape
@@ -90,6 +92,13 @@ def add_parts(
     return launch if parts > 1 else launch._replace(tasks=0)
 
 
+@free.computed
+def _parts(vectors: int, terms: int, shares: int, traits: GpuTraits) -> int:
+    blocks, each = divide_up(vectors, THREADS // shares), divide_up(terms, shares)
+    filling = min(divide_up(8 * traits.multiprocessors, blocks), each // 8) if each > _SHORTEST_SPLIT else 1
+    return divide_up(terms, divide_up(terms, max(filling, divide_up(each, _LONGEST_SUM))))
+
+
 def _reduce(
     sources: Sequence[StridedView],
     step: Step,
@@ -101,9 +110,7 @@ def _reduce(
     rows, columns, outer, inner = sources[0].shape
     epilogue = matrix_epilogue(step, columns, wide=all(starts_vectors(source, 1) for source in sources))
     shares, terms = _shares(sources[0], epilogue.width, 64), outer * inner
-    blocks, each = divide_up(rows * columns // epilogue.width, THREADS // shares), divide_up(terms, shares)
-    filling = min(divide_up(8 * traits.multiprocessors, blocks), each // 8) if each > _SHORTEST_SPLIT else 1
-    parts = divide_up(terms, divide_up(terms, max(filling, divide_up(each, _LONGEST_SUM))))
+    parts = _parts(rows * columns // epilogue.width, terms, shares, traits)
     size = math.prod(step.shape)
     target = VirtualBuffer(parts * size if parts > 1 else 1)
     return [

@@ -9,6 +9,7 @@ from demitasse.kernels.gemm import GemmShape
 from demitasse.kernels.gpu.tiles import BlockTiling, adding_cycles, splits
 from demitasse.kernels.step import storage
 from demitasse.kernels.view import divide_up
+from demitasse.ops import free
 
 _STRIP = 128  # bytes of K in a stage
 
@@ -72,6 +73,7 @@ def _ranked(tile: TensorTile, sizes: GemmShape, traits: GpuTraits) -> list[tuple
     return sorted((_cycles(tiling, tile, sizes, traits), tiling) for tiling in splits(tile, sizes))
 
 
+@free.guessed
 @functools.lru_cache(maxsize=4096)
 def tensor_tilings(
     sizes: GemmShape, precision: Precision, across: tuple[bool, bool], traits: GpuTraits

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from demitasse.devices.base import GpuTraits
 from demitasse.kernels.gemm import GemmShape
 from demitasse.kernels.view import divide_up
+from demitasse.ops import free
 
 _LONGEST_SUM = 16384  # the K that one thread adds up in a row; rounding errors grow with it
 _LARGEST_PARTIAL = 1 << 26  # floats in all partial results
@@ -108,12 +109,14 @@ def _ranked(tile: Tile, sizes: GemmShape, traits: GpuTraits) -> list[tuple[float
     return sorted((_cycles(tiling, tile, sizes, traits), tiling) for tiling in splits(tile, sizes))
 
 
+@free.guessed
 @functools.lru_cache(maxsize=4096)
 def first_tiling(sizes: GemmShape, traits: GpuTraits) -> BlockTiling:
     """The tile depends on N alone, so that another M or K compiles nothing."""
     return _ranked(_SQUARE if sizes.n > 32 else _NARROW, sizes, traits)[0][1]
 
 
+@free.guessed
 @functools.lru_cache(maxsize=4096)
 def best_tilings(sizes: GemmShape, traits: GpuTraits) -> tuple[BlockTiling, ...]:
     """The most promising first. No tile appears more than twice, and nothing that looks hopeless."""

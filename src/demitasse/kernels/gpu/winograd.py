@@ -15,6 +15,7 @@ from demitasse.kernels.gpu.tiles import BlockTiling, best_tilings, first_tiling
 from demitasse.kernels.step import Launch, Step
 from demitasse.kernels.view import StridedView, divide_up
 from demitasse.kernels.winograd import transforms
+from demitasse.ops import free
 from demitasse.ops.product import MatrixProduct
 from demitasse.ops.tensor import Values
 
@@ -104,7 +105,7 @@ def methods(problem: Correlation, traits: GpuTraits) -> list[Method]:
     for tile in _TILE_SIZES[window.size[0]]:
         sizes = batches, tiles, filters, channels = _sizes(problem, tile)
         filters, channels = filters + 3, channels + 3
-        if batches * max(tiles * filters, tiles * channels, channels * filters) > _LARGEST:
+        if batches * free.largest(tiles * filters, tiles * channels, channels * filters) > _LARGEST:
             continue
         # With few channels or filters the transforms cost more than they save: one candidate is enough.
         tilings = (

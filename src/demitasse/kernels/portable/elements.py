@@ -12,6 +12,7 @@ from demitasse.kernels.epilogue import epilogue_arguments, scalar_epilogue
 from demitasse.kernels.language import MAX_ARRAY_RANK, translate
 from demitasse.kernels.step import Arguments, Launch, Step, defines
 from demitasse.kernels.view import StridedView
+from demitasse.ops import free
 from demitasse.ops.tensor import Shape
 
 _TEMPLATE = read_source("demitasse.kernels.portable", "elements.c")
@@ -78,7 +79,7 @@ def each_element(
             arrays += _declare_array(name, value, arguments)
             translation.check_rank(position, len(value.shape))
         else:
-            arguments.numbers[name] = float(value) if kind == "float" else int(value)
+            arguments.numbers[name] = free.as_float(value) if kind == "float" else free.as_int(value)
     anchor = f"{translation.name}({', '.join([*(f'at{axis}' for axis in range(rank)), *names])})"
     source = _LANGUAGE + "".join(translation.definitions)
     name = "each_" + re.sub(r"\W", "_", function.__name__.strip("_"), flags=re.ASCII)

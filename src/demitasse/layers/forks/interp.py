@@ -10,7 +10,7 @@ from demitasse.errors import ModelError
 from demitasse.layers.forks.checks import image_size
 from demitasse.layers.layer import Layer, Trace
 from demitasse.layers.registry import register
-from demitasse.ops import Array, Shape, Tensor, describe
+from demitasse.ops import Array, Shape, Tensor, describe, free
 from demitasse.ops.tensor import check_size
 
 
@@ -41,10 +41,17 @@ def _interpolate_gradient(
     return total
 
 
+@free.computed
 def _sources(before: int, after: int) -> NDArray[Any]:
     """Where each new position lies among the old ones, with the corners aligned."""
     step = np.float32(before - 1) / np.float32(max(after - 1, 1))
     return np.minimum(np.arange(after, dtype=np.float32) * step, before - 1)
+
+
+@free.computed
+def _firsts(before: int, after: int) -> NDArray[Any]:
+    """The new positions that old position p has a share in lie between p - 1 and p + 1."""
+    return np.searchsorted(_sources(before, after), np.arange(-1, before + 1))
 
 
 @register("Interp")
@@ -85,8 +92,7 @@ class Interp(Layer):
     def backward(self, trace: Trace, diff: Tensor) -> list[Tensor]:
         shape = self._cropped(trace.bottom()).shape
         sources = list(map(_sources, shape[2:], diff.shape[2:]))
-        # The new positions that old position p has a share in lie between p - 1 and p + 1.
-        firsts = [np.searchsorted(at, np.arange(-1, size + 1)) for at, size in zip(sources, shape[2:])]
+        firsts = list(map(_firsts, shape[2:], diff.shape[2:]))
         gradient = ops.compute(_interpolate_gradient, shape, diff, *map(ops.table, sources + firsts))
         for axis in (2, 3):
             gradient = ops.pad(gradient, axis, -self.options.pad_beg, -self.options.pad_end)

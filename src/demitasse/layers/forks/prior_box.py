@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from demitasse import ops
 from demitasse.errors import ModelError
@@ -10,7 +11,7 @@ from demitasse.formats.schema import Message
 from demitasse.layers.forks.checks import image_size
 from demitasse.layers.layer import Layer, Trace
 from demitasse.layers.registry import register
-from demitasse.ops import Shape, Tensor
+from demitasse.ops import Shape, Tensor, free
 from demitasse.ops.tensor import check_size
 
 Pair = tuple[float, float]  # across, then down
@@ -94,6 +95,10 @@ class PriorBox(Layer):
         rows, columns = image_size(bottom[0].shape)
         check_size((2, rows, columns, self.centres.size))
         image = self.image or image_size(bottom[1].shape)[::-1]
+        return ops.table(self._boxes(rows, columns, image), (1, 2, rows * columns * self.centres.size))
+
+    @free.computed
+    def _boxes(self, rows: int, columns: int, image: Pair) -> NDArray[np.float64]:
         step = self.step or (image[0] / columns, image[1] / rows)
         down, across = np.indices((rows, columns, 1))[:2]
         corners = ((np.stack([across, down] * 2, -1) + self.centres) * (step * 2) + self.reaches) / (
@@ -101,7 +106,7 @@ class PriorBox(Layer):
         )
         if self.spec.prior_box_param.clip:
             corners = corners.clip(0, 1)
-        return ops.table(np.stack(np.broadcast_arrays(corners, self.variances)).reshape(1, 2, -1))
+        return np.stack(np.broadcast_arrays(corners, self.variances)).reshape(1, 2, -1)
 
     def backward(self, trace: Trace, diff: Tensor) -> list[Tensor]:
         return [ops.full(trace.bottom(index).shape, 0) for index in range(len(self.spec.bottom))]
