@@ -349,3 +349,14 @@ def test_a_mock_card_is_right_at_free_sizes(calls):
         feed(net, shape)
         assert_like_a_fresh_net(net)
     assert len(free_runs) == 7
+
+
+def test_a_blob_that_grows_within_its_capacity_has_no_stray_values_on_a_card():
+    spec = caffe.NetSpec()
+    spec.data = L.Input(shape={"dim": [1000]})
+    spec.y = L.Power(spec.data, shift=1)
+    net = load_net(spec.to_proto(), caffe.TEST, device=mock_device("cuda"))
+    for size in (10, 600):
+        net.blobs["data"].reshape(size)
+        net.forward()
+        np.testing.assert_array_equal(net.blobs["y"].data, np.ones(size))

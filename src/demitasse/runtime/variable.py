@@ -16,7 +16,7 @@ from demitasse.devices.cpu.memory import aligned_zeros
 from demitasse.devices.kernel import Buffer
 from demitasse.errors import DeviceError, concerning
 from demitasse.ops.types import FLOAT32
-from demitasse.passes.graph import Layout, Port
+from demitasse.passes.graph import ChannelsLast, Layout, Port
 from demitasse.runtime import widening
 
 _HOST = None
@@ -108,8 +108,17 @@ class Variable:
             self._capacity = size
             self._forget()
         if size != self.size:
+            self._note_extent()
             self.size, self.layout = size, None
             self._changed()
+
+    def _note_extent(self) -> None:
+        """A card's copy ends at the present size. A layout can say so: with one channel it is row-major."""
+        if not self.size:
+            return self._changed_on_host()
+        for buffer, place in self._current.items():
+            if place and not place[1] and not place[0].shares_host_memory and not self._borrowed:
+                self._current[buffer] = place[0], ChannelsLast(1, 1, self.size, self.dtype)
 
     def _memory(self) -> NDArray[Any]:
         if self._host is None:
