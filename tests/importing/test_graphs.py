@@ -21,6 +21,7 @@ from demitasse.importing import sizes
 from demitasse.importing.site import converters
 from demitasse.layers.imported.formulas import ARITHMETIC, evaluate
 from demitasse.net.loading import load_net, read_model
+from demitasse.selftest.layer_case import Case
 
 
 def types(path):
@@ -170,6 +171,22 @@ def test_masks_and_numbers_do_not_learn():
     assert [parameter.spec.lr_mult for parameter in net.parameters] == [0, 1, 0]
 
 
+def test_large_weights_that_are_used_twice_learn_as_one():
+    text = """g (float[n, 40] x) => (float[] y) {
+        a = MatMul(x, w)  b = MatMul(a, w)  equal = Identity(w)  c = MatMul(b, equal)
+        d = Mul(c, s)  y = Mul(d, s)
+    }"""
+    assert_agrees(saved(text, w=(40, 40), s=(40,)), (2, 40))
+    assert [x.blob.count for x in load_net("net.onnx", schema.TRAIN).parameters] == [1600, 1600, 40, 40]
+
+
+def test_a_recurrent_export_refuses_another_length():
+    model = loaded_again(Case("RNN", "recurrent_param { num_output: 3 }", ((4, 2, 5), (4, 2))).net())
+    assert model(normal(4, 1, 5), np.ones((4, 1)))["y0"].shape == (4, 1, 3)
+    with pytest.raises(ModelError, match="cannot be reshaped"):
+        model(normal(5, 2, 5), np.ones((5, 2)))
+
+
 def test_arithmetic_on_free_sizes_is_that_on_numbers():
     chance = random.Random(0)
 
@@ -202,7 +219,7 @@ def test_our_own_exports_load_again(case):
     net = case.net()
     inputs, expected = inputs_of(net), reference(net)
     for fixed in (False, True):
-        if case.type == "ROIPooling" or (case.type in ("LSTM", "RNN") and not fixed):
+        if case.type == "ROIPooling":
             with pytest.raises(ModelError, match="cannot be imported"):
                 loaded_again(net, fixed)
             continue

@@ -31,6 +31,7 @@ REFUSED = re.compile(
 DIFFERENT = re.compile("resize_downsample_scales_.*_align_corners|averagepool_3d.*pad_is_1_ceil_mode_is_True")
 # Their cases have sequences as inputs or outputs. test_graphs.py has others.
 WITHOUT_CASES = {"ConcatFromSequence", "SequenceAt", "SequenceConstruct", "SplitToSequence"}
+FOLDED_HERE = ("Add", "Cast", "Concat", "Div", "Equal", "Gather", "Mul", "Slice", "Sqrt", "Sub", "Where")
 
 
 def is_plain(values):
@@ -95,7 +96,7 @@ def check(case, device):
             runs += [results(case, count, device, free)] if count <= len(inputs) else []
         except ModelError as error:
             refusals.append(str(error))
-    if case.model.graph.node[0].op_type in ("ConstantOfShape", "Range", "If"):
+    if case.model.graph.node[0].op_type in ("ConstantOfShape", "Range", "If", *FOLDED_HERE):
         runs.append(results(case, 0, device))
     assert all("cannot be imported" in refusal and "does not fit" not in refusal for refusal in refusals), (
         refusals

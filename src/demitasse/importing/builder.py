@@ -1,7 +1,7 @@
 """Collecting layers, and putting those that the outputs need into a net."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ from demitasse.formats.schema import Message
 from demitasse.formats.weights import StoredLayer
 from demitasse.importing.sizes import Size
 from demitasse.importing.values import Array, Sizes, Top
+
+_LARGEST_UNTIED = 1024
 
 
 class _Layer(NamedTuple):
@@ -37,6 +39,7 @@ class _Names:
 class Builder:
     def __init__(self) -> None:
         self._layers: list[_Layer] = []
+        self.noted: dict[Size, int] = {}  # the values that the file gives for free sizes
         self._free: list[tuple[Top, int]] = []  # where each free size is first seen
 
     def blob(self, name: str, shape: Sizes, dtype: np.dtype) -> Top:
@@ -87,9 +90,21 @@ class Builder:
                 layers.append(layer)
         return layers[::-1]
 
+    def _tie(self, layers: Sequence[_Layer]) -> None:
+        """Layers that use one large array share it. Exporters also merge small ones that are merely equal."""
+        users = defaultdict(list)
+        for layer in layers:
+            for index, array in enumerate(layer.weights):
+                users[id(array)] += [(layer.spec, index)] * (array.size > _LARGEST_UNTIED)
+        for number, places in enumerate(places for places in users.values() if len(places) > 1):
+            for spec, index in places:
+                spec.param.extend(schema.ParamSpec() for _ in range(index + 1 - len(spec.param)))
+                spec.param[index].name = f"shared_{number}"
+
     def finish(self, name: str, outputs: Mapping[str, Top]) -> tuple[Message, list[StoredLayer]]:
         """The NetParameter and its weights. An output is a blob of its own that no layer reads."""
         layers = self._needed(outputs.values())
+        self._tie(layers)
         names = {top: top.name for layer in layers if layer.spec.type == "Input" for top in layer.tops}
         read, ends = {bottom for layer in layers for bottom in layer.bottoms}, []
         blob_names, layer_names = _Names(names.values()), _Names()

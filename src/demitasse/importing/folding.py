@@ -1,7 +1,7 @@
 """Operators whose results are known before the net runs: those on constants, and those on sizes."""
 
 import functools
-import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -21,10 +21,45 @@ def is_foldable(kind: str) -> bool:
     return onnx.defs.has(kind) and not is_random and kind not in ("Loop", "SequenceMap", "ImageDecoder")
 
 
+def _slice(
+    x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
+) -> Array:
+    cuts = [slice(None)] * x.ndim
+    for place, (start, stop) in enumerate(zip(starts, ends, strict=True)):
+        cuts[place if axes is None else axes[place]] = slice(
+            start, stop, 1 if steps is None else steps[place]
+        )
+    return x[tuple(cuts)]
+
+
+def _divide(dividend: Array, divisor: Array) -> Array:
+    return (
+        dividend / divisor if is_real(dividend.dtype) else (dividend - np.fmod(dividend, divisor)) // divisor
+    )
+
+
+_NUMPY: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Cast": lambda x, to, **_: x.astype(onnx.helper.tensor_dtype_to_np_dtype(to)),
+    "Concat": lambda *parts, axis: np.concatenate([x for x in parts if x.shape != (0,)] or parts, axis),
+    "Div": _divide,
+    "Equal": np.equal,
+    "Gather": lambda x, indices, axis=0: x.take(indices, axis),
+    "Mul": np.multiply,
+    "Slice": _slice,
+    "Sqrt": np.sqrt,
+    "Sub": np.subtract,
+    "Where": np.where,
+}
+
+
 def on_constants(
     kind: str, count: int, inputs: Sequence[Any], attributes: Mapping[str, Any], opset: int
 ) -> list[Any]:
-    """By ONNX's own definition of the operator."""
+    """The commonest are done here, since the library's evaluator takes longer to load than most models."""
+    if kind in _NUMPY and attributes.get("to", 0) <= onnx.TensorProto.BFLOAT16:  # later types saturate
+        with np.errstate(all="ignore"):
+            return [np.asarray(_NUMPY[kind](*inputs, **attributes))]
     given = {f"input{index}": value for index, value in enumerate(inputs) if value is not None}
     node = onnx.helper.make_node(
         kind,
@@ -40,16 +75,11 @@ def on_constants(
     return [result if isinstance(result, list) else np.asarray(result) for result in results]
 
 
-def _moved(kind: str, count: int, inputs: Sequence[Any], attributes: Mapping[str, Any], opset: int) -> Any:
-    """The operator runs on the places of the numbers."""
+def _moved(kind: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Array | Symbolic | None:
     data, others = (inputs, []) if kind == "Concat" else (inputs[:1], inputs[1:])
     if any(isinstance(value, Symbolic) for value in others):
         return None
-    pool = np.concatenate([as_objects(value).ravel() for value in data])
-    starts = itertools.accumulate((as_objects(value).size for value in data), initial=0)
-    places = [np.arange(as_objects(x).size).reshape(x.shape) + start for x, start in zip(data, starts)]
-    results = on_constants(kind, count, [*map(np.asarray, places), *others], attributes, opset)
-    return [known(pool[result], data[0].dtype) for result in results]
+    return known(_NUMPY[kind](*map(as_objects, data), *others, **attributes), data[0].dtype)
 
 
 def _toward_zero(dividend: Number, divisor: Number) -> Number:
@@ -124,13 +154,8 @@ def _computed(kind: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -
     return _mapped(_toward_zero if kind == "Div" and not is_real(dtype) else _ARITHMETIC[kind], inputs, dtype)
 
 
-def on_sizes(
-    kind: str, count: int, inputs: Sequence[Any], attributes: Mapping[str, Any], opset: int
-) -> list[Any] | None:
+def on_sizes(kind: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Array | Symbolic | None:
     """None if layers must compute it."""
-    if any(product(value.shape) > _MOST_NUMBERS for value in inputs if value is not None):  # type: ignore[operator]
+    if any(math.prod(value.shape) > _MOST_NUMBERS for value in inputs if value is not None):
         return None
-    if kind in _MOVING:
-        return _moved(kind, count, inputs, attributes, opset)
-    result = _computed(kind, inputs, attributes)
-    return None if result is None else [result]
+    return (_moved if kind in _MOVING else _computed)(kind, inputs, attributes)

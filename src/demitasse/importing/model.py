@@ -18,6 +18,7 @@ from demitasse.importing import reading
 from demitasse.importing.builder import Builder
 from demitasse.importing.reading import onnx
 from demitasse.importing.site import MissingOperator, Site, converters
+from demitasse.importing.sizes import Size
 from demitasse.importing.values import Top
 
 _MOST_NODES = 1_000_000  # with loops unrolled
@@ -143,6 +144,9 @@ class _Importer:
         self.free_axes[name] = [
             at for at, size in enumerate(sizes) if size is None and not _noted_sizes(item)
         ]
+        self.builder.noted |= {
+            x: note for x, note in zip(top.shape, _noted_sizes(item)) if isinstance(x, Size)
+        }
         self.builder.add(name, "Input", [], [top], input_param={"shape": [{"dim": declared}]})
         return top
 

@@ -38,9 +38,14 @@ class MissingOperator(ModelError):
     pass
 
 
+def _unrepeated(values: Array) -> Array:
+    """What an array was broadcast from."""
+    return values[(*(slice(None if stride else 1) for stride in values.strides), ...)]
+
+
 def learning(values: Array) -> dict[str, Any]:
     """The ParamSpec of a constant. A graph does not say what was learned, but masks and grids are round."""
-    learns = values.size > 1 and is_real(values.dtype) and bool(np.isfinite(values).all())
+    learns = _unrepeated(values).size > 1 and is_real(values.dtype) and bool(np.isfinite(values).all())
     if learns and ((values % 0.5).any() or (values == values.flat[0]).all()):
         return {}
     return {"lr_mult": 0, "decay_mult": 0}
@@ -93,6 +98,8 @@ class Site:
             sizes = {"size": formulas(value.numbers.flat)}
             flat = site.add("Sizes", shape=[value.numbers.size], dtype=value.dtype, sizes_param=sizes)
             return site.op("Reshape", flat, np.array(value.shape, np.int64))
+        if (small := _unrepeated(value)).size < value.size:
+            return site.add("Expand", small, shape=value.shape, sizes_param={"size": formulas(value.shape)})
         fields: dict[str, Any] = {
             "parameter_param": {"shape": {"dim": value.shape}},
             "param": [learning(value)],
@@ -112,10 +119,9 @@ class Site:
         if converter.folds if converter else folding.is_foldable(kind):
             if all(isinstance(value, np.ndarray) for value in given):
                 return folding.on_constants(kind, count, inputs, attributes, self.opset)
-            if all(isinstance(value, np.ndarray | Symbolic) for value in given) and (
-                results := folding.on_sizes(kind, count, inputs, attributes, self.opset)
-            ):
-                return results
+            is_known = all(isinstance(value, np.ndarray | Symbolic) for value in given)
+            if is_known and (folded := folding.on_sizes(kind, inputs, attributes)) is not None:
+                return [folded]
         if not converter:
             raise MissingOperator(kind)
         site = replace(self, kind=kind, count=count)

@@ -12,7 +12,8 @@ from demitasse.ownership import Ownership
 if TYPE_CHECKING:
     from demitasse.importing.model import Imported
 
-_SIDES = (224, 256, 448, 384, 640, 896, 32, 1)  # some nets take only multiples of a patch or of a stride
+# Some nets take only multiples of a patch or of a stride, and some only the size of their export.
+_SIDES = (224, 256, 448, 384, 640, 512, 320, 288, 240, 192, 160, 128, 112, 96, 64, 32, 299, 300, 518, 1024, 1)
 
 
 def is_onnx(path: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from demitasse.errors import ModelError
-from demitasse.importing.operators.shapes import expand, unsqueeze
+from demitasse.importing.operators.shapes import expand, reshaped, unsqueeze
 from demitasse.importing.reading import onnx
 from demitasse.importing.site import Site, converts
 from demitasse.importing.values import Value, axis_of, constants, known
@@ -16,7 +16,9 @@ _MOST_TURNS = 1024
 
 @converts("Identity", folds=False)
 def identity(site: Site, x: Value) -> Value:
-    return x
+    return (
+        x.view() if isinstance(x, np.ndarray) else x
+    )  # PyTorch writes this for weights that are merely equal
 
 
 @converts("Dropout", folds=False)
@@ -47,9 +49,12 @@ def scan(
     if any([*scan_input_axes, *scan_input_directions, *scan_output_axes, *scan_output_directions]):
         raise ModelError("it can only go forwards along the first axis")
     states, sequences, rows = list(inputs[:-num_scan_inputs]), inputs[-num_scan_inputs:], []
-    turns = sequences[0].shape[0]
+    turns = site.builder.noted.get(sequences[0].shape[0], sequences[0].shape[0])
     if not isinstance(turns, int) or not 0 < turns <= _MOST_TURNS:
         raise ModelError(f"its number of turns must be fixed, and from 1 to {_MOST_TURNS}")
+    sequences = tuple(
+        reshaped(site, x, (turns, *x.shape[1:])) for x in sequences
+    )  # which refuses other lengths
     for turn in range(turns):
         results = site.run(body, [*states, *(site.op("Gather", x, known(turn)) for x in sequences)])
         states = results[: len(states)]
