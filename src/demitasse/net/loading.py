@@ -92,7 +92,7 @@ def load_net(
     With `trained`, the blobs in `keep`, or else the outputs, may not depend on a layer that got no weights.
     """
     device = selection.named(device) if isinstance(device, str) else device
-    if weights or trained:
+    if weights is not None or trained:
         give_head_start(device)
     path, definition, own_weights, _ = _stored(source)
     _set_state(definition, phase, level, stages)
