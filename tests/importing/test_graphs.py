@@ -90,6 +90,14 @@ def test_sizes_stay_free(make, device):
     assert model.inputs == {"x": (1, 3, 224, 224)}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [attention, detector])
+def test_ever_new_sizes(make, device):
+    chance = random.Random(0)
+    shapes = [(chance.randint(1, 3), 3, chance.randint(8, 40), chance.randint(8, 40)) for _ in range(25)]
+    assert_agrees(make(), *shapes, device=device.name)
+
+
 @pytest.mark.parametrize("make", [attention, detector])
 def test_an_imported_net_exports_again(make):
     onnx.save(export(load_net(make(), schema.TEST)).model, "again.onnx")

@@ -39,7 +39,7 @@ class _Names:
 class Builder:
     def __init__(self) -> None:
         self._layers: list[_Layer] = []
-        self.noted: dict[Size, int] = {}  # the values that the file gives for free sizes
+        self.noted: dict[Size | int, int] = {}  # the values that the file gives for free sizes
         self._free: list[tuple[Top, int]] = []  # where each free size is first seen
 
     def blob(self, name: str, shape: Sizes, dtype: np.dtype) -> Top:
@@ -92,7 +92,7 @@ class Builder:
 
     def _tie(self, layers: Sequence[_Layer]) -> None:
         """Layers that use one large array share it. Exporters also merge small ones that are merely equal."""
-        users = defaultdict(list)
+        users: dict[int, list[tuple[Message, int]]] = defaultdict(list)
         for layer in layers:
             for index, array in enumerate(layer.weights):
                 users[id(array)] += [(layer.spec, index)] * (array.size > _LARGEST_UNTIED)
