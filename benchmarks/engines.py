@@ -42,6 +42,18 @@ def caffe_net(work, x, labels):
     return run
 
 
+def imported(work, x, labels):
+    import demitasse
+
+    model = demitasse.load("net.onnx")
+
+    def run():
+        return model(x)[model.outputs[0]]
+
+    run.tune = model.tune
+    return run
+
+
 def pytorch(work, x, labels, *, channels_last=False, compiled=False):
     import torch
     from nets import NETS
@@ -116,6 +128,7 @@ def ceiling(work, x, labels):
 
 ENGINES = {
     "demitasse": caffe_net,
+    "demitasse, imported": imported,
     "Caffe": caffe_net,
     "PyTorch": pytorch,
     "PyTorch, channels last": lambda *given: pytorch(*given, channels_last=True),

@@ -63,7 +63,7 @@ def race(
         reason = (
             f"its result is off by {float(answer):.2g}" if answer else (folder / "log").read_text()[-500:]
         )
-        if entrant.engine == "demitasse":
+        if entrant.engine.startswith("demitasse"):
             sys.exit(f"demitasse failed: {reason}")
         print(f"{name} is left out: {reason}", file=sys.stderr)
     times = {name: [] for name in workers}
