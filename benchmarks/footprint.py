@@ -40,6 +40,9 @@ def _answer(
     """The seconds and the peak bytes of one process."""
     start = time.perf_counter()
     command, variables = [python, "-c", script.format(options=options) + _PEAK], os.environ | environment
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its byte code
+    if python != sys.executable:
+        variables.pop("PYTHONPATH", None)  # where real Caffe might find our `caffe`
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True, check=True)
     return time.perf_counter() - start, 1024 * int(done.stdout)
 
