@@ -90,10 +90,12 @@ def test_no_path_leads_outside_the_folder(location):
         demitasse.load(path)
 
 
-def test_nor_does_the_path_of_an_attribute():
+@pytest.mark.parametrize("in_a_list", [False, True])
+def test_nor_does_the_path_of_an_attribute(in_a_list):
     Path("private").write_bytes(bytes(8))
     model = graph("g (float[2] x) => (float[2] y) { c = Constant<value = float[2] {1, 2}>()  y = Add(x, c) }")
-    tensor = model.graph.node[0].attribute[0].t
+    attribute = model.graph.node[0].attribute[0]
+    tensor = attribute.tensors.add() if in_a_list else attribute.t
     tensor.data_location = onnx.TensorProto.EXTERNAL
     tensor.external_data.add(key="location", value="../private")
     os.mkdir("inner")
@@ -105,13 +107,13 @@ def test_nor_does_the_path_of_an_attribute():
 def test_all_that_is_missing_is_listed_at_once():
     text = """g (float[n, 3, 4, 4] x) => (float[] y) {
         a = Det(x)  b = Relu(a)  c = my.Magic(b)  d = Hardmax(c)  e = LRN<size = 2>(x)  unused = Atan(x)
-        y = Add(d, e)
+        f = Loop<body = b (n, go) => (go, out) { out = Tan(x) }>(x)  y = Sum(d, e, f)
     }"""
     with pytest.raises(ModelError) as caught:
         demitasse.load(saved(text))
     assert str(caught.value).splitlines() == [
         "net.onnx: it cannot be imported:",
-        "  it needs 3 operator(s) that demitasse lacks: 'Det', 'Hardmax', 'my.Magic'",
+        "  it needs 5 operator(s) that demitasse lacks: 'Det', 'Hardmax', 'Loop', 'Tan', 'my.Magic'",
         "  'e' (LRN): its size must be odd, not 2",
     ]
 

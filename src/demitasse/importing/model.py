@@ -55,6 +55,13 @@ def _kind(node: Any) -> str:
     )
 
 
+def _kinds(node: Any) -> set[str]:
+    """With those in its branches or its body."""
+    return {_kind(node)}.union(
+        *(_kinds(inner) for graph in reading.inner_graphs(node) for inner in graph.node)
+    )
+
+
 def _noted_sizes(item: Any) -> list[int]:
     """Those that an input of one of our exports had in its net."""
     note = re.fullmatch(r"Declared as (\d{1,10}( x \d{1,10})*)", _text(item.doc_string))
@@ -68,7 +75,7 @@ def _needed(graph: Any) -> tuple[list[Any], set[str]]:
     for node in reversed(graph.node):
         if not wanted.isdisjoint(filter(None, node.output)):
             nodes.append(node)
-            wanted.update(node.input, *(_needed(item.g)[1] for item in node.attribute if item.HasField("g")))
+            wanted.update(node.input, *(_needed(inner)[1] for inner in reading.inner_graphs(node)))
     return nodes[::-1], wanted
 
 
@@ -89,7 +96,7 @@ class _Importer:
         kind, output = _kind(node), _text(node.output[0])
         name = _text(node.name) or output
         if any(value is _UNKNOWN for value in inputs):
-            self.missing.update({kind} - converters.keys())
+            self.missing.update(_kinds(node) - converters.keys())
             return []
         site = Site(self.builder, self.opset, name, output, partial(self.run, scope=scope))
         try:
@@ -102,6 +109,7 @@ class _Importer:
         except _MISFITS as error:
             reason = str(error) if isinstance(error, ModelError) else f"it does not fit its inputs ({error})"
             self.problems.append(f"{name!r} ({kind}): {reason}")
+        self.missing.update(_kinds(node) - {kind} - converters.keys())
         return []
 
     def run(self, graph: Any, inputs: Sequence[Any], scope: Scope) -> list[Any]:

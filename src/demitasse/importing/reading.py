@@ -1,7 +1,7 @@
 """Reading an ONNX file, and the weights that it keeps beside it."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,21 @@ OLDEST_OPSET = 11
 DOMAINS = ("", "ai.onnx")
 
 
-def _tensors(initializers: Iterable[Any], nodes: Iterable[Any]) -> Iterator[Any]:
-    yield from initializers
-    for attribute in (attribute for node in nodes for attribute in node.attribute):
-        if attribute.HasField("t"):
-            yield attribute.t
-        elif attribute.HasField("g"):
-            yield from _tensors(attribute.g.initializer, attribute.g.node)
+def inner_graphs(node: Any) -> list[Any]:
+    return [graph for item in node.attribute for graph in (*[item.g] * item.HasField("g"), *item.graphs)]
+
+
+def _tensors(graph: Any) -> Iterator[Any]:
+    """Wherever they are, so that the library never looks for a file by itself."""
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    sparse = [
+        *graph.sparse_initializer,
+        *(x for item in attributes for x in (item.sparse_tensor, *item.sparse_tensors)),
+    ]
+    yield from graph.initializer
+    yield from (tensor for item in attributes for tensor in (item.t, *item.tensors))
+    yield from (tensor for item in sparse for tensor in (item.values, item.indices))
+    yield from (tensor for node in graph.node for inner in inner_graphs(node) for tensor in _tensors(inner))
 
 
 def _inside(folder: Path, location: str) -> Path:
@@ -37,7 +45,7 @@ def _inside(folder: Path, location: str) -> Path:
 
 def _load_external(model: Any, folder: Path) -> None:
     contents: dict[str, memoryview] = {}
-    for tensor in _tensors(model.graph.initializer, model.graph.node):
+    for tensor in _tensors(model.graph):
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             continue
         fields = {entry.key: str(entry.value) for entry in tensor.external_data}
@@ -56,8 +64,6 @@ def _load_external(model: Any, folder: Path) -> None:
 def array_of(tensor: Any) -> NDArray[Any]:
     with concerning(f"the tensor {tensor.name!r}"):
         blobs.check_shape(tensor.dims)
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:  # the library would look for it by itself
-            raise FileError("its values are in a file that has not been read")
         try:
             return onnx.numpy_helper.to_array(tensor)
         except (ValueError, TypeError, KeyError) as error:

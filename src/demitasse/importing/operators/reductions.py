@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from demitasse.importing.site import Site, converts
-from demitasse.importing.sizes import apply
+from demitasse.importing.sizes import Number, apply
 from demitasse.importing.values import Top, Value, axis_of, constants, is_real, known
 from demitasse.ops.tensor import MAX_ELEMENTS
 
@@ -21,10 +21,15 @@ def reduced(
     return site.add("Reduce", x, shape=shape, dtype=dtype, reduce_param=options)
 
 
+def _chosen(x: Value, axes: Any, may_be_none: int) -> list[int]:
+    return sorted(
+        {axis_of(axis, x.ndim) for axis in constants(axes, "axes") or range(0 if may_be_none else x.ndim)}
+    )
+
+
 @converts(*(f"Reduce{name}" for name in ("L1", "L2", "LogSum", "Max", "Mean", "Min", "Sum", "SumSquare")))
 def reduce(site: Site, x: Value, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
-    name, given = site.kind.removeprefix("Reduce"), constants(axes, "axes")
-    chosen = sorted({axis_of(axis, x.ndim) for axis in given or range(0 if noop_with_empty_axes else x.ndim)})
+    name, chosen = site.kind.removeprefix("Reduce"), _chosen(x, axes, noop_with_empty_axes)
     if name in ("L1", "L2", "SumSquare"):
         x = site.op("Abs", x) if name == "L1" else site.op("Pow", x, 2)
     y = reduced(site, name.upper() if name in ("Max", "Mean", "Min") else "SUM", x, chosen, bool(keepdims))
@@ -49,19 +54,36 @@ def global_pool(site: Site, x: Value) -> Top:
     return site.add("Pooling", x, shape=(*x.shape[:2], *[1] * (x.ndim - 2)), pooling_param=options)
 
 
+def _shifted(site: Site, x: Value, axis: int, before: Number, after: Number, filling: float) -> Value:
+    pads: list[Any] = [0] * 2 * x.ndim
+    pads[axis], pads[axis + x.ndim] = before, after
+    return site.op("Pad", x, known(pads), filling)
+
+
+def _running(site: Site, kind: str, x: Value, axis: int, direction: int) -> Value:
+    """Sums or products so far, in rounds that each double how far they reach."""
+    size = x.shape[axis]
+    for power in range((size - 1 if isinstance(size, int) else MAX_ELEMENTS).bit_length()):
+        distance = apply("min", 2**power, size) * direction
+        x = site.op(kind, x, _shifted(site, x, axis, distance, distance * -1, int(kind == "Mul")))
+    return x
+
+
 @converts("CumSum")
 def running_sum(site: Site, x: Value, axis: Value, exclusive: int = 0, reverse: int = 0) -> Value:
-    """In rounds, each of which doubles how far the sums reach."""
-    along = axis_of(constants(axis, "axis")[0], x.ndim)
+    along, direction = axis_of(constants(axis, "axis")[0], x.ndim), -1 if reverse else 1
+    y = _running(site, "Add", x, along, direction)
+    return _shifted(site, y, along, direction, -direction, 0) if exclusive else y
 
-    def shifted(values: Value, distance: Any) -> Value:
-        pads = [0] * 2 * x.ndim
-        pads[along], pads[along + x.ndim] = (
-            (distance * -1, distance) if reverse else (distance, distance * -1)
-        )
-        return site.op("Pad", values, known(pads))
 
-    size = x.shape[along]
-    for power in range((size - 1 if isinstance(size, int) else MAX_ELEMENTS).bit_length()):
-        x = site.op("Add", x, shifted(x, apply("min", 2**power, size)))
-    return shifted(x, 1) if exclusive else x
+@converts("ReduceProd")
+def reduce_product(
+    site: Site, x: Value, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Value:
+    chosen = _chosen(x, axes, noop_with_empty_axes)
+    for axis in chosen:
+        running = _running(
+            site, "Mul", _shifted(site, x, axis, 0, 1, 1), axis, -1
+        )  # the 1 is for an empty axis
+        x = site.op("Gather", running, known([0]), axis=axis)
+    return x if keepdims else site.op("Squeeze", x, chosen)
