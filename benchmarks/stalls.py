@@ -36,7 +36,7 @@ _TOLERANCES = {"fp32": 1e-3, "tf32": 2e-2, "bf16": 1e-1}
 _ROWS = {
     "cpu": ["model:resnet50", "net:resnet50", "solver:lenet,64"],
     "cuda": ["model:resnet50,64,bf16", "net:googlenet", "solver:lenet,64"],
-    "opencl": ["lenet"],
+    "opencl": ["lenet", "model:lenet,64"],
 }
 _STOCK_SOLVER = """net: "train_test.prototxt" test_iter: 100 test_interval: 500 display: 100 max_iter: 10000
 base_lr: 0.01 momentum: 0.9 weight_decay: 0.0005 lr_policy: "inv" gamma: 0.0001 power: 0.75
@@ -174,9 +174,6 @@ def _lenet(device: str, dataset: str | None, folder: Path) -> None:
             sys.exit(f"the LeNet's accuracy is {accuracy}")
         later = sum(100 / float(rate) for rate in re.findall(r"\((\S+) iter/s", log)[2:])
         row(name, f"{seconds:.1f}", f"{seconds - later:.1f}", f"{later:.1f}", f"{accuracy:.2%}")
-    if device.startswith("opencl"):
-        script = Path(__file__).with_name("opencl_builds.py")
-        subprocess.run([sys.executable, script, device], check=False)
 
 
 def _first(python: str, folder: Path) -> None:

@@ -17,8 +17,8 @@ from demitasse.errors import CompileError
 
 Result = TypeVar("Result")
 
-# A call gives this much, and this share of its own time. The last piece may take about as long again.
-_SECONDS_OF_A_CALL, _SHARE_OF_A_RUN = 0.025, 0.5
+# A call gives this much, and this share of its own time. The last piece may take twice as long again.
+_SECONDS_OF_A_CALL, _SHARE_OF_A_RUN = 0.015, 0.5
 _SLOW_TO_FILL = 1 << 24  # bytes
 
 _preparing_routine = threading.Lock()  # each may try itself out on arrays of the full size
