@@ -37,6 +37,8 @@ class Model:
         wanted = {net.blobs[name].values for name in outputs}
         writers = [i for i, node in enumerate(net.nodes) if any(top.values in wanted for top in node.tops)]
         self._stop = max(writers, default=-1) + 1
+        specs = [node.layer.spec for node in net.nodes if node.layer.type == "Input"]
+        self._fixed_axes = {top: tuple(spec.input_param.fixed_axis) for spec in specs for top in spec.top}
         self._overwritten = {
             top.values
             for node in net.nodes
@@ -142,6 +144,12 @@ class Model:
                 f"the input {blob.name!r} has {len(declared)} axes, as in {describe(declared)}, "
                 f"but the array for it is {describe(array.shape)}"
             )
+        for axis in self._fixed_axes[blob.name] if array.shape != declared else ():
+            if array.shape[axis : axis + 1] != declared[axis : axis + 1]:
+                raise ModelError(
+                    f"axis {axis} of the input {blob.name!r} is fixed, as in {describe(declared)}, but the "
+                    f"array for it is {describe(array.shape)}. Resize it, or export the net with free sizes"
+                )
         blob.reshape(*array.shape)
         if (
             isinstance(array, DeviceArray)

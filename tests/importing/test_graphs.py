@@ -169,8 +169,11 @@ def test_a_declared_size_suits_the_net():
 def test_another_size_than_the_files_is_right_or_refused():
     model = demitasse.load(saved("g (float[1, 2, 3] x) => (float[] y) { y = Reshape(x, s) }", s=[1, -1]))
     np.testing.assert_array_equal(model(normal(4, 2, 3))["y"], normal(4, 2, 3).reshape(4, 6))
+    with pytest.raises(ModelError, match="axis 1 of the input 'x' is fixed, as in 1 x 2 x 3"):
+        model(normal(1, 3, 2))
+    model = demitasse.load(saved("g (float[1, 2, 3] x) => (float[] y) { y = Reshape(x, s) }", s=[2, -1]))
     with pytest.raises(ModelError, match="cannot be reshaped"):
-        model(normal(1, 2, 6))
+        model(normal(4, 2, 3))
 
 
 def test_masks_and_numbers_do_not_learn():

@@ -155,7 +155,11 @@ class _Importer:
         self.builder.noted |= {
             x: note for x, note in zip(top.shape, _noted_sizes(item)) if isinstance(x, Size)
         }
-        self.builder.add(name, "Input", [], [top], input_param={"shape": [{"dim": declared}]})
+        # Exporters write what follows from a fixed size into the graph. Only the batch is safe to change.
+        fixed = [axis for axis, size in enumerate(sizes) if axis and size is not None]
+        self.builder.add(
+            name, "Input", [], [top], input_param={"shape": [{"dim": declared}], "fixed_axis": fixed}
+        )
         return top
 
     def refuse(self) -> None:

@@ -36,7 +36,7 @@ def _viewed(site: Site, x: Value, wanted: Sizes, shape: Sizes) -> Value:
         return x
     if not isinstance(x, Top) and _is_fixed(shape):
         return known(x.numbers.reshape(shape), x.dtype) if isinstance(x, Symbolic) else x.reshape(shape)
-    # With no -1 left, an input of another size than the file's is refused. Only the batch may still change.
+    # With no -1 left, a batch of another size than the file's either stays in the first axis or is refused.
     wanted = shape if _is_fixed(shape) and None not in shape else wanted
     is_kept = [
         (size,) == x.shape[at : at + 1] and (isinstance(size, Size) or not at)
