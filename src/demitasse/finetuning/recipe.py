@@ -18,7 +18,7 @@ _RATE = 2e-3  # the share of its size by which a weight may change in a step
 _FROZEN_SHARE = 0.25  # of the layers, from the input on
 _HEAD_PACE = 5
 _LEAST_SIZE = 0.01  # so that a bias of zeros can move
-_WARM_UP_SHARE = 0.1
+_WARM_UP_SHARE = 0.3
 _LEAST_AREA = 0.5
 
 

@@ -27,7 +27,7 @@ from demitasse.prediction.preparation import Floats, Preparer
 from demitasse.reports.terminal import progress_bar
 from demitasse.runtime.tuning import Options
 
-_MOST_PROBED, _MOST_MIRRORED = 2000, 64  # pictures
+_MOST_PROBED, _MOST_MIRRORED = 2000, 128  # pictures
 
 
 class Plan(NamedTuple):
