@@ -106,6 +106,8 @@ def whole_calls(prototxt: Path, precision: str, floats: list[np.ndarray], pixels
     save_random_weights(net, weights)
     model = demitasse.load(prototxt, weights, device=DEVICE, precision=precision)
     (output,), on_card = model.outputs, torch.from_numpy(floats[-1]).cuda()
+    model(on_card)
+    model.tune()
     milliseconds(model, [on_card], WARMING_CALLS)
     expected = model(on_card)[output]
 
@@ -125,6 +127,8 @@ def whole_calls(prototxt: Path, precision: str, floats: list[np.ndarray], pixels
     forms = {"float32": floats, "uint8": pixels, "float64": [array.astype(float) for array in floats]}
     for name, arrays in (forms | {"uint8, transposed from channels last": channels_last}).items():
         report(f"model({name})", model, arrays, model._net.blobs["data"])
+    net.forward(data=floats[0])
+    net.tune()
     milliseconds(lambda array: net.forward(data=array), floats, WARMING_CALLS)
     for name in ("float32", "uint8"):
         report(

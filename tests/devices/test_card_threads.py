@@ -178,6 +178,8 @@ def test_threads_that_end_leave_their_streams_to_new_ones(mock):
 
 def test_memory_goes_back_to_the_driver_with_its_last_reference(card):
     value_of(card, number(card)), card.program(INCREMENT), counting(card, number(card))()
+    with suppress(DeviceError):  # which gives back what earlier tests have left for later
+        card.allocate(1 << 50)
     before = used(card)
     replay = counting(card, number(card, size=512 * MEGABYTE))
     replay(), replay()
