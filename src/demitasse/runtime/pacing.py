@@ -19,6 +19,8 @@ Result = TypeVar("Result")
 
 # A call gives this much, and this share of its own time. The last piece may take twice as long again.
 _SECONDS_OF_A_CALL, _SHARE_OF_A_RUN = 0.015, 0.5
+# On a CPU the first guesses are close, and the heaviest steps come first. So after this long, calls give less.
+_EAGER_SECONDS, _LATER_SHARE = 1.0, 0.1
 _SLOW_TO_FILL = 1 << 24  # bytes
 
 _preparing_routine = threading.Lock()  # each may try itself out on arrays of the full size
@@ -85,7 +87,7 @@ class Paced(Generic[Result]):
     def __init__(self, work: Work[Result], device: Device) -> None:
         self._work, self._device = work, device
         self._awaited: tuple[background.Job, bool] | None = None  # and whether it compiles
-        self._overdrawn = 0.0  # seconds
+        self._overdrawn = self._given = 0.0  # seconds
 
     def advance(self, run_seconds: float, share: float = 1.0) -> bool:
         """Go on for as long as a run, which is this share of a call, can spare. Returns whether it is done.
@@ -97,8 +99,11 @@ class Paced(Generic[Result]):
         if not waits and not background.wait(0):
             return False
         self._device.synchronize()
-        end = time.perf_counter() + _SHARE_OF_A_RUN * run_seconds + share * _SECONDS_OF_A_CALL
-        end -= self._overdrawn
+        seconds = _SHARE_OF_A_RUN * run_seconds + share * _SECONDS_OF_A_CALL
+        if waits and self._given >= _EAGER_SECONDS:
+            seconds = _LATER_SHARE * run_seconds
+        self._given += seconds
+        end = time.perf_counter() + seconds - self._overdrawn
         try:
             while (left := end - time.perf_counter()) > 0 and background.wait(left if waits else 0):
                 request = self._work.send(self._answer())
