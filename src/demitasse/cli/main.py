@@ -23,6 +23,7 @@ COMMANDS = {
         "predict": "classify images, or find objects in them",
         "export": "write a model as ONNX",
         "import": "make a model folder of an ONNX file",
+        "quantize": "make a model folder that runs in int8",
         "extract_features": "store a model's blobs in databases",
     },
     "Look": {

@@ -33,6 +33,7 @@ class CpuTraits:
     threads: int
     precisions: tuple[Precision, ...] = ("fp32",)
     libraries: tuple[str, ...] = ()  # the vendor's that may be used
+    byte_products: tuple[str, ...] = ()  # the instructions that add up products of bytes
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ MAX_AXES = 32
 _LEGACY_SIZES = (1, 2, 3, 4)  # num, channels, height, width
 _DATA, _DIFF, _SHAPE, _DOUBLE_DATA, _DOUBLE_DIFF = 5, 6, 7, 8, 9
 _RAW_TYPE, _RAW_DATA = 10, 12  # NVIDIA's fork stores values here
+_INT8_DATA, _INT8_STEP = 27000, 27001
 _RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
 
 
@@ -50,6 +51,15 @@ def _in_shape(packed: wire.Buffer, dtype: str, shape: Sequence[int]) -> NDArray[
     return np.frombuffer(packed, dtype).reshape(shape)
 
 
+def _from_bytes(numbers: NDArray[Any], encoded_steps: wire.Buffer) -> NDArray[Any]:
+    if any(number == _INT8_DATA for number, _, _ in wire.fields(memoryview(encoded_steps))):
+        raise FileError("the steps of its bytes are not floats")
+    steps = decode_blob(encoded_steps).values
+    if steps.ndim != numbers.ndim or any(a not in (1, b) for a, b in zip(steps.shape, numbers.shape)):
+        raise FileError(f"it has bytes of the shape {numbers.shape}, but steps of {steps.shape}")
+    return numbers * steps
+
+
 def decode_blob(encoded: wire.Buffer, *, diff: bool = False) -> StoredBlob:
     """The data, or the diff, of a serialized BlobProto."""
     found: dict[int, Any] = {}
@@ -67,6 +77,9 @@ def decode_blob(encoded: wire.Buffer, *, diff: bool = False) -> StoredBlob:
     else:
         shape = list(parse(schema.BlobShape, found.get(_SHAPE, b"")).dim)
     single, double = (_DIFF, _DOUBLE_DIFF) if diff else (_DATA, _DOUBLE_DATA)
+    if not diff and _INT8_DATA in found:
+        numbers = _in_shape(found[_INT8_DATA], "i1", shape)
+        return StoredBlob(_from_bytes(numbers, found.get(_INT8_STEP, b"")), legacy)
     if found.get(double):
         return StoredBlob(_in_shape(found[double], "<f8", shape), legacy)
     if not diff and single not in found and _RAW_DATA in found and found.get(_RAW_TYPE) in _RAW_TYPES:
@@ -84,6 +97,13 @@ def encode_blob(values: ArrayLike, diff: ArrayLike | None = None) -> list[wire.B
     shape = schema.BlobShape(dim=np.shape(values)).SerializeToString()
     diff_pieces = [] if diff is None else _packed(_DIFF, diff)
     return [*_packed(_DATA, values), *diff_pieces, wire.header(_SHAPE, len(shape)) + shape]
+
+
+def encode_bytes(numbers: NDArray[np.int8], steps: ArrayLike) -> list[wire.Buffer]:
+    """Likewise for the values `numbers * steps`."""
+    shape = schema.BlobShape(dim=numbers.shape)
+    blob = schema.BlobProto(shape=shape, int8_data=numbers.tobytes(), int8_step=array_to_blob(steps))
+    return [blob.SerializeToString()]
 
 
 def array_to_blob(values: ArrayLike, diff: ArrayLike | None = None) -> Message:

@@ -49,6 +49,9 @@ class SavedLayer(NamedTuple):
     blobs: Sequence[NDArray[Any]]
     diffs: Sequence[NDArray[Any]] = ()
     borrowed: frozenset[int] = frozenset()  # the blobs that an earlier layer owns, which HDF5 leaves out
+    steps: NDArray[Any] | None = (
+        None  # for a .caffemodel: the first blob is int8, and stands for itself times these
+    )
 
 
 def _upgrade_batch_norm(layer: StoredLayer) -> None:
@@ -152,7 +155,11 @@ def _write_caffemodel(path: FilePath, name: str, layers: Iterable[SavedLayer]) -
         spec.ClearField("blobs")
         pieces = [spec.SerializePartialToString()]
         for values, diff in itertools.zip_longest(layer.blobs, layer.diffs):
-            pieces += _nested(_NAME_TYPE_BLOBS[_LAYER][2], blobs.encode_blob(values, diff))
+            if layer.steps is not None and values is layer.blobs[0]:
+                encoded = blobs.encode_bytes(values, layer.steps)
+            else:
+                encoded = blobs.encode_blob(values, diff)
+            pieces += _nested(_NAME_TYPE_BLOBS[_LAYER][2], encoded)
         content += _nested(_LAYER, pieces)
     if (size := sum(map(len, content))) > MAX_BINARY_BYTES:
         raise ModelError(

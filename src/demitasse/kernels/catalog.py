@@ -7,7 +7,7 @@ from typing import Any
 from demitasse.devices.base import CpuTraits, GpuTraits
 from demitasse.kernels import loops, portable
 from demitasse.kernels.cpu import convolution as cpu_convolution
-from demitasse.kernels.cpu import gather, inverted_bottleneck, resample
+from demitasse.kernels.cpu import gather, integers, inverted_bottleneck, resample
 from demitasse.kernels.cpu import maps as cpu_maps
 from demitasse.kernels.cpu import product as cpu_product
 from demitasse.kernels.cpu import reduction as cpu_reduction
@@ -24,22 +24,23 @@ from demitasse.ops.custom import Custom
 from demitasse.ops.loop import Loop
 from demitasse.ops.pooling import MaxPool, MaxPoolGradient, MaxPoolIndex, SumPool, SumPoolGradient
 from demitasse.ops.product import MatrixProduct
+from demitasse.ops.quantization import IntegerConvolution
 from demitasse.ops.reduction import NeighbourSum, Reduce, SumAndDot
 from demitasse.ops.resampling import Resample
 from demitasse.ops.tensor import Op
-from demitasse.ops.types import ALL_TYPES, FLOAT32
+from demitasse.ops.types import ALL_TYPES, FLOAT32, FLOATS_AND_BYTES, INT8, UINT8
 
 declare(Signature(images=(True, False), gives_images=True), Convolution, ConvolutionDataGradient)
 declare(Signature(images=(True, True)), ConvolutionWeightGradient)
 declare(
     Signature(images=(True,), gives_images=True),
-    MaxPool,
     MaxPoolIndex,
-    SumPool,
     SumPoolGradient,
     NeighbourSum,
 )
+declare(Signature(FLOATS_AND_BYTES, (True,), gives_images=True), MaxPool, SumPool)
 declare(Signature(images=(True, True), gives_images=True), MaxPoolGradient)
+declare(Signature(frozenset([UINT8, INT8]), (True, False), gives_images=True), IntegerConvolution)
 declare(Signature(ALL_TYPES), Custom, Resample)
 declare(Signature(frozenset([FLOAT32]), is_row_major=True), Loop)
 
@@ -55,7 +56,7 @@ def _only(name: str, build: Callable[[Step, Any, Any], list[Launch]]) -> Callabl
 _MAP: list[Pattern] = [()]
 _CONVOLUTIONS = _each(Convolution, ConvolutionDataGradient, ConvolutionWeightGradient)
 _POOLING = _each(MaxPool, MaxPoolGradient, SumPool, SumPoolGradient)
-_OTHERS = _each(MaxPoolIndex, MatrixProduct, Reduce, NeighbourSum, Custom, Resample)
+_OTHERS = _each(MaxPoolIndex, MatrixProduct, Reduce, NeighbourSum, Custom, Resample, IntegerConvolution)
 
 _cpu = partial(Entry, target=CpuTraits)
 _gpu = partial(Entry, target=GpuTraits, takes=fits)
@@ -73,6 +74,7 @@ register(
         takes_planar=cpu_convolution.is_picture,
     ),
     _cpu([(Convolution, Convolution)], inverted_bottleneck.candidates),
+    _cpu(_each(IntegerConvolution), integers.candidates),
     _cpu(_each(MatrixProduct), cpu_product.candidates),
     _cpu(_each(Resample), _only("vectors", resample.build)),
     _cpu(_each(Reduce), cpu_reduction.candidates),

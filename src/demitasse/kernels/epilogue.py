@@ -19,6 +19,7 @@ SCALAR_FUNCTIONS = OPERATORS | {
     "power": "powf({}, {})",
     "absolute": "fabsf({})",
     "floor": "floorf({})",
+    "byte": "MIN(MAX(0.0f, {}), 255.0f) + 12582912.0f - 12582912.0f",  # beside 1.5 * 2^23 no fraction is left
     "sqrt": "sqrtf({})",
     "exp": "expf({})",
     "log": "logf({})",

@@ -7,6 +7,7 @@ from demitasse import ops
 from demitasse.errors import ModelError
 from demitasse.layers.geometry import Geometry
 from demitasse.layers.layer import MANY, Layer, Trace, axis_of
+from demitasse.layers.quantization import IntegerFilters
 from demitasse.layers.registry import register
 from demitasse.layers.unrolling import as_images, fold, unroll
 from demitasse.ops import Shape, Tensor, Window, describe
@@ -64,6 +65,7 @@ class Convolution(Layer):
 
     bottoms = tops = (1, MANY)
     in_place = False
+    may_use_integers = True
 
     def setup(self, *bottom: Shape) -> None:
         options = self.spec.convolution_param
@@ -84,6 +86,9 @@ class Convolution(Layer):
                 f"group ({groups}) must divide the channels ({self.channels}) and num_output ({outputs})"
             )
         self.filters = (_Direct if 1 <= self.geometry.rank <= MAX_RANK else _Unrolled)(self.geometry, groups)
+        self.may_use_integers = self.may_use_integers and not isinstance(self.filters, _Unrolled)
+        if self.may_use_integers and self.grids:
+            self.integers = IntegerFilters.read(self.spec, outputs)
         first, second = self._weight_axes(outputs)
         self.add_parameter((first, second // groups, *self.geometry.size), options.weight_filler)
         self.has_bias = options.bias_term
@@ -108,14 +113,20 @@ class Convolution(Layer):
 
     def forward(self, trace: Trace, *bottom: Tensor) -> list[Tensor]:
         tops = []
-        for x in bottom:
+        for index, x in enumerate(bottom):
             images = as_images(x, self.axis)
             if images.shape[1] != self.channels:
                 raise ModelError(
                     f"the weights of {describe(self.blobs[0].shape)} take {self.channels} channels, "
                     f"but the bottom of {describe(x.shape)} has {images.shape[1]}"
                 )
-            y = self._apply(images, trace.parameter(0))
+            if self.integers:
+                window, output = Window(*self.geometry), self.geometry.outputs(images.shape[2:])
+                y = self.integers.convolve(
+                    index, images, trace.parameter(0), window, output, self.filters.groups
+                )
+            else:
+                y = self._apply(images, trace.parameter(0))
             if self.has_bias:
                 y += trace.parameter(1).along(1, y.rank)
             tops.append(y.reshape(*x.shape[: self.axis], *y.shape[1:]))
@@ -144,6 +155,8 @@ class DepthwiseConvolution(Convolution):
 @register("Deconvolution")
 class Deconvolution(Convolution):
     """The transpose of a Convolution, which enlarges by the stride."""
+
+    may_use_integers = False
 
     def _weight_axes(self, outputs: int) -> tuple[int, int]:
         return self.channels, outputs

@@ -5,8 +5,11 @@ import math
 from demitasse import ops
 from demitasse.errors import ModelError
 from demitasse.layers.layer import Layer, Trace, axis_of
+from demitasse.layers.quantization import IntegerFilters
 from demitasse.layers.registry import register
-from demitasse.ops import Shape, Tensor
+from demitasse.ops import Shape, Tensor, Window
+
+_ONE_TAP = Window((1,), (1,), (0,), (1,))
 
 
 @register("InnerProduct")
@@ -14,12 +17,14 @@ class InnerProduct(Layer):
     """Multiplies everything from `axis` on by a learned matrix, and adds a bias."""
 
     in_place = False
+    may_use_integers = True
 
     def setup(self, bottom: Shape) -> None:
         self.options = options = self.spec.inner_product_param
         if options.num_output < 1:
             raise ModelError("num_output must be given, and positive")
         self.inputs = math.prod(bottom[axis_of(bottom, options.axis) :])
+        self.integers = IntegerFilters.read(self.spec, options.num_output) if self.grids else None
         shape = (options.num_output, self.inputs)
         self.add_parameter(shape[::-1] if options.transpose else shape, options.weight_filler)
         if options.bias_term:
@@ -38,11 +43,20 @@ class InnerProduct(Layer):
         """Inputs by outputs."""
         return trace.parameter(0) if self.options.transpose else trace.parameter(0).transpose(1, 0)
 
+    def _in_integers(self, integers: IntegerFilters, trace: Trace, x: Tensor) -> Tensor:
+        """Each row is an image of one pixel."""
+        rows, weights = self._rows(x), self._weights(trace).transpose(1, 0)
+        y = integers.convolve(0, rows.along(0, 3), weights.along(0, 3), _ONE_TAP, (1,))
+        return y + trace.parameter(1).along(1, 3) if self.options.bias_term else y
+
     def forward(self, trace: Trace, x: Tensor) -> Tensor:
+        shape = *x.shape[: x.axis(self.options.axis)], self.options.num_output
+        if self.integers:
+            return self._in_integers(self.integers, trace, x).reshape(*shape)
         y = ops.matmul(self._rows(x), self._weights(trace))
         if self.options.bias_term:
             y += trace.parameter(1)
-        return y.reshape(*x.shape[: x.axis(self.options.axis)], self.options.num_output)
+        return y.reshape(*shape)
 
     def backward(self, trace: Trace, diff: Tensor) -> Tensor:
         rows = self._rows(trace.bottom())

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol
 from demitasse.blob import Blob
 from demitasse.errors import ModelError
 from demitasse.formats.schema import Message
+from demitasse.layers import quantization
 from demitasse.layers.fillers import fill
 from demitasse.ops import Shape, Tensor, full
 from demitasse.ops.custom import Checked
@@ -65,6 +66,7 @@ class Layer:
     in_place: ClassVar[bool] = True  # whether a top may have the name of its bottom
     shares_values: ClassVar[bool] = False  # its tops are the first bottom's memory in another shape
     shares_gradients: ClassVar[bool] = False
+    may_use_integers = False  # whether `quantization_param` can make its weights bytes
     ownership: Ownership  # of the net's blobs, to lend to the user's code
 
     def __init__(self, spec: Message) -> None:
@@ -74,6 +76,9 @@ class Layer:
         self.phase: int = spec.phase
         self.blobs: list[Blob] = []
         self.statistics: set[int] = set()  # the blobs that are no solver's to update
+        # The grid that each bottom is rounded to before `forward` gets it. Empty for most layers.
+        self.grids = quantization.grids(spec) if spec.HasField("quantization_param") else []
+        self.integers: quantization.IntegerFilters | None = None  # if its weights are bytes too
         self.fills = True  # off when its weights are about to be loaded
 
     def setup(self, *bottom: Any) -> None:

@@ -119,6 +119,8 @@ class NetGraph:
             layer.setup_blobs(bottoms, tops)
         else:
             layer.setup(*(blob.shape for blob in bottoms))
+        if any(layer.grids) and (isinstance(layer, HostLayer) or layer.shares_values):
+            raise ModelError("it cannot round its bottoms: give the quantization_param to the layer after it")
         node = Node(spec.name, layer, bottoms, tops, _loss_weights(layer, len(tops)), stored=self._stored)
         node.bottom_values = [self._values[blob.values] for blob in bottoms]
         for blob in tops:

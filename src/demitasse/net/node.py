@@ -9,6 +9,7 @@ from demitasse import ops
 from demitasse.blob import Blob
 from demitasse.errors import DataError, ModelError, concerning
 from demitasse.kernels.language import translate
+from demitasse.layers import quantization
 from demitasse.layers.layer import HostLayer, Layer
 from demitasse.ops import Shape, Tensor
 from demitasse.ops.custom import Checked, faults_in
@@ -158,7 +159,10 @@ class Node:
         tape.nodes.append(self)
         with self.blamed():
             self.trace_saved_activations(tape)
-            tops = _as_list(self.layer.forward(_Trace(self, tape, False), *map(tape.values, self.bottoms)))
+            bottoms = list(map(tape.values, self.bottoms))
+            if self.layer.grids and not self.layer.integers:
+                bottoms = list(map(quantization.rounded, bottoms, self.layer.grids))
+            tops = _as_list(self.layer.forward(_Trace(self, tape, False), *bottoms))
             for blob, tensor in zip(self.tops, tops):
                 assert tensor is not None
                 if self.layer.shares_values:

@@ -32,6 +32,7 @@ from demitasse.ops.pooling import (
     window_shares,
 )
 from demitasse.ops.product import matmul
+from demitasse.ops.quantization import Grid, convolve_integers, dequantize, quantize, signed_bytes
 from demitasse.ops.reduction import (
     channel_moments,
     dot,
@@ -48,6 +49,7 @@ from demitasse.ops.window import Window
 
 __all__ = [
     "Array",
+    "Grid",
     "Shape",
     "Taps",
     "Tensor",
@@ -57,8 +59,10 @@ __all__ = [
     "compute",
     "concatenate",
     "convolve",
+    "convolve_integers",
     "convolve_transposed",
     "cos",
+    "dequantize",
     "describe",
     "dot",
     "equal",
@@ -80,11 +84,13 @@ __all__ = [
     "other_axes",
     "pad",
     "positions",
+    "quantize",
     "resample",
     "resample_gradient",
     "scan",
     "sigmoid",
     "sign",
+    "signed_bytes",
     "sin",
     "softmax",
     "sqrt",

@@ -16,6 +16,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "power": np.power,
     "absolute": np.abs,
     "floor": np.floor,
+    "byte": lambda x: np.rint(np.fmin(np.fmax(x, 0), 255)),  # NaN gives 0
     "sqrt": np.sqrt,
     "exp": np.exp,
     "log": np.log,

@@ -45,4 +45,5 @@ class Types:
 INTEGERS: frozenset[np.dtype] = frozenset([INT32, INT8, UINT8])
 SIXTEEN_BIT = Types(lambda dtype: dtype.itemsize == 2)
 FLOATS = Types(lambda dtype: dtype not in INTEGERS)
+FLOATS_AND_BYTES = Types(lambda dtype: dtype == UINT8 or dtype not in INTEGERS)
 ALL_TYPES = Types(lambda dtype: True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from demitasse.ops.formula import Formula
 from demitasse.ops.tensor import Cast, Concatenate, Constant, Elementwise, Read, Table, Tensor, View
+from demitasse.ops.types import UINT8
 from demitasse.passes.graph import Graph, Target
 
 _MAX_OPERANDS = 10  # every array costs a register, and kernels' argument lists are bounded
@@ -56,6 +57,7 @@ def _join(tensor: Tensor, groups: dict[Tensor, Group], places: dict[Tensor, int]
         item
         for item in tensor.inputs
         if item in groups and item.shape == tensor.shape and not groups[item].closed
+        if item.dtype != UINT8  # bytes are the cheapest thing to store
     ]
     if len(open_inputs) > 1:
         open_inputs.sort(key=places.__getitem__, reverse=True)

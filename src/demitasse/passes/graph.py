@@ -94,7 +94,7 @@ class Graph:
             if result is new:
                 order[new] = None
             else:
-                order.update(dict.fromkeys(_unplaced(result, order)))
+                order.update(dict.fromkeys(unplaced(result, order)))
             if result is not old:
                 replaced[old] = result
         if not replaced:
@@ -103,7 +103,7 @@ class Graph:
         return Graph(needed(order, outputs.values()), outputs, self.ports)
 
 
-def _unplaced(result: Tensor, placed: Mapping[Tensor, None]) -> list[Tensor]:
+def unplaced(result: Tensor, placed: Mapping[Tensor, None]) -> list[Tensor]:
     found, waiting = set(), [result]
     while waiting:
         if (tensor := waiting.pop()) not in placed and tensor not in found:

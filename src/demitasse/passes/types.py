@@ -60,7 +60,7 @@ def _anchor(tensor: Tensor, target: Target) -> Tensor:
     signature, inputs = registry.signature(type(tensor.op)), list(tensor.inputs)
     for index, item in enumerate(inputs):
         is_weights = bool(signature.images) and not signature.images[index]
-        if item.dtype not in signature.types or is_weights:
+        if item.dtype not in signature.types or (is_weights and item.dtype in SIXTEEN_BIT):
             inputs[index] = cast(item, FLOAT32)
     keeps_kind = signature.gives_images and any(item.dtype in SIXTEEN_BIT for item in inputs)
     is_image = keeps_kind or isinstance(tensor.op, Convolution | ConvolutionDataGradient)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from demitasse.kernels.step import Step
-from demitasse.ops import convolution, pooling
+from demitasse.ops import convolution, pooling, quantization
 from demitasse.ops.custom import Custom
 from demitasse.ops.product import MatrixProduct
 from demitasse.ops.reduction import NeighbourSum, Reduce, SumAndDot
@@ -44,7 +44,7 @@ def _pooling(direction: str, algorithm: str, window: Window, images: Shape, outp
 def _problem(step: Step) -> Description:
     inputs, shape = [view.shape for view in step.inputs], step.shape
     match step.op:
-        case convolution.Convolution(window, groups):
+        case convolution.Convolution(window, groups) | quantization.IntegerConvolution(window, groups):
             return _convolution("FWD_D", window, groups, inputs[0], shape)
         case convolution.ConvolutionDataGradient(window, groups):
             return _convolution("BWD_D", window, groups, shape, inputs[0])

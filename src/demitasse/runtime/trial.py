@@ -37,8 +37,12 @@ _evictions = weakref.WeakValueDictionary[tuple[Device, int], Replay]()
 
 
 @functools.lru_cache(maxsize=16)
-def _normal(size: int, dtype: np.dtype) -> Values:
-    return np.random.default_rng(size).standard_normal(min(size, _PERIOD), np.float32).astype(dtype)
+def _random(size: int, dtype: np.dtype) -> Values:
+    """Bytes take all their values."""
+    random, count = np.random.default_rng(size), min(size, _PERIOD)
+    if dtype.itemsize == 1:
+        return random.integers(256, size=count, dtype=np.uint8).view(dtype)
+    return random.standard_normal(count, np.float32).astype(dtype)
 
 
 def _record(device: Device, launches: Sequence[Launch], memory: dict[VirtualBuffer, Buffer]) -> Replay:
@@ -71,7 +75,7 @@ class Trial:
     def __init__(self, step: Step, device: Device, spare: Sequence[Buffer] = ()) -> None:
         self.step, self.device, self._spare = step, device, list(spare)
         self._periods = {
-            buffer: _normal(buffer.size, buffer.dtype) if buffer.contents is None else buffer.contents.ravel()
+            buffer: _random(buffer.size, buffer.dtype) if buffer.contents is None else buffer.contents.ravel()
             for buffer in (view.buffer for view in step.sources)
         }
         self._fillings = {

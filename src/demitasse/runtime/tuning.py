@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -16,7 +16,9 @@ from demitasse.kernels import loops, registry
 from demitasse.kernels.fingerprint import fingerprint
 from demitasse.kernels.step import Candidate, Choice, Launch, Step
 from demitasse.kernels.view import VirtualBuffer
+from demitasse.ops.quantization import IntegerConvolution
 from demitasse.ops.reference import relative_error
+from demitasse.ops.types import INTEGERS
 from demitasse.runtime import inspection, twins
 from demitasse.runtime.pacing import Compile, Compute, Work, before_filling, finish
 from demitasse.runtime.trial import Neighbours, Trial
@@ -93,9 +95,18 @@ def _median_times(
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
+def tolerance(step: Step) -> float:
+    """How far a kernel may be from the reference. Sums of integers must be exact."""
+    is_exact = isinstance(step.op, IntegerConvolution) and not step.epilogue.instructions
+    return 0.0 if is_exact else TOLERANCES[step.precision]
+
+
 def _is_exact(step: Step, device: Device, name: str, guess: str, spare: Sequence[Buffer]) -> Work[bool]:
     """Check the anchor alone, since an epilogue may not suit random data, unless the kernel needs it."""
-    for checked in (step.split(step.outputs[0])[0], step):
+    result = step.outputs[0]
+    if result.buffer.dtype in INTEGERS:  # which could not hold the anchor's values
+        result = replace(result, buffer=VirtualBuffer(result.buffer.size))
+    for checked in (step.split(result)[0], step):
         builds = {
             candidate.name: candidate.build for candidate in registry.candidates(checked, device.traits)
         }
@@ -113,7 +124,7 @@ def _is_exact(step: Step, device: Device, name: str, guess: str, spare: Sequence
         others = builds[guess]()
         yield _compile(device, launches + others + trial.helpers(comparing=True))
         error = trial.difference(launches, others)
-    return error <= TOLERANCES[step.precision]
+    return error <= tolerance(step)
 
 
 def supported(step: Step, device: Device) -> list[Candidate]:

@@ -40,6 +40,7 @@ class CpuDevice(Device):
             host.thread_count(),
             ("fp32", "bf16") if host.has_bfloat(self.instruction_set) else ("fp32",),
             libraries.installed("onednn"),
+            host.byte_products(self.instruction_set),
         )
         self.identity = f"{self.description} {self.compiler.identity}"
         self.bundle_compilers = system.core_count()

@@ -52,3 +52,13 @@ def thread_count() -> int:
 
 def has_bfloat(chosen: InstructionSet) -> bool:
     return chosen.name == "avx512" and "avx512_bf16" in system.processor_fact("flags").split()
+
+
+def byte_products(chosen: InstructionSet) -> tuple[str, ...]:
+    """Those that work on vectors of the chosen set's width. Only Linux tells of AVX-VNNI and AMX."""
+    if chosen is NEON:
+        return ("neon_dot",) if features.get("ASIMDDP") else ()
+    flags = system.processor_fact("flags").split()
+    if chosen.name == "avx512" and features.get("AVX512VNNI"):
+        return ("avx512_vnni", "amx") if "amx_int8" in flags else ("avx512_vnni",)
+    return ("avx_vnni",) if chosen.name == "avx2" and "avx_vnni" in flags else ()

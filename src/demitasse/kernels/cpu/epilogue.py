@@ -1,14 +1,18 @@
 """A step's epilogue as C macros that work on vectors."""
 
+import numpy as np
+
 from demitasse.kernels.epilogue import OPERATORS, macro, statements
 from demitasse.kernels.step import Step
 from demitasse.kernels.view import StridedView
-from demitasse.ops.types import FLOAT32
+from demitasse.ops.formula import Formula
+from demitasse.ops.types import FLOAT32, UINT8
 
 _FUNCTIONS = OPERATORS | {
     "power": "BY_LANE(powf({}[lane], {}[lane]))",
     "absolute": "absolute({})",
     "floor": "BY_LANE(floorf({}[lane]))",
+    "byte": "nearest_byte({})",
     "sqrt": "square_root({})",
     "exp": "exponential({})",
     "log": "BY_LANE(logf({}[lane]))",
@@ -27,15 +31,25 @@ _FUNCTIONS = OPERATORS | {
 }
 
 
-def _is_packed(view: StridedView) -> bool:
-    return view.buffer.dtype == FLOAT32 and (view.strides[-1] == 1 or view.shape[-1] == 1)
+def _is_packed(view: StridedView, dtype: np.dtype = FLOAT32) -> bool:
+    return view.buffer.dtype == dtype and (view.strides[-1] == 1 or view.shape[-1] == 1)
+
+
+def _unrounded(formula: Formula, value: int) -> int:
+    """A store of bytes rounds by itself."""
+    index = value - formula.inputs - len(formula.constants)
+    return (
+        formula.instructions[index][1][0]
+        if index >= 0 and formula.instructions[index][0] == "byte"
+        else value
+    )
 
 
 def _address(name: str, view: StridedView) -> str:
     """Only what does not change with the size of an image is compiled in: broadcasts, and packed vectors."""
     axes = [axis for axis, size in enumerate(view.shape) if view.strides[axis] or size == 1]
     terms = [f"(int64_t)(at{axis}) * {name}_stride{axis}" for axis in axes]
-    if _is_packed(view):
+    if _is_packed(view) or _is_packed(view, UINT8):
         terms[-1] = f"(int64_t)(at{axes[-1]})"
     return " + ".join([name, f"{name}_offset", *terms])
 
@@ -52,13 +66,17 @@ def vector_epilogue(step: Step, prefix: str = "") -> str:
         if _is_packed(view):
             values.append(f"load_some({address}, count)")
             fetches += [address] * (view.strides[0] != 0 or view.shape[0] == 1)
+        elif _is_packed(view, UINT8):
+            values.append(f"load_bytes({address}, count)")
         elif view.strides[-1]:
             values.append(f"LOAD_SPREAD({address}, {prefix}operand{index}_stride{last}, count)")
         else:
             values.append(f"splat(*({address}))")
     for index, (view, value) in enumerate(zip(step.outputs, formula.outputs)):
         address = _address(f"{prefix}output{index}", view)
-        if view.buffer.dtype != FLOAT32:
+        if _is_packed(view, UINT8):
+            stores.append(f"store_bytes({address}, epilogue{_unrounded(formula, value)}, count);")
+        elif view.buffer.dtype != FLOAT32:
             stores.append(
                 f"STORE_SPREAD({address}, {prefix}output{index}_stride{last}, epilogue{value}, count);"
             )

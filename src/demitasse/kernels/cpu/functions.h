@@ -62,3 +62,45 @@ FUNCTION Vector error_function(Vector x) {
     Vector q = ((((z * 3.80917326e-5f + 1.16254157e-3f) * z + 1.49692639e-2f) * z + 0.114109334f) * z + 0.502076547f) * z + 1;
     return x * p / q;
 }
+
+/* Beside 1.5 * 2^23 no fraction is left, and the lowest bits are the nearest integer. */
+FUNCTION Vector byte_in_lowest_bits(Vector x) { return minimum(choose(x > 0, x, splat(0)), splat(255)) + 12582912.0f; }
+FUNCTION Vector nearest_byte(Vector x) { return byte_in_lowest_bits(x) - 12582912.0f; }
+
+/* Compilers convert vectors of bytes lane by lane, so each instruction set has its own few lines. */
+typedef unsigned char Bytes __attribute__((vector_size(LANES), aligned(1)));
+typedef unsigned char SixteenBytes __attribute__((vector_size(16), aligned(1)));
+
+FUNCTION Vector load_bytes(const unsigned char *from, int count) {
+    if (count < LANES) return LOAD_SPREAD(from, 1, count);
+    Integers wide;
+#ifdef __AVX2__
+    __asm__("vpmovzxbd %1, %0" : "=v"(wide) : "m"(*(const Bytes *)from));
+#elif IS_NEON
+    __asm__("uxtl %0.8h, %1.8b; uxtl %0.4s, %0.4h" : "=w"(wide) : "w"(*(const Bytes *)from));
+#else
+    wide = __builtin_convertvector(*(const Bytes *)from, Integers);
+#endif
+    return __builtin_convertvector(wide, Vector);
+}
+
+/* Stores `nearest_byte`. */
+FUNCTION void store_bytes(unsigned char *to, Vector value, int count) {
+    union { SixteenBytes all; Bytes first; } narrow;
+#if defined(__AVX2__) && LANES == 16
+    value = maximum(splat(0), value);
+    __asm__("vcvtps2udq %1, %1; vpmovusdb %1, %0" : "=v"(narrow.all), "+v"(value));
+#elif defined(__AVX2__)
+    value = minimum(value, splat(255)); /* what no int holds would become the lowest */
+    __asm__("vcvtps2dq %1, %1; vextracti128 $1, %1, %0; vpackssdw %0, %x1, %0; vpackuswb %0, %0, %0" : "=&x"(narrow.all), "+x"(value));
+#elif IS_NEON
+    __asm__("fcvtns %0.4s, %1.4s; sqxtun %0.4h, %0.4s; uqxtn %0.8b, %0.8h" : "=w"(narrow.all) : "w"(value));
+#else
+    narrow.first = __builtin_convertvector((Integers)byte_in_lowest_bits(value), Bytes);
+#endif
+    if (count >= LANES) *(Bytes *)to = narrow.first;
+    else for (int lane = 0; lane < count; lane++) to[lane] = narrow.all[lane];
+}
+
+/* From an array of floats or of bytes. */
+#define LOAD_ANY(from, count) (sizeof *(from) == 1 ? load_bytes((const void *)(from), count) : load_some((const void *)(from), count))

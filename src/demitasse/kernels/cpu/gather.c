@@ -16,7 +16,7 @@ typedef struct { int first, end; } Span;
 
 #define EACH_VECTOR UNROLL for (int index = 0; index < vectors; index++)
 
-FUNCTION void combine(Vector *results, const int vectors, int count, const float *values, const float *extra,
+FUNCTION void combine(Vector *results, const int vectors, int count, const SOURCE *values, const float *extra,
                       const Entry *entries, Span deep, Span down, Span across, int place) {
     Vector best[4];
     int is_empty = deep.first == deep.end || down.first == down.end || across.first == across.end;
@@ -30,7 +30,7 @@ FUNCTION void combine(Vector *results, const int vectors, int count, const float
             int64_t row_at = entries[z].at + entries[y].at, row_tap = entries[z].tap + entries[y].tap;
             for (const Entry *x = entries + across.first; x < entries + across.end; x++) EACH_VECTOR {
                 int64_t at = row_at + x->at + index * LANES, tap = row_tap + x->tap;
-                Vector value = load_some(values + at, count);
+                Vector value = LOAD_ANY(values + at, count);
                 if (MODE == SUM) results[index] += value;
                 if (MODE == LARGEST) results[index] = maximum(results[index], value);
                 if (MODE == WEIGHTED) results[index] += value * load_some(extra + tap + index * LANES, count);
@@ -48,7 +48,8 @@ ENTRY {
     for (int line = share(lines, tasks, task), end = share(lines, tasks, task + 1); line < end; line++) {
         int y = line % height, z = line / height % depth;
         int64_t image = (int64_t)(line / height / depth) * image_stride;
-        const float *values = source + image, *own = extra + (MODE == MATCHING ? image : 0);
+        const SOURCE *values = source + image;
+        const float *own = (const float *)extra + (MODE == MATCHING ? image : 0);
         for (int x = 0; x < width; x++) {
             int row = first_row + line * width + x, place = (z * height + y) * width + x;
             for (int column = 0; column < channels;) {

@@ -14,6 +14,7 @@ from demitasse.kernels.cpu.walk import Walk
 from demitasse.kernels.step import Arguments, Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
 from demitasse.ops import free, pooling
+from demitasse.ops.types import c_type
 
 _MODES: dict[type, str] = {pooling.MaxPool: "LARGEST", pooling.MaxPoolIndex: "PLACE"}
 
@@ -66,7 +67,8 @@ def gather(
     arguments |= given(depth=depth, height=height, width=width, channels=channels, lines=lines, tasks=tasks)
     arguments |= given(image_stride=math.prod(walk.sources) * walk.pixel)
     arguments |= given(first_row=first * depth * height * width)
-    return [launch("gather", traits, arguments, tasks, {"MODE": mode}, epilogue=step)]
+    constants = {"MODE": mode, "SOURCE": c_type(source.dtype)}
+    return [launch("gather", traits, arguments, tasks, constants, epilogue=step)]
 
 
 def pool(step: Step, op: pooling.Pooling, traits: CpuTraits) -> list[Launch]:

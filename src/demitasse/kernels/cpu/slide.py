@@ -5,6 +5,7 @@ from demitasse.kernels.cpu.template import given, launch, source, task_count
 from demitasse.kernels.cpu.walk import Walk
 from demitasse.kernels.step import Arguments, Launch, Step
 from demitasse.kernels.view import VirtualBuffer, divide_up
+from demitasse.ops.types import c_type
 
 _LINE = 16  # floats in a cache line
 
@@ -36,7 +37,13 @@ def parameters(
 
 
 def build(
-    mode: str, walk: Walk, images: VirtualBuffer, weights: VirtualBuffer | None, step: Step, traits: CpuTraits
+    mode: str,
+    walk: Walk,
+    images: VirtualBuffer,
+    weights: VirtualBuffer | None,
+    step: Step,
+    traits: CpuTraits,
+    zero_point: int = 0,
 ) -> list[Launch]:
     (pixels, channels), (_, height, width) = step.shape, walk.targets
     lines = pixels // (height * width) * divide_up(height, 2)
@@ -44,6 +51,10 @@ def build(
     tasks = task_count(lines * divide_up(channels, _LINE), operations, traits)
     arguments, constants = parameters(mode, walk, channels, traits)
     arguments |= Arguments({"source": images, "weights": weights or images}) | given(lines=lines, tasks=tasks)
+    constants["SOURCE"] = c_type(images.dtype)
+    if zero_point:
+        constants["HAS_ZERO_POINT"] = 1
+        arguments |= given(zero_point=zero_point)
     scratch, header = channels + traits.lanes, source("slide.h")
     return [
         launch("slide", traits, arguments, tasks, constants, epilogue=step, scratch=scratch, header=header)

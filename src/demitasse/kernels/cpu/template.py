@@ -54,6 +54,7 @@ def launch(
     epilogue: Step | None = None,
     scratch: int = 0,
     library: Kernel | None = None,
+    library_header: str = "library.h",
     header: str = "",
 ) -> Launch:
     """The template NAME.c. Constants are compiled in, so sizes that change with the image are arguments."""
@@ -62,6 +63,6 @@ def launch(
         text += source("functions.h") + vector_epilogue(epilogue)
         arguments |= epilogue_arguments(epilogue)
     if library:
-        text += source("library.h") + "const Library *library;\n"
+        text += source(library_header) + "const Library *library;\n"
     text += header + source(f"{name}.c")
     return arguments.launch(name, text, tasks, scratch=scratch, library=library)

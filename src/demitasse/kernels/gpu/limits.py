@@ -6,6 +6,7 @@ from demitasse.devices.base import GpuTraits
 from demitasse.kernels.gpu.template import THREADS
 from demitasse.kernels.step import Step
 from demitasse.ops.tensor import MAX_ELEMENTS
+from demitasse.ops.types import FLOATS
 
 _SHARED_BYTES = 32 * 1024  # the least that OpenCL 1.1 promises
 
@@ -25,4 +26,7 @@ def _has_room(step: Step) -> bool:
 
 
 def fits(step: Step, traits: GpuTraits) -> bool:
-    return traits.threads >= THREADS and traits.shared_bytes >= _SHARED_BYTES and _has_room(step)
+    takes_types = all(view.buffer.dtype in FLOATS for view in step.inputs)
+    return (
+        takes_types and traits.threads >= THREADS and traits.shared_bytes >= _SHARED_BYTES and _has_room(step)
+    )

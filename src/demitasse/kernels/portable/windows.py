@@ -9,7 +9,7 @@ from demitasse.devices.base import Traits
 from demitasse.kernels.portable.elements import each_element, in_shape
 from demitasse.kernels.step import Launch, Step
 from demitasse.kernels.view import StridedView
-from demitasse.ops import convolution, pooling
+from demitasse.ops import convolution, pooling, quantization
 from demitasse.ops.custom import Array
 from demitasse.ops.tensor import Shape
 
@@ -50,6 +50,31 @@ def _convolve(
                     for other in range(weights.shape[1]):
                         part += images[n, first + other, u, v, w] * weights[c, other, i, j, k]
                     total += part
+    return total
+
+
+def _convolve_integers(
+    n: int,
+    c: int,
+    z: int,
+    y: int,
+    x: int,
+    images: Array,
+    weights: Array,
+    window: Array,
+    groups: int,
+    zero: int,
+) -> float:
+    first = c // (weights.shape[0] // groups) * weights.shape[1]
+    total = 0
+    for i in range(weights.shape[2]):
+        for j in range(weights.shape[3]):
+            for k in range(weights.shape[4]):
+                u, v, w = _source(window, 0, z, i), _source(window, 1, y, j), _source(window, 2, x, k)
+                if _inside(images, u, v, w):
+                    for other in range(weights.shape[1]):
+                        value = int(images[n, first + other, u, v, w]) - zero
+                        total += value * int(weights[c, other, i, j, k])
     return total
 
 
@@ -155,6 +180,7 @@ _FUNCTIONS: dict[type, Callable[..., float]] = {
     convolution.Convolution: _convolve,
     convolution.ConvolutionDataGradient: _data_gradient,
     convolution.ConvolutionWeightGradient: _weight_gradient,
+    quantization.IntegerConvolution: _convolve_integers,
     pooling.MaxPool: _max_pool,
     pooling.MaxPoolIndex: _winner,
     pooling.MaxPoolGradient: _max_pool_gradient,
@@ -173,7 +199,7 @@ def build(step: Step, traits: Traits) -> list[Launch]:
     window = fields["window"].in_three_dimensions()
     geometry = np.array([window.size, window.stride, window.pad, window.dilation], np.float32)
     given = [*(view.reshape(five_axes(view.shape)) for view in step.inputs), StridedView.holding(geometry)]
-    given += [fields["groups"]] if "groups" in fields else []
+    given += [fields[name] for name in ("groups", "zero_point") if name in fields]
     cost = 8 * step.op.operations(step.shape, *(view.shape for view in step.inputs)) // math.prod(step.shape)
     return in_shape(
         step, five_axes(step.shape), traits, lambda wide: each_element(wide, traits, function, given, cost)

@@ -1,0 +1,152 @@
+/* INSTRUCTIONS names how words are multiplied. None of them saturates. They are written in assembly, so that
+ * no other code is compiled for them. A test that imitates them defines MULTIPLY_ADD and the TILE macros. */
+
+#define PAIRS 0
+#define AVX_VNNI 1
+#define AVX512_VNNI 2
+#define AMX 3
+#define NEON_DOT 4
+
+#define HEIGHT 6
+
+/* Compilers would start all the loads of a word at once, and run out of registers. */
+#if defined(__AVX2__) && !defined(MULTIPLY_ADD)
+#define KEEP_ORDER(value) SETTLE(value)
+#else
+#define KEEP_ORDER(value) IN_TURN(value)
+#endif
+
+FUNCTION Integers multiply_add(Integers sums, Integers left, Integers right) {
+#if defined(MULTIPLY_ADD)
+    MULTIPLY_ADD(sums, left, right);
+#elif INSTRUCTIONS == AVX_VNNI
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(left), "x"(right));
+#elif INSTRUCTIONS == AVX512_VNNI || INSTRUCTIONS == AMX
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
+#elif INSTRUCTIONS == NEON_DOT
+    __asm__(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(left), "w"(right));
+#elif defined(__AVX2__)
+    Integers products;
+    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(left), "v"(right));
+#elif defined(__SSE2__) && LANES == 4
+    __asm__("pmaddwd %1, %0" : "+x"(left) : "x"(right));
+    sums += left;
+#else
+    typedef unsigned Bits __attribute__((vector_size(4 * LANES)));
+    sums += ((Integers)((Bits)left << 16) >> 16) * ((Integers)((Bits)right << 16) >> 16) + (left >> 16) * (right >> 16);
+#endif
+    return sums;
+}
+
+/* While it works on one panel, it fetches its share of the next: from `ahead` on, `step` bytes for two words. */
+FUNCTION void tile(const int height, const int width, int words, const int *left, int64_t pitch, const char *panel,
+                   int *sums, const char *ahead, int64_t step) {
+    Integers totals[HEIGHT][WIDTH];
+    UNROLL for (int row = 0; row < height; row++) UNROLL for (int at = 0; at < width; at++) totals[row][at] = (Integers){0};
+    const int *end = left + words;
+    do {
+        UNROLL for (int line = 0; line < PANEL * WEIGHT_WORD; line += 64) prefetch(ahead + line);
+        UNROLL for (int word = 0; word < 2; word++, panel += PANEL * WEIGHT_WORD) {
+            Integers weights[WIDTH];
+            UNROLL for (int at = 0; at < width; at++)
+                weights[at] = WEIGHT_WORD == 4 ? ((const Integers *)panel)[at] : (Integers)widened_with_sign(panel + at * 2 * LANES);
+            UNROLL for (int row = 0; row < height; row++) {
+                Integers value = left[row * pitch + word] + (Integers){0};
+                UNROLL for (int at = 0; at < width; at++) {
+                    totals[row][at] = multiply_add(totals[row][at], value, weights[at]);
+                    KEEP_ORDER(totals[row][at]);
+                }
+            }
+        }
+        ahead += step;
+    } while ((left += 2) < end);
+    UNROLL for (int row = 0; row < height; row++) UNROLL for (int at = 0; at < width; at++) ((Integers *)(sums + row * BAND))[at] = totals[row][at];
+}
+
+FUNCTION void one_panel(const int width, int rows, int words, const int *left, int64_t pitch, const char *panel, int *sums) {
+    int tiles = divide_up(rows, HEIGHT), step = divide_up(2 * PANEL * WEIGHT_WORD, tiles);
+    const char *ahead = panel + (int64_t)words * PANEL * WEIGHT_WORD;
+    for (; tiles; tiles--, ahead += (int64_t)step * words / 2) {
+        int height = rows >= HEIGHT + 3 ? HEIGHT : rows > HEIGHT ? 4 : rows; /* no tile of one or two rows at the end */
+#define OF_HEIGHT(number) case number: tile(number, width, words, left, pitch, panel, sums, ahead, step); break;
+        switch (height) { OF_HEIGHT(1) OF_HEIGHT(2) OF_HEIGHT(3) OF_HEIGHT(4) OF_HEIGHT(5) OF_HEIGHT(6) }
+        rows -= height, left += height * pitch, sums += height * BAND;
+    }
+}
+
+static void in_vectors(int rows, int columns, int words, const int *left, int64_t pitch, const char *panel, int *sums) {
+    for (; columns > 0; columns -= PANEL, sums += PANEL, panel += (int64_t)words * PANEL * WEIGHT_WORD) {
+        if (columns <= LANES) one_panel(1, rows, words, left, pitch, panel, sums);
+        else if (WIDTH > 2 && columns <= 2 * LANES) one_panel(2, rows, words, left, pitch, panel, sums);
+        else one_panel(WIDTH, rows, words, left, pitch, panel, sums);
+    }
+}
+
+#if INSTRUCTIONS != AMX
+const Library integer_loops = {in_vectors};
+#else
+
+#ifndef TILE_LOAD
+#define TILE_CONFIGURE(from) __asm__ volatile("ldtilecfg (%0)" : : "r"(from) : "memory")
+#define TILE_CONFIGURATION(to) __asm__ volatile("sttilecfg (%0)" : : "r"(to) : "memory")
+#define TILE_ZERO(tile) __asm__ volatile("tilezero %%tmm" #tile : :)
+#define TILE_LOAD(tile, from, stride) __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile : : "r"(from), "r"((int64_t)(stride)) : "memory")
+#define TILE_STORE(tile, to, stride) __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" : : "r"(to), "r"((int64_t)(stride)) : "memory")
+#define TILE_PRODUCT(sums, left, right) __asm__ volatile("tdpbusd %%tmm" #right ", %%tmm" #left ", %%tmm" #sums : :)
+/* Linux's arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA). It makes signal frames larger, so it is asked late. */
+#define TILE_PERMISSION() ({ \
+    int64_t result = 158; \
+    __asm__ volatile("syscall" : "+a"(result) : "D"(0x1023L), "S"(18L) : "rcx", "r11", "memory"); \
+    result == 0; \
+})
+#endif
+
+/* Eight tiles of 16 rows of 64 bytes. */
+static const unsigned char shapes[64] __attribute__((aligned(64))) = {
+    1, [16] = 64, 0, 64, 0, 64, 0, 64, 0, 64, 0, 64, 0, 64, 0, 64, [48] = 16, 16, 16, 16, 16, 16, 16, 16};
+
+/* Each thread has its own configuration, and another library may have changed it. */
+FUNCTION int has_tiles(void) {
+    static int permission; /* 1 if it was given, and -1 if it was refused */
+    int known = __atomic_load_n(&permission, __ATOMIC_ACQUIRE);
+    if (!known) __atomic_store_n(&permission, known = TILE_PERMISSION() ? 1 : -1, __ATOMIC_RELEASE);
+    if (known < 0) return 0;
+    int64_t now[8] __attribute__((aligned(64))), differences = 0;
+    TILE_CONFIGURATION(now);
+    UNROLL for (int part = 0; part < 8; part++) differences |= now[part] ^ ((const int64_t *)shapes)[part];
+    if (differences) TILE_CONFIGURE(shapes);
+    return 1;
+}
+
+/* A panel has 32 columns, and the words are a multiple of 16. Tiles 0 to 3 hold the sums of 32 rows. */
+static void in_tiles(int rows, int columns, int words, const int *left, int64_t pitch, const char *panel, int *sums) {
+    if (!has_tiles()) return in_vectors(rows, columns, words, left, pitch, panel, sums);
+    int lines = divide_up(32, divide_up(rows, 32)); /* of the next panel, to fetch with each 16 words */
+    for (; columns > 0; columns -= PANEL, sums += PANEL, panel += (int64_t)words * PANEL * 4) {
+        const char *ahead = panel + (int64_t)words * PANEL * 4;
+        for (int row = 0; row < rows; row += 32) {
+            int is_tall = rows - row > 16;
+            TILE_ZERO(0); TILE_ZERO(1); TILE_ZERO(2); TILE_ZERO(3);
+            for (int64_t word = 0; word < words; word += 16) {
+                TILE_LOAD(4, left + row * pitch + word, pitch * 4);
+                TILE_LOAD(6, panel + word * PANEL * 4, PANEL * 4);
+                TILE_PRODUCT(0, 4, 6);
+                TILE_LOAD(7, panel + word * PANEL * 4 + 64, PANEL * 4);
+                TILE_PRODUCT(1, 4, 7);
+                for (int line = 0; line < lines; line++, ahead += 64) prefetch(ahead);
+                if (!is_tall) continue;
+                TILE_LOAD(5, left + (row + 16) * pitch + word, pitch * 4);
+                TILE_PRODUCT(2, 5, 6);
+                TILE_PRODUCT(3, 5, 7);
+            }
+            TILE_STORE(0, sums + row * BAND, BAND * 4);
+            TILE_STORE(1, sums + row * BAND + 16, BAND * 4);
+            if (!is_tall) continue;
+            TILE_STORE(2, sums + (row + 16) * BAND, BAND * 4);
+            TILE_STORE(3, sums + (row + 16) * BAND + 16, BAND * 4);
+        }
+    }
+}
+
+const Library integer_loops = {in_tiles};
+#endif

@@ -1,0 +1,23 @@
+/* Products of integers with exact 32-bit sums. A word has the TERMS neighbours of a sum that one lane of an
+ * instruction takes: two of 16 bits, or four bytes. Weights lie in panels, as [word][PANEL columns][TERMS]. */
+
+#define BAND 64 /* the most columns of one call, and the ints from one row of its sums to the next */
+#define PANEL (WIDTH * LANES)
+#define WEIGHT_WORD (TERMS * WEIGHT_BYTES) /* bytes */
+
+typedef struct {
+    /* The rows of `left` are `pitch` words apart. With tiles, it and `sums` have rows up to a multiple of 16. */
+    void (*multiply)(int rows, int columns, int words, const int *left, int64_t pitch, const char *panels, int *sums);
+} Library;
+
+typedef short Shorts __attribute__((vector_size(4 * LANES), aligned(1)));
+typedef unsigned char HalfOfBytes __attribute__((vector_size(2 * LANES), aligned(1)));
+typedef signed char HalfOfSignedBytes __attribute__((vector_size(2 * LANES), aligned(1)));
+
+#ifdef __AVX2__
+#define WIDENED(name, Type, from) ({ Shorts wide; __asm__(name " %1, %0" : "=v"(wide) : "m"(*(const Type *)(from))); wide; })
+#else
+#define WIDENED(name, Type, from) __builtin_convertvector(*(const Type *)(from), Shorts)
+#endif
+FUNCTION Shorts widened(const void *from) { return WIDENED("vpmovzxbw", HalfOfBytes, from); }
+FUNCTION Shorts widened_with_sign(const void *from) { return WIDENED("vpmovsxbw", HalfOfSignedBytes, from); }

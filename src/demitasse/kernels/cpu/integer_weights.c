@@ -1,0 +1,17 @@
+/* Lays weights out in panels, a task for each. `places` has where each term of a sum is in a filter, or -1.
+ * `starts` gets what takes the zero point out of a filter's sums. */
+
+ENTRY {
+    int group = task / panels, first = task % panels * PANEL;
+    WEIGHT *panel = (WEIGHT *)packed + (int64_t)task * terms * PANEL;
+    for (int column = 0; column < PANEL; column++) {
+        int is_real = first + column < filters, total = 0;
+        const signed char *filter = weights + (int64_t)(group * filters + (is_real ? first + column : 0)) * filter_size;
+        for (int64_t term = 0; term < terms; term++) {
+            int weight = is_real && places[term] >= 0 ? filter[places[term]] : 0;
+            panel[(term / TERMS * PANEL + column) * TERMS + term % TERMS] = weight;
+            total += weight;
+        }
+        starts[task * PANEL + column] = -zero_point * total;
+    }
+}

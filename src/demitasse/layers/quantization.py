@@ -1,0 +1,90 @@
+"""What a layer's `quantization_param` means: which bottoms are read as bytes, and whether its weights are."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from demitasse import ops
+from demitasse.errors import ModelError
+from demitasse.formats.schema import Message
+from demitasse.ops import Grid, Shape, Tensor, Window
+from demitasse.ops.tensor import Values
+
+LEAST_WEIGHT = 1e-25  # stands in for the largest weight of a filter that has only zeros
+
+
+def _check_scale(name: str, scale: float) -> None:
+    if not 1e-30 <= scale <= 1e30:
+        raise ModelError(f"{name} must be from 1e-30 to 1e30, not {scale:g}")
+
+
+def grids(spec: Message) -> list[Grid | None]:
+    """For each bottom. None for one that is read as it is."""
+    options, count = spec.quantization_param, len(spec.bottom)
+    for name in ("bw_layer_in", "bw_params"):
+        if getattr(options, name) not in (8, 32):
+            raise ModelError(f"{name} must be 8, or 32 for float, not {getattr(options, name)}")
+    if options.force_u8_input:
+        raise ModelError("force_u8_input is not supported: use the net and the weights that it was made from")
+    if options.bw_layer_in != 8:
+        return [None] * count
+    scales = list(options.scale_in) or [2.0 ** min(bits, 127) for bits in options.fl_layer_in]
+    zero_points = list(options.zero_point_in) or [128 * options.is_negative_input] * count
+    if len(scales) != count or len(zero_points) != count:
+        raise ModelError(
+            f"give a scale_in for each of the {count} bottom(s), and as many zero_point_in or none"
+        )
+    for scale, zero_point in zip(scales, zero_points):
+        _check_scale("scale_in", scale or 1)
+        if zero_point > 255:
+            raise ModelError(f"zero_point_in must be from 0 to 255, not {zero_point}")
+    return [Grid(scale, zero_point) if scale else None for scale, zero_point in zip(scales, zero_points)]
+
+
+def rounded(x: Tensor, grid: Grid | None) -> Tensor:
+    return ops.dequantize(ops.quantize(x, grid), grid) if grid else x
+
+
+class IntegerFilters(NamedTuple):
+    """The arithmetic of a layer whose bottoms and weights are both bytes."""
+
+    grids: Sequence[Grid]
+    given_steps: Sequence[float]  # what 1 in a filter's bytes stands for. Else its largest weight is 127
+
+    @classmethod
+    def read(cls, spec: Message, filters: int) -> "IntegerFilters | None":
+        options, own = spec.quantization_param, grids(spec)
+        if options.bw_params != 8:
+            return None
+        if not all(own):
+            raise ModelError("with bw_params: 8, give bw_layer_in: 8 and a scale_in that is not 0")
+        if len(options.weight_step) not in (0, filters):
+            raise ModelError(f"give a weight_step for each of the {filters} outputs, or none")
+        for step in options.weight_step:
+            _check_scale("weight_step", step)
+        return cls([grid for grid in own if grid], list(options.weight_step))
+
+    def convolve(
+        self, bottom: int, images: Tensor, weights: Tensor, window: Window, output: Shape, groups: int = 1
+    ) -> Tensor:
+        grid, rows = self.grids[bottom], weights.reshape(weights.shape[0], weights.count(1))
+        if self.given_steps:
+            steps = ops.table(self.given_steps).along(0, 2)
+        else:
+            steps = ops.maximum(ops.largest(abs(rows), [1]), LEAST_WEIGHT) / 127
+        numbers = ops.signed_bytes(rows / steps).reshape(*weights.shape)
+        sums = ops.convolve_integers(
+            ops.quantize(images, grid), numbers, grid.zero_point, window, output, groups
+        )
+        return sums * (steps / grid.scale).reshape(steps.size).along(1, sums.rank)
+
+
+def as_bytes(spec: Message, weights: Values) -> tuple[Values, Values]:
+    """A layer's weights as it multiplies by them: bytes, and the steps that broadcast against those."""
+    axis = int(spec.type == "InnerProduct" and spec.inner_product_param.transpose)
+    others = tuple(other for other in range(weights.ndim) if other != axis)
+    steps = np.maximum(np.abs(weights).max(others, keepdims=True), np.float32(LEAST_WEIGHT)) / np.float32(127)
+    if given := spec.quantization_param.weight_step:
+        steps = np.array(given, np.float32).reshape(steps.shape)
+    return (np.rint(weights / steps + np.float32(128)).clip(0, 255) - 128).astype(np.int8), steps

@@ -1,0 +1,1 @@
+"""Turning a trained float net into one that runs in int8."""
