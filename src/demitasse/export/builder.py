@@ -94,7 +94,11 @@ class Builder:
     def constant(self, values: Any, word: str = "constant") -> Value:
         array = np.asarray(values)
         array = array.astype({"f": np.float32, "b": bool}.get(array.dtype.kind, np.int64), copy=False)
-        value = Value(self, self.unique(word))
+        return self.typed_constant(array, word)
+
+    def typed_constant(self, values: Any, word: str) -> Value:
+        """In the type that the values have."""
+        array, value = np.asarray(values), Value(self, self.unique(word))
         self._constants.append(onnx.numpy_helper.from_array(array, value.name))
         self.bytes += array.nbytes
         return value

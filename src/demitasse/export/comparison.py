@@ -19,6 +19,8 @@ from demitasse.ops.reference import relative_error
 Values = NDArray[Any]
 
 TOLERANCE = 1e-3  # of an output's largest magnitude
+# In int8, a value near a tie may become the next byte, and that tips others in each layer after it.
+INT8_TOLERANCE = 0.1
 # Rounding can tip a near tie, so of the results that are choices, a few may differ outright.
 TIPPED_SHARE = 0.02
 _CANDIDATES = 500  # how many of a detector's boxes go into suppression
@@ -34,6 +36,7 @@ def open_session(contents: bytes) -> Any:
     runtime = import_extra("onnxruntime", "onnx")
     options = runtime.SessionOptions()
     options.log_severity_level = 4  # what goes wrong is raised too
+    options.add_session_config_entry("session.disable_quant_qdq", "1")  # its own int8 sums may saturate
     try:
         return runtime.InferenceSession(contents, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its exceptions have no base of their own
@@ -44,7 +47,7 @@ def _without_twin(rows: Values, others: Values) -> int:
     return sum(not np.isclose(others, row, TOLERANCE, TOLERANCE, equal_nan=True).all(1).any() for row in rows)
 
 
-def _judge(writer: str, theirs: Values, ours: Values) -> tuple[str, bool]:
+def _judge(net: Net, writer: str, theirs: Values, ours: Values) -> tuple[str, bool]:
     if writer == "DetectionOutput":
         theirs, ours = theirs.reshape(-1, 7), ours.reshape(-1, 7)
         lonely = max(_without_twin(ours, theirs), _without_twin(theirs, ours))
@@ -60,7 +63,8 @@ def _judge(writer: str, theirs: Values, ours: Values) -> tuple[str, bool]:
     if ours.size and not numbers.any():
         return "both give only NaN, which proves nothing", False
     error = relative_error(theirs[numbers], ours[numbers])
-    return f"off by {error:.1g} of its largest value", error <= TOLERANCE
+    tolerance = INT8_TOLERANCE if any(any(node.layer.grids) for node in net.nodes) else TOLERANCE
+    return f"off by {error:.1g} of its largest value", error <= tolerance
 
 
 def _random_inputs(net: Net) -> dict[str, Values]:
@@ -124,11 +128,11 @@ def _compare_boxes(net: Net, index: int, inputs: Mapping[str, Values]) -> Iterat
         copy.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, dict.fromkeys(wanted)))
         *results, rows = _run(open_session(copy.SerializeToString()), wanted, inputs)
         for name, theirs in zip(made, results):
-            yield Comparison(name, *_judge("", theirs, _values(net, name)))
+            yield Comparison(name, *_judge(net, "", theirs, _values(net, name)))
             if theirs.size == net.blobs[name].count:
                 net.blobs[name].values.write(theirs)
         net.forward(index, index + 1)
-        yield Comparison(f"{top}, with a lower threshold", *_judge(layer.type, rows, _values(net, top)))
+        yield Comparison(f"{top}, with a lower threshold", *_judge(net, layer.type, rows, _values(net, top)))
     finally:
         layer.least_score = threshold
 
@@ -149,7 +153,7 @@ def compare(exported: Exported, session: Any) -> Iterator[tuple[list[Shape], lis
         net.forward()
         results = _run(session, [exported.names[name] for name in net.outputs], inputs)
         comparisons = [
-            Comparison(name, *_judge(writers[name], theirs, _values(net, name)))
+            Comparison(name, *_judge(net, writers[name], theirs, _values(net, name)))
             for name, theirs in zip(net.outputs, results)
         ]
         for index in detectors:

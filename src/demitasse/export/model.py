@@ -6,6 +6,7 @@ import demitasse.export.layers  # noqa: F401 (it fills `converters`)
 from demitasse.errors import ModelError
 from demitasse.export.builder import Builder, Value, onnx
 from demitasse.export.freedom import Freedom
+from demitasse.export.quantization import rounded
 from demitasse.export.site import Site, converters
 from demitasse.formats.model_folder import Metadata, to_properties
 from demitasse.formats.schema import Message
@@ -53,8 +54,11 @@ def _express(net: Net, graph: Builder) -> dict[str, Value]:
         spec, graph.scope = node.layer.spec, node.name
         if spec.type == "Input":
             continue
+        bottoms = [values[name] for name in spec.bottom]
+        if node.layer.grids and not node.layer.integer_filters:
+            bottoms = list(map(rounded, bottoms, node.layer.grids))
         try:
-            tops = converters[spec.type](Site(graph, node), *(values[name] for name in spec.bottom))
+            tops = converters[spec.type](Site(graph, node), *bottoms)
         except ModelError as error:
             problems.append(f"{spec.name!r} ({spec.type}): {error}")
             tops = [Value(graph, name) for name in spec.top]

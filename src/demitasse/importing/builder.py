@@ -40,6 +40,8 @@ class Builder:
     def __init__(self) -> None:
         self._layers: list[_Layer] = []
         self.noted: dict[Size | int, int] = {}  # the values that the file gives for free sizes
+        # By their ids, the constants that were bytes, and what 1 stood for in them.
+        self.steps: dict[int, tuple[Array, Array]] = {}
         self._free: list[tuple[Top, int]] = []  # where each free size is first seen
 
     def blob(self, name: str, shape: Sizes, dtype: np.dtype) -> Top:

@@ -88,7 +88,7 @@ class Convolution(Layer):
         self.filters = (_Direct if 1 <= self.geometry.rank <= MAX_RANK else _Unrolled)(self.geometry, groups)
         self.may_use_integers = self.may_use_integers and not isinstance(self.filters, _Unrolled)
         if self.may_use_integers and self.grids:
-            self.integers = IntegerFilters.read(self.spec, outputs)
+            self.integer_filters = IntegerFilters.read(self.spec, outputs)
         first, second = self._weight_axes(outputs)
         self.add_parameter((first, second // groups, *self.geometry.size), options.weight_filler)
         self.has_bias = options.bias_term
@@ -120,9 +120,9 @@ class Convolution(Layer):
                     f"the weights of {describe(self.blobs[0].shape)} take {self.channels} channels, "
                     f"but the bottom of {describe(x.shape)} has {images.shape[1]}"
                 )
-            if self.integers:
+            if self.integer_filters:
                 window, output = Window(*self.geometry), self.geometry.outputs(images.shape[2:])
-                y = self.integers.convolve(
+                y = self.integer_filters.convolve(
                     index, images, trace.parameter(0), window, output, self.filters.groups
                 )
             else:

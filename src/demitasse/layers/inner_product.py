@@ -24,7 +24,7 @@ class InnerProduct(Layer):
         if options.num_output < 1:
             raise ModelError("num_output must be given, and positive")
         self.inputs = math.prod(bottom[axis_of(bottom, options.axis) :])
-        self.integers = IntegerFilters.read(self.spec, options.num_output) if self.grids else None
+        self.integer_filters = IntegerFilters.read(self.spec, options.num_output) if self.grids else None
         shape = (options.num_output, self.inputs)
         self.add_parameter(shape[::-1] if options.transpose else shape, options.weight_filler)
         if options.bias_term:
@@ -51,8 +51,8 @@ class InnerProduct(Layer):
 
     def forward(self, trace: Trace, x: Tensor) -> Tensor:
         shape = *x.shape[: x.axis(self.options.axis)], self.options.num_output
-        if self.integers:
-            return self._in_integers(self.integers, trace, x).reshape(*shape)
+        if self.integer_filters:
+            return self._in_integers(self.integer_filters, trace, x).reshape(*shape)
         y = ops.matmul(self._rows(x), self._weights(trace))
         if self.options.bias_term:
             y += trace.parameter(1)

@@ -78,7 +78,7 @@ class Layer:
         self.statistics: set[int] = set()  # the blobs that are no solver's to update
         # The grid that each bottom is rounded to before `forward` gets it. Empty for most layers.
         self.grids = quantization.grids(spec) if spec.HasField("quantization_param") else []
-        self.integers: quantization.IntegerFilters | None = None  # if its weights are bytes too
+        self.integer_filters: quantization.IntegerFilters | None = None  # if its weights are bytes too
         self.fills = True  # off when its weights are about to be loaded
 
     def setup(self, *bottom: Any) -> None:

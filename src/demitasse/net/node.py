@@ -160,7 +160,7 @@ class Node:
         with self.blamed():
             self.trace_saved_activations(tape)
             bottoms = list(map(tape.values, self.bottoms))
-            if self.layer.grids and not self.layer.integers:
+            if self.layer.grids and not self.layer.integer_filters:
                 bottoms = list(map(quantization.rounded, bottoms, self.layer.grids))
             tops = _as_list(self.layer.forward(_Trace(self, tape, False), *bottoms))
             for blob, tensor in zip(self.tops, tops):

@@ -61,10 +61,10 @@ class _Rewriting:
             return self.bytes[tensor.inputs[0], op.grid]
         if isinstance(op, Dequantize):
             return (inputs[0] - op.grid.zero_point) * (1 / op.grid.scale)
-        if isinstance(op, SumPool) and isinstance(before := tensor.inputs[0].op, Dequantize):
-            if not before.grid.zero_point:
-                numbers = self.new[tensor.inputs[0].inputs[0]]
-                return tensor.with_inputs([numbers]) * (1 / before.grid.scale)
+        before = tensor.inputs[0].op if isinstance(op, SumPool) else None
+        if isinstance(before, Dequantize) and not before.grid.zero_point:
+            numbers = self.new[tensor.inputs[0].inputs[0]]
+            return tensor.with_inputs([numbers]) * (1 / before.grid.scale)
         return tensor if all(a is b for a, b in zip(inputs, tensor.inputs)) else tensor.with_inputs(inputs)
 
     def in_bytes(self, tensor: Tensor, grid: Grid) -> Tensor:

@@ -37,7 +37,9 @@ class Report(NamedTuple):
     int8: list[str]  # the layers' names
     spoiling: list[str]  # those left in float for the answers' sake
     ranges: str
-    errors: dict[str, float]  # by blob: the root mean square of the change, over the values' standard deviation
+    errors: dict[
+        str, float
+    ]  # by blob: the root mean square of the change, over the values' standard deviation
     same_class: (
         tuple[int, int] | None
     )  # for so many of so many samples, if the answer is a score for each class

@@ -61,10 +61,9 @@ def _prepared(path: str, declared: Shape, count: int) -> Values:
             array = None
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
         raise FileError(f"{path} is neither a folder of pictures nor a .npy file of numbers")
+    wanted = describe(("N", *declared[1:]))
     if array.ndim != len(declared) or not array.size or not array.ndim:
-        raise FileError(
-            f"{path} holds {describe(array.shape)}, but the samples should be like {describe(('N', *declared[1:]))}"
-        )
+        raise FileError(f"{path} holds {describe(array.shape)}, but the samples should be like {wanted}")
     return np.asarray(array[_spread(len(array), count)], np.float32)
 
 

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from demitasse.export.builder import INT64, Value
+from demitasse.export.quantization import rounded, weights_in_bytes
 from demitasse.export.site import Site, converts
 from demitasse.layers.geometry import Geometry
+from demitasse.ops import Grid
 
 
 def _window(geometry: Geometry) -> dict[str, list[int]]:
@@ -29,14 +32,16 @@ def _on_images(site: Site, x: Value, axis: int, apply: Callable[[Value], Value])
 @converts("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "Deconvolution")
 def convolution(site: Site, *bottom: Value) -> list[Value]:
     layer, window = site.layer, _window(site.layer.geometry)
-    parameters = [site.parameter(0, "weights", (*layer.blobs[0].shape[:2], *window["kernel_shape"]))]
+    shape = *layer.blobs[0].shape[:2], *window["kernel_shape"]
+    parameters = [weights_in_bytes(site) if layer.integer_filters else site.parameter(0, "weights", shape)]
     parameters += [site.parameter(1, "bias") for _ in layer.blobs[1:]]
     kind = "ConvTranspose" if layer.type == "Deconvolution" else "Conv"
 
-    def apply(images: Value) -> Value:
-        return images.op(kind, *parameters, group=layer.filters.groups, **window)
+    def apply(grid: Grid | None, images: Value) -> Value:
+        return rounded(images, grid).op(kind, *parameters, group=layer.filters.groups, **window)
 
-    return [_on_images(site, x, layer.axis, apply) for x in bottom]
+    grids = layer.grids if layer.integer_filters else [None] * len(bottom)
+    return [_on_images(site, x, layer.axis, partial(apply, grid)) for x, grid in zip(bottom, grids)]
 
 
 @converts("Im2col")
@@ -52,9 +57,16 @@ def im2col(site: Site, x: Value) -> Value:
 def inner_product(site: Site, x: Value) -> Value:
     options = site.spec.inner_product_param
     axis = site.axis(options.axis)
-    parameters = map(site.parameter, range(len(site.layer.blobs)), ("weights", "bias"))
+    parameters = [
+        weights_in_bytes(site, int(options.transpose))
+        if site.layer.integer_filters
+        else site.parameter(0, "weights")
+    ]
+    parameters += [site.parameter(1, "bias") for _ in site.layer.blobs[1:]]
     rows = x if (axis, site.rank) == (1, 2) else x.op("Flatten", axis=axis)
-    y = rows.op("Gemm", *parameters, transB=int(not options.transpose))
+    y = rounded(rows, site.layer.integer_filters and site.layer.grids[0]).op(
+        "Gemm", *parameters, transB=int(not options.transpose)
+    )
     return y if axis == 1 else y.reshape(x.sizes(0, axis), options.num_output)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from demitasse.errors import ModelError
+from demitasse.importing.operators.quantization import in_int8
 from demitasse.importing.operators.reductions import reduced
 from demitasse.importing.operators.shapes import reshaped, transposed
 from demitasse.importing.site import Site, converts
@@ -22,6 +23,7 @@ def inner_product(site: Site, x: Value, weights: Array, bias: Array | None, *, t
         shape=(*x.shape[:-1], outputs),
         weights=[weights] if bias is None else [weights, bias],
         inner_product_param=options | ({"transpose": True} if transposed else {}),
+        **in_int8(site, x, weights, int(transposed)),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demitasse.errors import ModelError
+from demitasse.importing.operators.quantization import in_int8
 from demitasse.importing.operators.shapes import reshaped
 from demitasse.importing.site import Site, converts
 from demitasse.importing.sizes import Size, apply, formulas, product
@@ -85,7 +86,8 @@ def _convolution(
     options |= {name: values[:1] if len(set(values)) == 1 else values for name, values in fields.items()}
     defaults = {"bias_term": True, "group": 1, "stride": [1], "pad": [0], "dilation": [1]}
     options = {name: value for name, value in options.items() if defaults.get(name) != value}
-    return site.add(kind, x, shape=shape, weights=weights, convolution_param=options)
+    int8 = in_int8(site, x, weights[0]) if kind == "Convolution" else {}
+    return site.add(kind, x, shape=shape, weights=weights, convolution_param=options, **int8)
 
 
 @converts("Conv", folds=False)

@@ -61,9 +61,15 @@ def _places(channels: int, taps: int, terms: int) -> VirtualBuffer:
 
 
 def _product(
-    op: IntegerConvolution, images: StridedView, weights: StridedView, walk: Walk,
-    instructions: Instructions, wanted_rows: int, traits: CpuTraits, step: Step,
-) -> list[Launch]:  # fmt: skip
+    op: IntegerConvolution,
+    images: StridedView,
+    weights: StridedView,
+    walk: Walk,
+    instructions: Instructions,
+    wanted_rows: int,
+    traits: CpuTraits,
+    step: Step,
+) -> list[Launch]:
     filters, channels, window = weights.shape[0] // op.groups, weights.shape[1], walk.window
     constants, panel = instructions.constants(traits), instructions.width(traits) * traits.lanes
     length = _round_up(divide_up(channels * window.taps, instructions.terms), instructions.words)
@@ -101,13 +107,26 @@ def _product(
     own["IS_DENSE"] = int(op.groups == 1 and window.dilation[2] == 1)
     own["WHOLE"] = int(filters % traits.lanes == 0)
     return [
-        launch("integer_weights", traits, packing, op.groups * panels, constants | weight_type, header=source(HEADER)),
         launch(
-            "integer_product", traits, arguments, tasks, constants | own, epilogue=step,
-            scratch=16 + most_rows * (BAND + pitch) + 2 * traits.lanes,
-            library=library(instructions, traits), library_header=HEADER,
+            "integer_weights",
+            traits,
+            packing,
+            op.groups * panels,
+            constants | weight_type,
+            header=source(HEADER),
         ),
-    ]  # fmt: skip
+        launch(
+            "integer_product",
+            traits,
+            arguments,
+            tasks,
+            constants | own,
+            epilogue=step,
+            scratch=16 + most_rows * (BAND + pitch) + 2 * traits.lanes,
+            library=library(instructions, traits),
+            library_header=HEADER,
+        ),
+    ]
 
 
 def _suits_winograd(op: IntegerConvolution, channels: int, traits: CpuTraits) -> bool:
@@ -121,9 +140,14 @@ def _suits_winograd(op: IntegerConvolution, channels: int, traits: CpuTraits) ->
 
 
 def _winograd(
-    op: IntegerConvolution, images: StridedView, weights: StridedView, walk: Walk,
-    wanted_rows: int, traits: CpuTraits, step: Step,
-) -> list[Launch]:  # fmt: skip
+    op: IntegerConvolution,
+    images: StridedView,
+    weights: StridedView,
+    walk: Walk,
+    wanted_rows: int,
+    traits: CpuTraits,
+    step: Step,
+) -> list[Launch]:
     (filters, channels, *_), (_, height, width) = weights.shape, walk.targets
     constants, bands = PAIRS.constants(traits), divide_up(filters, BAND)
     packed = VirtualBuffer(bands * 16 * BAND * channels * 2, INT8)
@@ -143,11 +167,17 @@ def _winograd(
     return [
         launch("integer_winograd_weights", traits, packing, panels, constants, header=source(HEADER)),
         launch(
-            "integer_winograd", traits, arguments, tasks, constants | {"WHOLE": int(filters % traits.lanes == 0)},
-            epilogue=step, scratch=16 + 16 * (most_rows * (BAND + pitch) + 32) + channels,
-            library=library(PAIRS, traits), library_header=HEADER,
+            "integer_winograd",
+            traits,
+            arguments,
+            tasks,
+            constants | {"WHOLE": int(filters % traits.lanes == 0)},
+            epilogue=step,
+            scratch=16 + 16 * (most_rows * (BAND + pitch) + 32) + channels,
+            library=library(PAIRS, traits),
+            library_header=HEADER,
         ),
-    ]  # fmt: skip
+    ]
 
 
 def _depthwise(

@@ -1,0 +1,236 @@
+"""Nets in int8, from the prototxt's fields to the command."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import caffe
+import demitasse
+from demitasse.cli.main import main
+from demitasse.errors import ModelError
+from demitasse.formats import prototxt
+
+NET, STORED = Path(__file__).with_name("net.prototxt"), Path(__file__).with_name("stored")
+SAMPLES = np.random.default_rng(0).standard_normal((12, 3, 12, 12), np.float32)
+
+
+def moved(actual, expected):
+    return np.sqrt(np.mean(np.square(actual - expected))) / expected.std()
+
+
+def answers(*model, **options):
+    return demitasse.load(*model, **options)(SAMPLES)["scores"]
+
+
+def quantize(folder, *more, model=NET, weights="float.caffemodel", samples="samples.npy", output="int8"):
+    words = ["-model", model, "-output", folder / output, *more, folder / samples]
+    return main(["quantize", *map(str, words + (["-weights", folder / weights] if weights else []))])
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("quantized")
+    caffe.set_random_seed(1)
+    caffe.Net(str(NET), caffe.TEST).save(str(folder / "float.caffemodel"))
+    np.save(folder / "samples.npy", SAMPLES)
+    assert quantize(folder) == 0
+    return folder
+
+
+def test_the_answers_move_a_little_and_the_weights_are_bytes(made, device):
+    assert (
+        1e-4
+        < moved(answers(made / "int8", device=device.name), answers(NET, made / "float.caffemodel"))
+        < 0.05
+    )
+    assert (made / "int8/weights.caffemodel").stat().st_size < 0.3 * (
+        made / "float.caffemodel"
+    ).stat().st_size
+
+
+def test_only_bytes_pass_between_the_kernels(made, monkeypatch, capsys):
+    monkeypatch.setenv("DEMITASSE_PRINT_GRAPH", "schedule")
+    answers(made / "int8")
+    steps = capsys.readouterr().err
+    assert steps.count("IntegerConvolution") == 4
+    assert set(re.findall(r"writes \w+: (\w+)\[12x\d+x\d+x\d+", steps)) == {"uint8"}
+
+
+def test_a_net_that_keeps_its_blobs_agrees(made):
+    net = caffe.Net(str(made / "int8/deploy.prototxt"), str(made / "int8/weights.caffemodel"), caffe.TEST)
+    net.blobs["x"].reshape(*SAMPLES.shape)
+    assert moved(net.forward(x=SAMPLES)["scores"], answers(made / "int8")) < 0.005
+
+
+def test_ever_new_sizes(made):
+    model, expected = demitasse.load(made / "int8"), answers(made / "int8")
+    for count in range(2, 9):
+        assert moved(model(SAMPLES[:count])["scores"], expected[:count]) < 1e-5
+
+
+def test_a_stored_folder_opens():
+    assert moved(answers(STORED / "version_1"), np.load(STORED / "version_1.npy")) < 0.005
+
+
+def test_a_spoiling_layer_stays_in_float(made, capsys):
+    """One channel is a thousand times the others, and the next layer takes that back."""
+    net = caffe.Net(str(NET), str(made / "float.caffemodel"), caffe.TEST)
+    net.params["depthwise"][0].data[0] *= 1000
+    net.params["second"][0].data[:, 0] /= 1000
+    net.params["scores"][0].data[16 * 36 : 17 * 36] /= 1000
+    net.save(str(made / "uneven.caffemodel"))
+    assert quantize(made, weights="uneven.caffemodel", output="uneven") == 0
+    assert "spoil the answers: second, scores\n" in capsys.readouterr().out
+    assert moved(answers(made / "uneven"), answers(NET, made / "uneven.caffemodel")) < 0.05
+
+
+def test_biases_take_back_what_rounding_adds(tmp_path):
+    (tmp_path / "net.prototxt").write_text(
+        'layer { name: "in" type: "Input" top: "x" input_param { shape { dim: [1, 3, 12, 12] } } }'
+        'layer { name: "a" type: "InnerProduct" bottom: "x" top: "scores" '
+        "inner_product_param { num_output: 1 } }"
+    )
+    net = caffe.Net(str(tmp_path / "net.prototxt"), caffe.TEST)
+    net.params["a"][0].data[...] = 0.003  # which rounds to 0 beside the 1
+    net.params["a"][0].data[0, 0] = 1
+    net.save(str(tmp_path / "float.caffemodel"))
+    np.save(tmp_path / "samples.npy", SAMPLES + 5)
+    assert quantize(tmp_path, model=tmp_path / "net.prototxt") == 0
+    assert demitasse.load(tmp_path / "int8")(SAMPLES + 5)["scores"].mean() == pytest.approx(11.465, abs=0.7)
+
+
+def test_pictures(made, capsys):
+    (made / "photos").mkdir()
+    for number, sample in enumerate(SAMPLES):
+        pixels = (sample.transpose(1, 2, 0) * 30 + 128).clip(0, 255).astype(np.uint8)
+        Image.fromarray(pixels).save(made / f"photos/{number}.png")
+    (made / "photos/broken.png").write_bytes(b"no picture")
+    assert quantize(made, samples="photos", output="pictures") == 1
+    assert "does not say how pictures are prepared" in capsys.readouterr().err
+    flags = "-mean", "128", "-scale", "1/30", "-float", "first"
+    assert quantize(made, *flags, samples="photos", output="pictures") == 0
+    assert "from 12 samples)\n3 layer(s) run in int8" in capsys.readouterr().out
+    assert demitasse.load(made / "pictures").predict(made / "photos/0.png")[0]["predictions"]
+
+
+@pytest.mark.parametrize(
+    ("samples", "flags", "message"),
+    [
+        (SAMPLES[0], [], "should be like N x 3 x 12 x 12"),
+        (SAMPLES[:0], [], "holds 0 x 3"),
+        (SAMPLES * np.nan, [], "not finite for sample 1"),
+        (np.array(["text"]), [], "nor a .npy file of numbers"),
+        (SAMPLES, ["-float", "secnd"], "'second'"),
+    ],
+)
+def test_bad_input_leaves_nothing(made, samples, flags, message, capsys):
+    np.save(made / "bad.npy", samples)
+    assert quantize(made, *flags, samples="bad.npy", output="bad") == 1
+    assert message in capsys.readouterr().err
+    assert not (made / "bad").exists()
+
+
+def test_int8_is_not_quantized_again(made, capsys):
+    assert quantize(made, model=made / "int8", weights=None, output="again") == 1
+    assert "in int8 already" in capsys.readouterr().err
+
+
+def one_layer(folder, fields):
+    (folder / "net.prototxt").write_text(
+        'layer { name: "in" type: "Input" top: "x" input_param { shape { dim: [1, 1, 1, 5] } } }'
+        'layer { name: "a" type: "Convolution" bottom: "x" top: "y" '
+        "convolution_param { num_output: 1 kernel_size: 1 weight_filler { value: -3 } } "
+        f"quantization_param {{ bw_layer_in: 8 bw_params: 8 {fields} }} }}"
+    )
+    return demitasse.load(folder / "net.prototxt")
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ("scale_in: 2 zero_point_in: 4", [6, 3, 0, -3, -376.5]),
+        ("scale_in: 2 weight_step: 2", [0, 0, 0, -4, -510]),
+        # As Intel's fork writes them.
+        (
+            "bw_layer_out: 8 scale_in: 2 scale_out: 9 scale_params: 15080 is_negative_input: true",
+            [192, 3, 0, -3, -190.5],
+        ),
+        ("precision: DYNAMIC_FIXED_POINT fl_layer_in: 1 fl_layer_out: 2 fl_params: 7", [0, 0, 0, -3, -382.5]),
+    ],
+)
+def test_the_fields(tmp_path, fields, expected):
+    x = np.array([-np.inf, -1.1, 0.25, 0.75, 1e20]).reshape(1, 1, 1, 5)
+    np.testing.assert_allclose(one_layer(tmp_path, fields)(x)["y"].ravel(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "",
+        "scale_in: -1",
+        "scale_in: nan",
+        "scale_in: 0",
+        "scale_in: 1 zero_point_in: 256",
+        "scale_in: 1 weight_step: [1, 2]",
+    ],
+)
+def test_bad_fields_are_named(tmp_path, fields):
+    with pytest.raises(ModelError, match=r"layer 'a'.*(scale_in|zero_point_in|weight_step)"):
+        one_layer(tmp_path, fields)
+
+
+def test_onnx_goes_out_and_comes_in(made):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    assert main(["export", "-model", str(made / "int8"), "-output", str(made / "int8.onnx")]) == 0
+    assert (made / "int8.onnx").stat().st_size < 0.4 * (made / "float.caffemodel").stat().st_size
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    (theirs,) = onnxruntime.InferenceSession(made / "int8.onnx", options).run(None, {"x": SAMPLES})
+    assert moved(theirs, answers(made / "int8")) < 0.005
+    assert moved(answers(made / "int8.onnx"), theirs) < 0.005
+    assert main(["import", "-model", str(made / "int8.onnx"), "-output", str(made / "back")]) == 0
+    assert moved(answers(made / "back"), theirs) < 0.005
+    assert (
+        sum(
+            spec.quantization_param.bw_params == 8
+            for spec in prototxt.read_net(made / "back/deploy.prototxt").layer
+        )
+        == 4
+    )
+
+
+@pytest.mark.parametrize(("kind", "per_channel"), [("QUInt8", True), ("QInt8", False)])
+def test_onnx_runtimes_own_files_run_in_int8(made, kind, per_channel, monkeypatch, capsys):
+    onnxruntime, tools = pytest.importorskip("onnxruntime"), pytest.importorskip("onnxruntime.quantization")
+
+    class Reader(tools.CalibrationDataReader):
+        left = iter([{"x": SAMPLES}])
+
+        def get_next(self):
+            return next(self.left, None)
+
+    source, path = str(made / f"float {kind}.onnx"), str(made / f"{kind}.onnx")
+    main(
+        [
+            "export",
+            "-model",
+            str(NET),
+            "-weights",
+            str(made / "float.caffemodel"),
+            "-output",
+            source,
+            "-unchecked",
+        ]
+    )
+    tools.quantize_static(
+        source, path, Reader(), per_channel=per_channel, activation_type=tools.QuantType[kind]
+    )
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    (theirs,) = onnxruntime.InferenceSession(path, options).run(None, {"x": SAMPLES})
+    monkeypatch.setenv("DEMITASSE_PRINT_GRAPH", "schedule")
+    assert moved(answers(path), theirs) < 0.01
+    assert capsys.readouterr().err.count("IntegerConvolution") == 4
