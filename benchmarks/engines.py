@@ -42,10 +42,10 @@ def caffe_net(work, x, labels):
     return run
 
 
-def imported(work, x, labels):
+def imported(work, x, labels, path="net.onnx"):
     import demitasse
 
-    model = demitasse.load("net.onnx")
+    model = demitasse.load(path)
 
     def run():
         return model(x)[model.outputs[0]]
@@ -80,20 +80,20 @@ def pytorch(work, x, labels, *, channels_last=False, compiled=False):
     return step
 
 
-def onnxruntime(work, x, labels):
+def onnxruntime(work, x, labels, path="net.onnx"):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = work["threads"]
-    session = onnxruntime.InferenceSession("net.onnx", options)
+    session = onnxruntime.InferenceSession(path, options)
     return lambda: session.run(None, {"data": x})[0]
 
 
-def openvino(work, x, labels):
+def openvino(work, x, labels, path="net.onnx"):
     import openvino
 
     # Left alone, it would compute in bfloat16 where the processor can.
-    compiled = openvino.Core().compile_model("net.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     request = compiled.create_infer_request()
     return lambda: request.infer([x])[0]
 
@@ -135,6 +135,9 @@ ENGINES = {
     "PyTorch, compiled": lambda *given: pytorch(*given, channels_last=True, compiled=True),
     "ONNX Runtime": onnxruntime,
     "OpenVINO": openvino,
+    "demitasse, int8": lambda *given: imported(*given, path="int8"),
+    "ONNX Runtime, int8": lambda *given: onnxruntime(*given, path="int8.onnx"),
+    "OpenVINO, int8": lambda *given: openvino(*given, path="int8.xml"),
     "ncnn": ncnn,
     "ceiling": ceiling,
 }

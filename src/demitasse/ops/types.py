@@ -1,4 +1,4 @@
-"""The element types. A type says how values are stored: arithmetic is always in float32."""
+"""The element types. A type says how values are stored: elementwise arithmetic is in float32."""
 
 import functools
 from collections.abc import Callable
