@@ -1,7 +1,7 @@
 """Time nets in int8 beside ONNX Runtime's and OpenVINO's, each quantised by its own tool.
 
-Run it with the Python that `make benchmark` sets up, with nncf added. The weights are random, so it shows speed
-alone: each result is only checked to be near that of float32.
+Run it with the Python that `make benchmark` sets up, with nncf added. The weights are random, so it shows
+speed alone: each result is only checked to be near that of float32.
 """
 
 import argparse

@@ -25,7 +25,8 @@ pytestmark = pytest.mark.slow
 # What the manual says that an operator lacks. These cases must be refused, and no others.
 REFUSED = re.compile(
     "batchnorm.*training_mode|training_dropout|einsum_batch_diagonal|maxpool_with_argmax.*strides|"
-    "resize.*(tf_crop|not_larger|not_smaller)|scatter.*(mean|add|mul|max|min|duplicate)"
+    "resize.*(tf_crop|not_larger|not_smaller)|scatter.*(mean|add|mul|max|min|duplicate)|"
+    "quantizelinear_blocked|test_quantizelinear_(axis|u?int16)"
 )
 # ONNX Runtime and PyTorch answer these otherwise than the cases do, and we must answer as they do.
 DIFFERENT = re.compile("resize_downsample_scales_.*_align_corners|averagepool_3d.*pad_is_1_ceil_mode_is_True")

@@ -10,6 +10,7 @@ from demitasse.kernels import registry
 from demitasse.kernels.step import Step
 from demitasse.kernels.view import StridedView, VirtualBuffer
 from demitasse.ops import symbols
+from demitasse.ops.quantization import IntegerConvolution
 from demitasse.ops.reduction import Reduce
 from demitasse.ops.resampling import Resample
 from demitasse.ops.tensor import (
@@ -43,6 +44,7 @@ class _Layouts:
         self.reads: dict[Hashable, Binding] = {}
         self.views: dict[Tensor, StridedView] = {}
         self._sources: dict[VirtualBuffer, int] = {}  # the number of the step that fills each
+        self._for_integers = {tensor.inputs[0] for tensor in graph.of_kind(IntegerConvolution)}
         self._hosts = concatenations.hosts(graph)
         self._begun: dict[Tensor, tuple[StridedView, int]] = {}  # and how far each host is filled
 
@@ -105,6 +107,7 @@ class _Layouts:
         operands = tuple([self.views[tensor].broadcast(shape) for tensor in group.operands])
         if anchor is None:
             op, inputs, channels_last = None, [], any(view.has_channels_last for view in operands)
+            channels_last = channels_last or not self._for_integers.isdisjoint(group.outputs)
         else:
             op, inputs = anchor.op, [self.views[tensor] for tensor in anchor.inputs]
             if wanted := registry.input_layouts(op, inputs, self._target.traits):

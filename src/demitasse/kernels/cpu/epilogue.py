@@ -76,6 +76,11 @@ def vector_epilogue(step: Step, prefix: str = "") -> str:
         address = _address(f"{prefix}output{index}", view)
         if _is_packed(view, UINT8):
             stores.append(f"store_bytes({address}, epilogue{_unrounded(formula, value)}, count);")
+        elif view.buffer.dtype == UINT8:
+            stride = f"{prefix}output{index}_stride{last}"
+            stores.append(
+                f"store_spread_bytes({address}, {stride}, epilogue{_unrounded(formula, value)}, count);"
+            )
         elif view.buffer.dtype != FLOAT32:
             stores.append(
                 f"STORE_SPREAD({address}, {prefix}output{index}_stride{last}, epilogue{value}, count);"

@@ -102,5 +102,13 @@ FUNCTION void store_bytes(unsigned char *to, Vector value, int count) {
     else for (int lane = 0; lane < count; lane++) to[lane] = narrow.all[lane];
 }
 
+FUNCTION void store_spread_bytes(unsigned char *to, int64_t stride, Vector value, int count) {
+    unsigned char lanes[LANES];
+    store_bytes(lanes, value, LANES);
+    __asm__("" : "+m"(lanes));
+    if (count >= LANES) UNROLL EACH_LANE to[lane * stride] = lanes[lane];
+    else for (int lane = 0; lane < count; lane++) to[lane * stride] = lanes[lane];
+}
+
 /* From an array of floats or of bytes. */
 #define LOAD_ANY(from, count) (sizeof *(from) == 1 ? load_bytes((const void *)(from), count) : load_some((const void *)(from), count))

@@ -14,11 +14,14 @@ FUNCTION void put_chunk(char *to, const unsigned char *from, short zero) {
 }
 
 /* These write up to a vector too much. */
+FUNCTION void put_chunks(char *to, const unsigned char *from, int64_t count, short zero) {
+    put_chunk(to, from, zero);
+    for (int64_t at = CHUNK; at < count; at += CHUNK) put_chunk(to + at * VALUE_BYTES, from + at, zero);
+}
+
 FUNCTION void put(char *to, const unsigned char *from, int count, const unsigned char *end, short zero) {
-    if (end - from >= count + CHUNK) {
-        put_chunk(to, from, zero);
-        for (int64_t at = CHUNK; at < count; at += CHUNK) put_chunk(to + at * VALUE_BYTES, from + at, zero);
-    } else for (int at = 0; at < count; at++) {
+    if (end - from >= count + CHUNK) put_chunks(to, from, count, zero);
+    else for (int at = 0; at < count; at++) {
         if (TERMS == 2) ((short *)to)[at] = from[at] - zero;
         else to[at] = from[at] ^ FLIP;
     }
@@ -33,6 +36,7 @@ ENTRY {
     int *held = (int *)scratch, *sums = held + 16, *words = sums + most_rows * BAND;
     int bands = divide_up(filters, BAND), tiles = divide_up(pixels, tile_rows), units = groups * blocks * bands;
     int64_t pixel = groups * channels;
+    int is_flat = TAPS_Z == 1 && source_depth == 1 && depth == 1 && !pad_z;
     const unsigned char *end = images + image_bytes;
     for (int unit = share(units, tasks, task), stop = share(units, tasks, task + 1); unit < stop; unit++) {
         int band = unit % bands, block = unit / bands / groups, group = unit / bands % groups;
@@ -46,7 +50,13 @@ ENTRY {
                 char *to = (char *)(words + (int64_t)row * pitch);
                 int left = x * stride_x - pad_x;
                 int is_one_run = IS_DENSE && left >= 0 && left + TAPS_X <= source_width;
-                for (int tap_z = 0; tap_z < TAPS_Z; tap_z++) _Pragma("GCC unroll 3") for (int tap_y = 0; tap_y < TAPS_Y; tap_y++) {
+                int top = y * stride_y - pad_y;
+                const unsigned char *corner = images + ((image * source_height + top) * source_width + left) * pixel;
+                int64_t down = dilation_y * source_width * pixel, run = TAPS_X * channels;
+                /* Most windows lie inside a flat image, and need no test for each of their rows. */
+                if (is_one_run && is_flat && top >= 0 && top + (TAPS_Y - 1) * dilation_y < source_height && end - corner >= (TAPS_Y - 1) * down + run + CHUNK)
+                    _Pragma("GCC unroll 7") for (int tap_y = 0; tap_y < TAPS_Y; tap_y++) put_chunks(to + tap_y * run * VALUE_BYTES, corner + tap_y * down, run, zero_point);
+                else for (int tap_z = 0; tap_z < TAPS_Z; tap_z++) _Pragma("GCC unroll 1") for (int tap_y = 0; tap_y < TAPS_Y; tap_y++) {
                     unsigned source_z = z * stride_z - pad_z + tap_z * dilation_z, source_y = y * stride_y - pad_y + tap_y * dilation_y;
                     unsigned inside = source_z < source_depth && source_y < source_height ? source_width : 0;
                     const unsigned char *line = images + ((image * source_depth + source_z) * source_height + source_y) * source_width * pixel + group * channels;
