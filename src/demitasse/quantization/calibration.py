@@ -19,7 +19,7 @@ from demitasse.quantization.ranges import Observed
 from demitasse.quantization.rewriting import Place, Rewritten
 from demitasse.runtime.tuning import Options
 
-TOLERANCE = 0.15
+TOLERANCE = 0.25
 _CLIPPINGS = {
     "whole": None,
     "lightly clipped": 3,
