@@ -13,6 +13,7 @@ from pathlib import Path
 
 import nncf
 import numpy as np
+import onnx
 import openvino
 from cpu import THREADS, milliseconds
 from onnxruntime import quantization
@@ -51,6 +52,8 @@ def quantize(folder: Path) -> None:
         source,
         folder / "int8.onnx",
         Reader(x),
+        # It would round probabilities to 256ths, and so lose the small ones.
+        nodes_to_exclude=[node.name for node in onnx.load(source).graph.node if node.op_type == "Softmax"],
         per_channel=True,
         activation_type=quantization.QuantType.QUInt8,
         reduce_range="vnni" not in system.processor_fact("flags"),  # as it advises, since its sums saturate
