@@ -44,6 +44,6 @@ $(BIN)/python:
 # ncnn and pnnx ask for packages that only their own examples use.
 $(PEERS)/installed: pyproject.toml
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install --quiet --editable ".[onnx,mpi,hub]" mpich torch torchvision timm onnxscript openvino setuptools
+	$(PEERS)/bin/pip install --quiet --editable ".[onnx,mpi,hub]" mpich torch torchvision timm onnxscript openvino nncf setuptools
 	$(PEERS)/bin/pip install --quiet --no-deps ncnn pnnx
 	touch $@

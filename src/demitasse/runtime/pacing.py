@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 # A call gives this much, and this share of its own time. The last piece may take twice as long again.
 _SECONDS_OF_A_CALL, _SHARE_OF_A_RUN = 0.015, 0.5
-# On a CPU the first guesses are close, and the heaviest steps come first. So after this long, calls give less.
+# On a CPU the guesses are close, and the heaviest steps come first. So after this long, calls give less.
 _EAGER_SECONDS, _LATER_SHARE = 1.0, 0.1
 _SLOW_TO_FILL = 1 << 24  # bytes
 
