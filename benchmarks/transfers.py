@@ -53,7 +53,7 @@ def raw_rates(device: Device, floats: list[np.ndarray], pixels: list[np.ndarray]
 
     header(f"{size / 1e6:.1f} MB, in ms", "Piece, KB", "Into pinned", "To the card", "A quarter, as bytes")
     for threads, piece in [(1, 1024), *itertools.product((4, 8, 16), (256, 1024, 4096))]:
-        with patch.multiple(copying, MOST_THREADS=threads, PIECE=piece << 10):
+        with patch.multiple(copying, MOST_THREADS=threads, PIECES_FOR_A_THREAD=1, PIECE=piece << 10):
             times = [milliseconds(lambda array: copying.copy(staged, array), floats, 10)]
             times += [milliseconds(uploaded, arrays, 10) for arrays in (floats, pixels)]
         row(f"{threads} threads", piece, *(f"{taken:.2f}" for taken in times))

@@ -18,6 +18,7 @@ from demitasse.devices.cpu import host
 LEAST_SHARED = 4 << 20  # bytes; waking threads for less would gain nothing
 PIECE = 1 << 20  # bytes
 MOST_THREADS = 8  # more would only wait for the memory and for the GIL
+PIECES_FOR_A_THREAD = 4  # past the first few threads, one takes longer to wake than it saves on fewer
 
 Array = NDArray[Any]
 
@@ -88,7 +89,8 @@ class _Helpers:
             self._requests.get()()
 
     def help_with(self, waiting: deque[_Piece]) -> None:
-        wanted = min(MOST_THREADS, self._cores, len(waiting)) - 1
+        worthwhile = max(len(waiting) // PIECES_FOR_A_THREAD, MOST_THREADS // 2)
+        wanted = min(MOST_THREADS, self._cores, len(waiting), worthwhile) - 1
         with contextlib.suppress(RuntimeError):  # there are too many threads, or Python is ending
             while self._started < wanted:
                 threading.Thread(target=self._serve, name="demitasse-copy", daemon=True).start()

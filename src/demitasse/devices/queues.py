@@ -65,7 +65,8 @@ class Queues:
             if other is not own and other.pending:
                 other.wait_for(max((uses.get(other, -1) for uses in buffers), default=-1))
         if len(own.pending) >= _IN_FLIGHT:
-            own.wait_for(min(list(own.pending), default=-1))
+            # For half of them at once, since each wait costs as much as a launch.
+            own.wait_for(max(sorted(own.pending)[: _IN_FLIGHT // 2], default=-1))
         try:
             ticket = next(own.tickets)
             own.pending[ticket] = enqueue(own.handle), held
