@@ -96,7 +96,7 @@ const Library integer_loops = {in_vectors};
 /* Linux's arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA). It makes signal frames larger, so it is asked late. */
 #define TILE_PERMISSION() ({ \
     int64_t result = 158; \
-    __asm__ volatile("syscall" : "+a"(result) : "D"(0x1023L), "S"(18L) : "rcx", "r11", "memory"); \
+    __asm__ volatile("syscall" : "+a"(result) : "D"(0x1023LL), "S"(18LL) : "rcx", "r11", "memory"); \
     result == 0; \
 })
 #endif
