@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from importing.small_graphs import assert_agrees, normal, saved
 from tools.small_nets import forward
@@ -230,13 +231,21 @@ def test_our_own_exports_load_again(case):
     net = case.net()
     inputs, expected = inputs_of(net), reference(net)
     for fixed in (False, True):
-        if case.type == "ROIPooling":
-            with pytest.raises(ModelError, match="cannot be imported"):
-                loaded_again(net, fixed)
-            continue
         model = loaded_again(net, fixed)
         assert model.inputs == {name: values.shape for name, values in inputs.items()}
         assert_same(list(model(**inputs).values()), expected)
+
+
+def test_max_roi_pool_is_onnx_runtimes():
+    images = np.random.default_rng(0).standard_normal((2, 3, 9, 11), np.float32)
+    inputs = {"x": images, "rois": np.float32([[1, 0, 2, 17, 13], [0, 5, 5, 6, 7], [0, 14, 9, 40, 30]])}
+    helper = onnx.helper
+    node = helper.make_node("MaxRoiPool", list(inputs), ["y"], pooled_shape=[2, 3], spatial_scale=0.5)
+    ends = [helper.make_tensor_value_info(name, 1, array.shape) for name, array in inputs.items()]
+    graph = helper.make_graph([node], "pool", ends, [helper.make_tensor_value_info("y", 1, None)])
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), "net.onnx")
+    (expected,) = onnxruntime.InferenceSession("net.onnx").run(None, inputs)
+    np.testing.assert_array_equal(demitasse.load("net.onnx")(**inputs)["y"], expected)
 
 
 @pytest.mark.slow

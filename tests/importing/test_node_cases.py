@@ -30,8 +30,8 @@ REFUSED = re.compile(
 )
 # ONNX Runtime and PyTorch answer these otherwise than the cases do, and we must answer as they do.
 DIFFERENT = re.compile("resize_downsample_scales_.*_align_corners|averagepool_3d.*pad_is_1_ceil_mode_is_True")
-# Their cases have sequences as inputs or outputs. test_graphs.py has others.
-WITHOUT_CASES = {"ConcatFromSequence", "SequenceAt", "SequenceConstruct", "SplitToSequence"}
+# ONNX has no case for these, or only ones with sequences as inputs or outputs. test_graphs.py has ours.
+WITHOUT_CASES = {"ConcatFromSequence", "MaxRoiPool", "SequenceAt", "SequenceConstruct", "SplitToSequence"}
 FOLDED_HERE = ("Add", "Cast", "Concat", "Div", "Equal", "Gather", "Mul", "Slice", "Sqrt", "Sub", "Where")
 
 

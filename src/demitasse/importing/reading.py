@@ -1,5 +1,6 @@
 """Reading an ONNX file, and the weights that it keeps beside it."""
 
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ onnx = import_extra("onnx", "onnx")
 
 OLDEST_OPSET = 11
 DOMAINS = ("", "ai.onnx")
+_ROI_NOTE = "Same as MaxRoiPool "
 
 
 def inner_graphs(node: Any) -> list[Any]:
@@ -87,6 +89,17 @@ def _inlined(model: Any) -> Any:
         raise ModelError(f"its functions cannot be expanded: {error}") from None
 
 
+def _restore_roi_pooling(node: Any) -> None:
+    """Our exports spell it out for OpenCV, and note on the last node what that stands for."""
+    try:
+        images, regions, rows, columns, scale = json.loads(node.doc_string.removeprefix(_ROI_NOTE))
+        options = {"pooled_shape": [int(rows), int(columns)], "spatial_scale": float(scale)}
+        whole = onnx.helper.make_node("MaxRoiPool", [images, regions], node.output, node.name, **options)
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise FileError(f"it is damaged: the note on {node.name!r} cannot be read ({error})") from None
+    node.CopyFrom(whole)
+
+
 def read(path: str) -> Any:
     """The ModelProto, with no functions and with all of its weights inside."""
     content = files.read_bytes(path)
@@ -95,5 +108,8 @@ def read(path: str) -> Any:
         if not model.graph.output or not model.opset_import:
             raise FileError("it is damaged, or not an ONNX model: it has no outputs or no operator set")
         model = _inlined(model) if model.functions else model
+        for node in model.graph.node:
+            if node.doc_string[: len(_ROI_NOTE)] == _ROI_NOTE:
+                _restore_roi_pooling(node)
         _load_external(model, Path(os.path.realpath(os.path.dirname(path))))
     return model

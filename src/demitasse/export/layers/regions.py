@@ -1,5 +1,7 @@
 """ROIPooling. OpenCV has no MaxRoiPool, so a Scan takes the maximum, one cell of every bin at each step."""
 
+import json
+
 import numpy as np
 
 from demitasse.export.builder import FLOAT, INT64, Value
@@ -17,8 +19,9 @@ def _bins(low: Value, high: Value, count: int, limit: Value) -> tuple[Value, Val
 @converts("ROIPooling")
 def roi_pooling(site: Site, x: Value, regions: Value) -> Value:
     graph, (rows, columns), channels = site.graph, site.layer.grid, site.shape()[1]
-    regions = regions.op("Flatten")
-    corners = regions.slice(1, 1) * site.spec.roi_pooling_param.spatial_scale
+    x, regions = x.op("Identity"), regions.op("Flatten")  # whose names no later layer changes
+    scale = site.spec.roi_pooling_param.spatial_scale
+    corners = regions.slice(1, 1) * scale
     corners = (corners.op("Abs") + 0.5).op("Floor") * corners.op("Sign")  # halves go away from zero
     left, top, right, bottom = (corners.slice(1, field, field + 1) for field in range(4))
     height, width = x.size(2).cast(FLOAT), x.size(3).cast(FLOAT)
@@ -44,6 +47,7 @@ def roi_pooling(site: Site, x: Value, regions: Value) -> Value:
     first = cells.op("Gather", places.op("Gather", 0))
     y = graph.op("Scan", first, places.cast(FLOAT), body=loop, num_scan_inputs=1)
     is_filled = (downs * acrosses).op("Greater", 0.0).with_axes([3])
-    return is_filled.op("Where", y.reshape(-1, rows, columns, channels), 0.0).op(
-        "Transpose", perm=[0, 3, 1, 2]
-    )
+    y = is_filled.op("Where", y.reshape(-1, rows, columns, channels), 0.0)
+    # The Scan's length depends on the regions, so importing/reading.py goes by this note.
+    note = json.dumps([x.name, regions.name, rows, columns, scale])
+    return y.op("Transpose", perm=[0, 3, 1, 2], doc_string=f"Same as MaxRoiPool {note}")

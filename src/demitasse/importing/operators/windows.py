@@ -229,3 +229,13 @@ def resize(
         options |= {"cubic_coefficient": cubic_coeff_a} if mode == "cubic" else {}
         options |= {"exclude_outside": bool(exclude_outside), "antialias": bool(antialias)}
     return site.add("Resize", x, shape=shape, resize_param=options)
+
+
+@converts("MaxRoiPool", folds=False)
+def roi_pool(
+    site: Site, x: Value, rois: Value, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+) -> Top:
+    rows, columns = pooled_shape
+    options = {"pooled_h": rows, "pooled_w": columns, "spatial_scale": spatial_scale}
+    shape = rois.shape[0], x.shape[1], rows, columns
+    return site.add("ROIPooling", x, rois, shape=shape, roi_pooling_param=options)
