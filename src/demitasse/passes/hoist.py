@@ -22,6 +22,8 @@ def run(graph: Graph, target: Target) -> Graph:
         if isinstance(tensor.op, Elementwise | Reshape) and not following.isdisjoint(tensor.inputs):
             following.add(tensor)
             places += [tensor] * isinstance(tensor.op, Elementwise)
+    if not any(isinstance(tensor.op, Reshape) for tensor in following):
+        return graph
     order = {tensor: place for place, tensor in enumerate(graph.tensors)}
 
     def rule(tensor: Tensor, old: Tensor) -> Tensor:
