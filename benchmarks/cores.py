@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from prepare import Work, prepare
-from rounds import Entrant, header, race, row
+from rounds import Entrant, header, milliseconds, race, row
 
 from demitasse import system
 from demitasse.devices.cpu import host
@@ -30,8 +30,8 @@ def main() -> None:
             one, many, ceiling_one, ceiling_many = race(named, Path(folder), brief=flags.brief).values()
         row(
             net,
-            f"{1e3 * one:.3g}",
-            f"{1e3 * many:.3g}",
+            milliseconds(one),
+            milliseconds(many),
             f"{one / many:.1f}",
             f"{ceiling_one / ceiling_many:.1f}",
         )

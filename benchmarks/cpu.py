@@ -16,7 +16,7 @@ import matplotlib.pyplot as plt
 from engines import CEILING_OPERATIONS
 from nets import DL_MNIST
 from prepare import Work, prepare
-from rounds import TOLERANCE, TRAINING_TOLERANCE, Entrant, header, race, row
+from rounds import TOLERANCE, TRAINING_TOLERANCE, Entrant, header, milliseconds, race, row
 
 from demitasse import system
 from demitasse.devices.cpu import host
@@ -26,10 +26,6 @@ PEERS = ["PyTorch", "ONNX Runtime", "OpenVINO", "ncnn"]
 TRAINING_PEERS = ["PyTorch", "PyTorch, channels last", "PyTorch, compiled"]
 PARTS = ["inference", "batch", "training", "threads", "ranks", "backprop", "start", "memory"]
 THREADS = host.thread_count()
-
-
-def milliseconds(seconds: float | None) -> str:
-    return f"{float(f'{1e3 * seconds:.3g}'):g}" if seconds else "did not run"
 
 
 def compare(works: list[Work], peers: list[str], folder: Path) -> dict[str, float]:

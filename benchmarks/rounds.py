@@ -24,6 +24,10 @@ class Entrant(NamedTuple):
     python: str = sys.executable
 
 
+def milliseconds(seconds: float | None) -> str:
+    return f"{float(f'{1e3 * seconds:.3g}'):g}" if seconds else "did not run"
+
+
 def row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 

@@ -91,7 +91,7 @@ class Blob:
 
     def view_of(self, variable: Variable, ownership: Ownership | None) -> NDArray[Any]:
         """Its values or its gradients, for a caller that has taken the ownership."""
-        if variable.size != math.prod(self.shape):
+        if variable.size != self.count:
             raise ModelError(
                 "this blob shares its values with one that was reshaped: call net.reshape() first"
             )

@@ -1,13 +1,11 @@
 """Small windows that keep the channels apart, with their taps compiled in."""
 
 from demitasse.devices.base import CpuTraits
-from demitasse.kernels.cpu.template import given, launch, source, task_count
+from demitasse.kernels.cpu.template import LINE, given, launch, source, task_count
 from demitasse.kernels.cpu.walk import Walk
 from demitasse.kernels.step import Arguments, Launch, Step
 from demitasse.kernels.view import VirtualBuffer, divide_up
 from demitasse.ops.types import c_type
-
-_LINE = 16  # floats in a cache line
 
 
 def fits(walk: Walk) -> bool:
@@ -48,7 +46,7 @@ def build(
     (pixels, channels), (_, height, width) = step.shape, walk.targets
     lines = pixels // (height * width) * divide_up(height, 2)
     operations = pixels * divide_up(channels, traits.lanes) * walk.window.taps
-    tasks = task_count(lines * divide_up(channels, _LINE), operations, traits)
+    tasks = task_count(lines * divide_up(channels, LINE), operations, traits)
     arguments, constants = parameters(mode, walk, channels, traits)
     arguments |= Arguments({"source": images, "weights": weights or images}) | given(lines=lines, tasks=tasks)
     constants["SOURCE"] = c_type(images.dtype)

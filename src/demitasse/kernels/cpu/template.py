@@ -14,6 +14,7 @@ from demitasse.kernels.view import VirtualBuffer
 from demitasse.ops import free
 from demitasse.ops.tensor import Shape
 
+LINE = 16  # floats in a cache line, as in vector.h
 _SMALLEST_TASK = 1024  # in vector operations; handing out a task costs about a tenth of this
 _TASKS_PER_THREAD = 16
 

@@ -11,7 +11,7 @@ import numpy as np
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels.correlation import Correlation
 from demitasse.kernels.cpu.library import library, tallest, widest
-from demitasse.kernels.cpu.template import given, launch, offsets, source, task_count
+from demitasse.kernels.cpu.template import LINE, given, launch, offsets, source, task_count
 from demitasse.kernels.step import Arguments, Launch
 from demitasse.kernels.view import VirtualBuffer, divide_up
 from demitasse.kernels.winograd import transforms
@@ -179,8 +179,8 @@ def build(problem: Correlation, form: Form, traits: CpuTraits) -> list[Launch]:
     (blocks, _), (_, panels) = _blocks_at_each_size(*work), _panels_for_similar_sizes(*work)
     block = divide_up(tiles, blocks)
     # Odd numbers of cache lines spread the tiles and the points over the cache's sets.
-    pitch = (divide_up(problem.channels, 16) | 1) * 16
-    plane = block * pitch | 16
+    pitch = (divide_up(problem.channels, LINE) | 1) * LINE
+    plane = block * pitch | LINE
     arguments = _tiling(problem, form.points)
     arguments |= given(tiles=tiles, blocks=blocks, channels=problem.channels, pitch=pitch, plane=plane)
     weights = _weights(problem, form, panels, traits)
@@ -194,7 +194,7 @@ def build(problem: Correlation, form: Form, traits: CpuTraits) -> list[Launch]:
         arguments,
         groups * blocks * panels,
         epilogue=problem.step,
-        scratch=16 + points * (plane + block * form.width * traits.lanes + 16),
+        scratch=LINE + points * (plane + block * form.width * traits.lanes + LINE),
         library=library(traits),
         header=source("winograd.h"),
     )
