@@ -63,18 +63,18 @@ def test_the_real_instructions_assemble(name, compiler):
     require(command and all(command), f"{compiler} for {machine}")
     step = steps.lower(steps.CASES["int8 from layer to layer"](), traits_with(name))
     (step,) = (item for item in step if len(item.inputs) == 2)
-    kernel = registry.candidates(step, traits_with(name))[-2].build()[-1].kernel
+    kernel = registry.candidates(step, traits_with(name))[0].build()[-1].kernel
     for item in (kernel, kernel.library):
         binary = Compiler(SETS[name].flags, command, "linux").build(CpuDevice().translate(item))
         assert binary[18] == {"aarch64": 183, "x86_64": 62}[machine]
 
 
-@pytest.mark.parametrize("name", SETS)
-def test_they_are_never_the_first_guess(name):
+@pytest.mark.parametrize("names", [*((name,) for name in SETS), ("avx512_vnni", "amx")])
+def test_the_fastest_of_them_is_the_first_guess(names):
+    traits = replace(traits_with(names[-1]), byte_products=names)
     for case in CASES:
-        (step,) = steps.lower(steps.CASES[case](), traits_with(name))
-        with_them, without = traits_with(name), replace(traits_with(name), byte_products=())
-        assert registry.candidates(step, with_them)[0].name == registry.candidates(step, without)[0].name
+        (step,) = steps.lower(steps.CASES[case](), traits)
+        assert registry.candidates(step, traits)[0].name.startswith(names[-1])
 
 
 @pytest.mark.parametrize(

@@ -210,7 +210,6 @@ def _has_many_pixels(pixels: int, least: int) -> bool:
 
 
 def candidates(step: Step, op: IntegerConvolution, traits: CpuTraits) -> list[Candidate]:
-    """Instructions for bytes are never the guess: tuning first compares their sums with the reference's."""
     images, weights = step.inputs
     problem = op, images, weights, Walk.of(op.window, images.shape, step.shape)
     pixels = step.shape[0] * math.prod(step.shape[2:])
@@ -222,18 +221,19 @@ def candidates(step: Step, op: IntegerConvolution, traits: CpuTraits) -> list[Ca
 
     if op.groups == weights.shape[0] == images.shape[1] > 1 and op.window.taps <= _MOST_TAPS_IN_FLOAT:
         return [offer("depthwise", "direct", _depthwise)]
+
+    def products(instructions: Instructions, *sizes: int) -> list[Candidate]:
+        return [
+            offer(f"{instructions.name}_{rows}", "implicit_gemm", _product, instructions, rows)
+            for rows in sizes
+        ]
+
     found = []
+    for name in reversed(traits.byte_products):  # the fastest first
+        found += products(FOR_BYTES[name], *((96, 32, 224) if name == "amx" else (60, 24, 204)))
     if _suits_winograd(op, weights.shape[1], traits):
         sizes = (60, 24) if weights.shape[1] >= 128 else (24, 60)
         found += [offer(f"winograd_{rows}", "winograd", _winograd, rows) for rows in sizes]
-    in_pairs = (PAIRS, NARROW_PAIRS) if _has_many_pixels(pixels, 16) else (NARROW_PAIRS, PAIRS)
-    for instructions in (*in_pairs, *(FOR_BYTES[name] for name in traits.byte_products)):
-        for rows in (
-            (96, 32, 224)
-            if instructions.name == "amx"
-            else (60, 204)
-            if instructions in in_pairs
-            else (60, 24, 204)
-        ):
-            found.append(offer(f"{instructions.name}_{rows}", "implicit_gemm", _product, instructions, rows))
+    for instructions in (PAIRS, NARROW_PAIRS) if _has_many_pixels(pixels, 16) else (NARROW_PAIRS, PAIRS):
+        found += products(instructions, 60, 204)
     return found
