@@ -15,6 +15,7 @@ from demitasse.layers.data_resizing import read_resizing
 from demitasse.ops import Tensor, describe
 
 _LAST_OF_CAFFE, _FIRST_WITHOUT_EFFECT = 7, 27100  # numbers of the fields of transform_param
+_FOR_BOXES = "expand_param", "emit_constraint", "crop_h", "crop_w"
 _STREAM = 2  # tells these random numbers from the others that a seed gives
 
 
@@ -73,6 +74,9 @@ class Transformer:
     def __init__(self, options: Message, phase: int) -> None:
         if options.force_color and options.force_gray:
             raise ModelError("give force_color or force_gray, not both")
+        for field, _ in options.ListFields():
+            if field.name in _FOR_BOXES:
+                raise ModelError(f"{field.name} works only in AnnotatedData layers")
         self.color = True if options.force_color else False if options.force_gray else None
         self._options, trains = options, phase == schema.TRAIN
         self._mean, self._scale = read_mean(options), _read_scale(options)

@@ -29,6 +29,8 @@ CASES = [
     Case(
         "ROIPooling", "roi_pooling_param { pooled_h: 2 pooled_w: 3 spatial_scale: 0.5 }", (_IMAGES, _REGIONS)
     ),
+    Case("SmoothL1Loss", bottoms=((3, 8), (3, 8))),
+    Case("SmoothL1Loss", "smooth_l1_loss_param { sigma: 1.5 }", (_MASK.shape,) * 2 + (_MASK / 9, _MASK % 3)),
     Case(
         "PriorBox",
         "prior_box_param { min_size: 3 max_size: 6 aspect_ratio: 2 clip: true }",
