@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from devices.drivers import run_python
+from devices.drivers import mock_device, run_python
 from net.shared_use import VARIANTS, solver_of, weights_of
 from net.small_nets import until, written
 
@@ -211,6 +211,22 @@ def test_a_call_does_not_wait_for_slow_work(device):
     released.set()
     until(lambda: time.sleep(0.01), lambda: paced.advance(0))
     assert paced.result
+
+
+def test_only_passes_that_nobody_awaits_wait_for_a_cards_compilers(monkeypatch):
+    def is_done_by_one_pass():
+        def work():
+            yield pacing.Compute(lambda: time.sleep(0.05))
+
+        assert background.wait(60)
+        return pacing.Paced(work(), card).advance(60)
+
+    card = mock_device("cuda")
+    assert not is_done_by_one_pass()
+    with pacing.as_one_call():
+        assert is_done_by_one_pass()
+        monkeypatch.setattr(card, "bundle_compilers", 1)
+        assert not is_done_by_one_pass()
 
 
 ENDLESS = """

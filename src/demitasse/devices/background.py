@@ -80,11 +80,12 @@ def begin(task: Callable[[], object]) -> None:
             _start(task)
 
 
-def wait(seconds: float) -> bool:
+def wait(seconds: float, *, on_all_cores: bool = False) -> bool:
     """Whether all the jobs of the process were done within that time."""
     with _state, contextlib.suppress(RuntimeError):  # no thread can be had now
         if _waiting and not _workers and not _forks:
-            for _ in range(min(len(_waiting), max(system.core_count() // 2, 1))):
+            cores = system.core_count() if on_all_cores else max(system.core_count() // 2, 1)
+            for _ in range(min(len(_waiting), cores)):
                 _start(_work)
         return _state.wait_for(lambda: not _workers and not _waiting, seconds)
     return False

@@ -6,7 +6,9 @@ All else runs in the caller's thread between two passes, and so competes with no
 
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -24,6 +26,7 @@ _EAGER_SECONDS, _LATER_SHARE = 1.0, 0.1
 _SLOW_TO_FILL = 1 << 24  # bytes
 
 _preparing_routine = threading.Lock()  # each may try itself out on arrays of the full size
+_is_one_call = ContextVar("is_one_call", default=False)
 
 
 class Compile(NamedTuple):
@@ -44,6 +47,22 @@ class Rest:
 
 
 Work = Generator[Compile | Compute | Rest | None, Any, Result]
+
+
+@contextmanager
+def as_one_call() -> Iterator[None]:
+    """Around many passes, of which only the last is awaited."""
+    token = _is_one_call.set(True)
+    try:
+        yield
+    finally:
+        _is_one_call.reset(token)
+
+
+def hurries(device: Device) -> bool:
+    """Whether passes wait for the work. A GPU's would otherwise be over first, and the next process would
+    have to start it again. That does not pay if the device builds one kernel at a time."""
+    return _is_one_call.get() and not device.shares_host_memory and device.bundle_compilers != 1
 
 
 def before_filling(device: Device, size: int) -> Rest | None:
@@ -92,20 +111,21 @@ class Paced(Generic[Result]):
     def advance(self, run_seconds: float, share: float = 1.0) -> bool:
         """Go on for as long as a run, which is this share of a call, can spare. Returns whether it is done.
 
-        Nothing is timed beside the background's work. A GPU's call does not wait for that work. A CPU's does,
-        as it would otherwise leave it no core.
+        Nothing is timed beside the background's work. A GPU's call does not wait for that work, unless it
+        `hurries`. A CPU's does, as it would otherwise leave it no core.
         """
-        waits = self._device.shares_host_memory
-        if not waits and not background.wait(0):
+        on_host, is_hurried = self._device.shares_host_memory, hurries(self._device)
+        waits, wait = on_host or is_hurried, partial(background.wait, on_all_cores=is_hurried)
+        if not waits and not wait(0):
             return False
         self._device.synchronize()
-        seconds = _SHARE_OF_A_RUN * run_seconds + share * _SECONDS_OF_A_CALL
-        if waits and self._given >= _EAGER_SECONDS:
+        seconds = _SHARE_OF_A_RUN * run_seconds + (1 if is_hurried else share) * _SECONDS_OF_A_CALL
+        if on_host and self._given >= _EAGER_SECONDS:
             seconds = _LATER_SHARE * run_seconds
         self._given += seconds
         end = time.perf_counter() + seconds - self._overdrawn
         try:
-            while (left := end - time.perf_counter()) > 0 and background.wait(left if waits else 0):
+            while (left := end - time.perf_counter()) > 0 and wait(left if waits else 0):
                 request = self._work.send(self._answer())
                 if isinstance(request, Rest):
                     break

@@ -20,7 +20,7 @@ from demitasse.ops.quantization import IntegerConvolution
 from demitasse.ops.reference import relative_error
 from demitasse.ops.types import INTEGERS
 from demitasse.runtime import inspection, twins
-from demitasse.runtime.pacing import Compile, Compute, Work, before_filling, finish
+from demitasse.runtime.pacing import Compile, Compute, Work, before_filling, finish, hurries
 from demitasse.runtime.trial import Neighbours, Trial
 
 RUNS_BEFORE_TUNING = 10  # a one-off run does not pay for tuning
@@ -294,7 +294,7 @@ def choosing(
         # A process may end at any time, so the heaviest steps come first, in groups that start small.
         uses = Counter(contests[number] for _, number, _ in places)
         undecided.sort(key=lambda contest: -uses[contest] * contest.step.operations)
-        count = len(undecided) if spare is None else 1
+        count = len(undecided) if spare is None or hurries(device) else 1
         while undecided:
             yield from _deciding(undecided[:count], device, spare or ())
             undecided, count = undecided[count:], 2 * count

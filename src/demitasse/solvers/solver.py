@@ -18,6 +18,7 @@ from demitasse.layers import randomness
 from demitasse.log import log
 from demitasse.net import weights
 from demitasse.net.net import Net
+from demitasse.runtime import pacing
 from demitasse.solvers import positions
 from demitasse.solvers import settings as solver_settings
 from demitasse.solvers.iteration import Callback, Iteration
@@ -166,7 +167,8 @@ class Solver:
             self._snapshots.prepare()
         log.info(f"Solving {self.net.name}")
         log.info(f"Learning Rate Policy: {settings.lr_policy}")
-        self.step(settings.max_iter - self.iteration)
+        with pacing.as_one_call():
+            self.step(settings.max_iter - self.iteration)
         if settings.snapshot_after_train:
             with self.net.running():
                 self._snapshot_together()
