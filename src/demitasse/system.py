@@ -56,6 +56,12 @@ def toolchain(target: str = sys.platform) -> Toolchain:
     return Toolchain(("cc", "gcc", "clang"), "cc -target {}-linux-gnu -mcpu=baseline")
 
 
+def load_ahead(path: Path) -> None:
+    """Load a large library while other threads run. `ctypes.CDLL` would hold the GIL meanwhile."""
+    if not WINDOWS:  # where it does not
+        ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_NOW)
+
+
 def unload(library: ctypes.CDLL) -> None:
     close = ctypes.CDLL("kernel32").FreeLibrary if WINDOWS else ctypes.CDLL(None).dlclose
     close(ctypes.c_void_p(library._handle))

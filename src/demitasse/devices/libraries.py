@@ -2,6 +2,9 @@
 
 import importlib.metadata
 import os
+from pathlib import Path
+
+from demitasse import system
 
 _PACKAGES = {
     "cudnn": ("nvidia-cudnn-cu13", "nvidia-cudnn-cu12"),
@@ -23,6 +26,14 @@ def installed(*names: str) -> tuple[str, ...]:
     if os.environ.get("DEMITASSE_VENDOR_LIBRARIES") == "0":
         return ()
     return tuple(name for name in names if _versions(name))
+
+
+def load_ahead(name: str) -> None:
+    """Without holding up other threads. With two packages of it, the choice is left to whoever loads it."""
+    found = [d for package in _PACKAGES[name] for d in importlib.metadata.distributions(name=package)]
+    for file in (found[0].files or []) if len(found) == 1 else []:
+        if file.match(f"lib{name}.so.*"):
+            system.load_ahead(Path(file.locate()))
 
 
 def version(name: str) -> str:
