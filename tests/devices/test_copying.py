@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from devices.drivers import count, mock_device
 
-from demitasse.devices import copying
+from demitasse.devices import copying, selection
 from demitasse.devices.cuda_like import staging
 
 FLOAT32 = np.dtype(np.float32)
@@ -37,6 +37,7 @@ def _small_pieces_on_four_threads(monkeypatch):
     monkeypatch.setattr(copying._helpers, "_cores", 4)
     monkeypatch.setattr(staging, "_CHUNK", 4096)
     monkeypatch.setattr(staging, "_LEAST_OVERLAPPED", 2048)
+    monkeypatch.setattr(staging, "_MOST_FOR_THE_DRIVER", 0)
 
 
 @pytest.fixture(params=["cuda", "hip"])
@@ -137,3 +138,29 @@ def test_the_ring_stops_growing(card):
         fetched(card, buffer, source.size)
     assert count("allocations") == allocations
     assert len(card._staging()._chunks) == staging._CHUNKS
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_an_array_that_the_driver_stages_may_be_reused_at_once(form, card, monkeypatch):
+    monkeypatch.setattr(staging, "_MOST_FOR_THE_DRIVER", 1 << 20)
+    source = numbers()
+    array = FORMS[form](source)
+    expected, buffer = array.astype(np.float32).ravel(), card.allocate(4 * array.size)
+    card.synchronize()
+    card.upload_as(buffer, array, FLOAT32)
+    (array if array.flags.writeable else source)[...] = 0
+    np.testing.assert_array_equal(fetched(card, buffer, array.size), expected)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_pool_copies_all_and_no_more(form):
+    array = FORMS[form](numbers())
+    room = np.full(array.size + 2, -1, np.float32)
+    selection.named("cpu").copy_on_host(room[1:-1].reshape(array.shape), array)
+    np.testing.assert_array_equal(room, [-1, *array.astype(np.float32).ravel(), -1])
+
+
+def test_the_pool_leaves_arrays_that_overlap_to_numpy():
+    room = np.arange(1 << 18, dtype=np.float32)
+    selection.named("cpu").copy_on_host(room[1:], room[:-1])
+    np.testing.assert_array_equal(room[1:], np.arange(room.size - 1))

@@ -103,6 +103,10 @@ class Device(ABC):
         """Likewise for an array of any strides and type. The buffer gets its values row-major, as `dtype`."""
         self.upload(buffer, copying.contiguous(array, dtype))
 
+    def copy_on_host(self, target: NDArray[Any], source: NDArray[Any]) -> None:
+        """As `target[...] = source`, for an array of the same shape that the device will read in place."""
+        copying.copy(target, source)
+
     @abstractmethod
     def download(self, buffer: Buffer, array: NDArray[Any]) -> None:
         """Fill a contiguous array from the start of a buffer."""

@@ -172,10 +172,13 @@ class Variable:
         device = self._takers.pop() if len(self._takers) == 1 else _HOST
         self._takers.clear()
         is_bytes = widening.is_worthwhile(values, self.dtype)
+        copy: Callable[[NDArray[Any], NDArray[Any]], None] = copying.copy
         with interrupts.held():
-            if device and not self.constant and not self.is_viewed and values.dtype.kind in "biuf":
+            if device and device.shares_host_memory:
+                copy = device.copy_on_host
+            elif device and not self.constant and not self.is_viewed and values.dtype.kind in "biuf":
                 return self._send(device, values, is_bytes=is_bytes)
-            copying.copy(self._memory()[: self.size].reshape(values.shape), values)
+            copy(self._memory()[: self.size].reshape(values.shape), values)
             self._changed_on_host()
             self._came_as_bytes = is_bytes and not self.constant
 
@@ -260,7 +263,7 @@ class Variable:
     def before_reading(self, device: Device, layout: Layout) -> Buffer:
         """Bring the plan's buffer up to date."""
         buffer = self.buffer(device, layout)
-        self._takers.add(_HOST if layout or device.shares_host_memory else device)
+        self._takers.add(_HOST if layout else device)
         if self.is_viewed:
             self._notice_writes()
         if self._current.get(buffer) != (device, layout):

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from demitasse import system
@@ -63,6 +64,13 @@ class CpuDevice(Device):
     def upload(self, buffer: Buffer, array: NDArray[Any]) -> None:
         ctypes.memmove(buffer.handle, array.ctypes.data, array.nbytes)
 
+    def copy_on_host(self, target: NDArray[Any], source: NDArray[Any]) -> None:
+        is_plain = target.dtype == source.dtype and source.flags.c_contiguous and target.flags.c_contiguous
+        if is_plain and not np.may_share_memory(target, source):
+            self._pool().pool_copy(target.ctypes.data, source.ctypes.data, target.nbytes)
+        else:
+            super().copy_on_host(target, source)
+
     def download(self, buffer: Buffer, array: NDArray[Any]) -> None:
         ctypes.memmove(array.ctypes.data, buffer.handle, array.nbytes)
 
@@ -99,6 +107,7 @@ class CpuDevice(Device):
             binary = cache.binary("the thread pool", key, lambda: self.compiler.build(POOL_SOURCE))
             pool = load_library("pool", binary)
             pool.pool_run.argtypes = [ctypes.c_char_p, ctypes.c_int]
+            pool.pool_copy.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64]
             pool.pool_start(self.traits.threads)
             system.at_fork(after_in_child=lambda: pool.pool_start(self.traits.threads))
             self._pools.append(pool)

@@ -204,3 +204,21 @@ int pool_run(const Call *calls, int count) {
     set_mode(mode);
     return has_memory;
 }
+
+typedef struct {
+    char *target;
+    const char *source;
+    int64_t bytes, piece;
+} Copy;
+
+static void copy_piece(const void *arguments, int task, float *scratch) {
+    const Copy *copy = arguments;
+    int64_t start = task * copy->piece, left = copy->bytes - start;
+    __builtin_memcpy(copy->target + start, copy->source + start, left < copy->piece ? left : copy->piece);
+}
+
+/* A net's input lies in the caches of all the cores that read it, and one core would be slow to take it back. */
+void pool_copy(char *target, const char *source, int64_t bytes) {
+    int64_t piece = (bytes / thread_count / 4096 + 1) * 4096;
+    pool_run(&(Call){copy_piece, &(Copy){target, source, bytes, piece}, (bytes + piece - 1) / piece}, 1);
+}

@@ -18,6 +18,7 @@ from demitasse.devices.kernel import Buffer
 _CHUNK = 4 << 20
 _CHUNKS = 16
 _LEAST_OVERLAPPED = 2 << 20  # bytes; a smaller copy takes less time than waiting for another stream
+_MOST_FOR_THE_DRIVER = 16 << 20  # bytes that its one thread stages sooner than ours wake up and share them
 
 
 class _Chunk(NamedTuple):
@@ -54,7 +55,14 @@ class Staging:
     def upload(self, target: Buffer, array: NDArray[Any], dtype: np.dtype) -> None:
         """The array may have any strides and type. The buffer gets its values row-major, as `dtype`."""
         is_idle, size = self._start_over_if_idle(), array.size * dtype.itemsize
-        if size >= _LEAST_OVERLAPPED:
+        is_ready = array.dtype == dtype and array.flags.c_contiguous
+        if is_idle and is_ready and _LEAST_OVERLAPPED <= size <= _MOST_FOR_THE_DRIVER:
+            try:
+                places = target.handle, array.ctypes.data
+                self._stream.give(history_of(target), self._driver.upload, *places, size)
+            finally:
+                self._stream.wait()  # the array may be pinned, and is then read after the call
+        elif size >= _LEAST_OVERLAPPED:
             for parts in self._laps(target, array, dtype):
                 self._upload_parts(target, parts, is_idle=is_idle)
         elif size:
