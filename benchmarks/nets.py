@@ -169,6 +169,16 @@ def squeezenet() -> Net:
     return net
 
 
+def mobilenet_v1(size: int = 224) -> Net:
+    net, width = Net((3, size, size)), 32
+    x = net.relu(net.normalized("data", width, 3, 2))
+    for filters in (64, 128, 128, 256, 256, *[512] * 6, 1024, 1024):
+        x = net.relu(net.normalized(x, width, 3, 2 if 64 < filters > width else 1, group=width))
+        x, width = net.relu(net.normalized(x, filters, 1)), filters
+    net.add("Softmax", net.convolve(net.average(x), 1000, 1))
+    return net
+
+
 def mobilenet_v2() -> Net:
     """As it was published for Caffe: plain ReLUs, and 14 x 14 images from the eleventh block on."""
     net, width = Net((3, 224, 224)), 32
@@ -188,5 +198,6 @@ def mobilenet_v2() -> Net:
 
 NETS = {name: partial(dl_mnist, name) for name in DL_MNIST} | {
     define.__name__: define
-    for define in (alexnet, googlenet, resnet50, vgg16, squeezenet, mobilenet_v2, lenet)
+    for define in (alexnet, googlenet, resnet50, vgg16, squeezenet, mobilenet_v1, mobilenet_v2, lenet)
 }
+NETS["mobilenet_v1_160"] = partial(mobilenet_v1, 160)
