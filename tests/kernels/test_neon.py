@@ -36,6 +36,10 @@ def tile(width):
     return first_kernel("product", steps.convolution((1, 32, 12, 12), width * TRAITS.lanes, (1, 1)))
 
 
+def sparse_tile(width):
+    return first_kernel("sparse", steps.convolution((1, 512, 12, 12), width * TRAITS.lanes, (1, 1)))
+
+
 def depthwise(size, stride):
     return first_kernel("slide", steps.convolution((1, 32, 12, 12), 32, (size, size), stride, groups=32))
 
@@ -52,6 +56,8 @@ KERNELS = {
     "tile of width 2": lambda: tile(2),
     "tile of width 3": lambda: tile(3),
     "tile of width 4": lambda: tile(4),
+    "sparse tile of width 3": lambda: sparse_tile(3),
+    "sparse tile of width 4": lambda: sparse_tile(4),
     "depthwise 3x3": lambda: depthwise(3, 1),
     "depthwise 3x3, strided": lambda: depthwise(3, 2),
     "depthwise 5x5": lambda: depthwise(5, 1),

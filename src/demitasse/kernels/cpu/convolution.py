@@ -8,7 +8,7 @@ from functools import partial
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels import correlation
 from demitasse.kernels.correlation import Correlation, Method, Patches
-from demitasse.kernels.cpu import bfloat, product, textbook, winograd
+from demitasse.kernels.cpu import bfloat, product, sparse, textbook, winograd
 from demitasse.kernels.cpu.gather import gather
 from demitasse.kernels.cpu.maps import as_matrix, by_pixel
 from demitasse.kernels.cpu.patches import windows
@@ -35,6 +35,18 @@ def _implicit(problem: Correlation, tiling: PanelTiling, traits: CpuTraits) -> l
     return padding + multiply(
         Operand(patches, 1 + problem.window.rank), Operand(problem.weights), problem.step, tiling, traits
     )
+
+
+def _run(problem: Correlation) -> int:
+    """How many terms of a window are neighbours in images with their channels last."""
+    is_whole = problem.groups == problem.window.dilation[-1] == 1
+    return problem.channels * (problem.window.size[-1] if is_whole else 1)
+
+
+def _sparse(problem: Correlation, tiling: PanelTiling, traits: CpuTraits) -> list[Launch]:
+    patches, padding = windows(problem.patches, traits)
+    left, right = Operand(patches, 1 + problem.window.rank), Operand(problem.weights)
+    return padding + sparse.multiply(left, right, _run(problem), problem.step, tiling, traits)
 
 
 def _dots(problem: Correlation, traits: CpuTraits) -> list[Launch]:
@@ -128,6 +140,12 @@ def _methods(problem: Correlation, traits: CpuTraits) -> list[Method]:
     ]
     if not problem.patches.images.is_dense(channels_last=True):
         return implicit
+    if problem.has_constant_weights and sparse.pays(_run(problem), problem.gemm.k, problem.filters):
+        # Timing on random data, which has no zeros, would not show what this kernel saves.
+        implicit = [
+            Method(f"sparse_{tiling}", "implicit_gemm", partial(_sparse, tiling=tiling, traits=traits))
+            for tiling in sparse.tilings(problem.gemm.m, problem.filters, traits)
+        ] + [method._replace(contends=False) for method in implicit]
     if problem.step.precision == "bf16" and problem.channels > 1:
         implicit[:0] = [
             Method(

@@ -17,7 +17,11 @@ FUNCTION void multiply(const Tile *tile, const int width, const int height) {
 #define HEIGHTS(do, width) \
     do(width, 1) do(width, 2) do(width, 3) do(width, 4) do(width, 5) \
     do(width, 6) do(width, 7) do(width, 8) do(width, 9) do(width, 10)
+#if REGISTERS == 32 /* `widest` of library.py */
 #define SIZES(do) HEIGHTS(do, 1) HEIGHTS(do, 2) HEIGHTS(do, 3) HEIGHTS(do, 4)
+#else
+#define SIZES(do) HEIGHTS(do, 1) HEIGHTS(do, 2)
+#endif
 #define DEFINE(width, height) \
     static void multiply_##height##x##width(const Tile *tile) { if (height <= HEIGHT(width)) multiply(tile, width, height); }
 #define LIST(width, height) [width][height] = multiply_##height##x##width,

@@ -17,15 +17,15 @@ _K_BLOCK_FLOATS = 8192  # of a panel, between two visits to the sums
 _BLOCK = 96  # rows
 _PACKING_BLOCK = 256
 _SHORT_SUM = 128  # its K
-_SHORT_EPILOGUE = 6  # instructions, which are compiled once for each vector of a tile
+SHORT_EPILOGUE = 6  # instructions, which are compiled once for each vector of a tile
 
 
-def _mn_offsets(operand: Operand) -> VirtualBuffer:
+def mn_offsets(operand: Operand) -> VirtualBuffer:
     axes = slice(1, 1 + operand.mn_axes)
     return offsets(operand.view.shape[axes], operand.view.strides[axes])
 
 
-def _arguments(name: str, operand: Operand) -> Arguments:
+def operand_arguments(name: str, operand: Operand) -> Arguments:
     view, axes = operand.view, slice(1 + operand.mn_axes, None)
     reads = {name: view.buffer, f"{name}_k_offsets": offsets(view.shape[axes], view.strides[axes])}
     return Arguments(reads, {}, {f"{name}_offset": view.offset, f"{name}_group_stride": view.strides[0]})
@@ -41,26 +41,35 @@ class PanelTiling(NamedTuple):
         return f"w{self.width}_{'columns' if self.by_panel else 'rows'}"
 
 
-@free.guessed
-def panel_tilings(rows: int, columns: int, traits: CpuTraits) -> list[PanelTiling]:
-    """The best guess comes first. Threads that share out the rows meet their own results in the next step."""
-    vectors = divide_up(columns, traits.lanes)
-    widths = {divide_up(vectors, width): width for width in range(2, widest(traits) + 1)}
+def orders(rows: int, columns: int) -> list[bool]:
+    """The values of `by_panel`. Threads that share out the rows meet their own results in the next step."""
     by_panel = columns > 8 * rows
     # Timing a step alone does not show what the next one pays, so it decides only the close cases.
-    orders = [by_panel, not by_panel] if 6 * rows < columns < 32 * rows else [by_panel]
+    return [by_panel, not by_panel] if 6 * rows < columns < 32 * rows else [by_panel]
+
+
+@free.guessed
+def panel_tilings(rows: int, columns: int, traits: CpuTraits) -> list[PanelTiling]:
+    """The best guess comes first."""
+    vectors = divide_up(columns, traits.lanes)
+    widths = {divide_up(vectors, width): width for width in range(2, widest(traits) + 1)}
     return [
-        PanelTiling(width, order) for panels, width in sorted(widths.items()) for order in orders[:panels]
+        PanelTiling(width, order)
+        for panels, width in sorted(widths.items())
+        for order in orders(rows, columns)[:panels]
     ]
 
 
-def pack(right: Operand, panels: int, traits: CpuTraits) -> Launch:
+def pack(right: Operand, panels: int, traits: CpuTraits, vectors: int = 0) -> Launch:
+    """The panels have so many vectors between them: by default, as few as hold the columns."""
     groups, columns = right.view.shape[:2]
-    packed = VirtualBuffer(groups * divide_up(columns, traits.lanes) * traits.lanes * right.k)
+    vectors = vectors or divide_up(columns, traits.lanes)
+    packed = VirtualBuffer(groups * vectors * traits.lanes * right.k)
     tasks = task_count(packed.size, packed.size // 4, traits)
-    arguments = _arguments("right", right) | Arguments(writes={"packed": packed})
+    arguments = operand_arguments("right", right) | Arguments(writes={"packed": packed})
     arguments |= given(groups=groups, columns=columns, all_k=right.k, panels=panels, tasks=tasks)
-    return launch("pack", traits, arguments | given(right_column_stride=right.view.strides[1]), tasks)
+    arguments |= given(vectors=vectors, right_column_stride=right.view.strides[1])
+    return launch("pack", traits, arguments, tasks)
 
 
 def _blocks(
@@ -84,6 +93,13 @@ def _blocks(
 
 
 _blocks_at_each_size, _splits_for_similar_sizes = free.computed(_blocks), free.guessed(_blocks)
+
+
+def blocks_and_splits(
+    left: Operand, panels: int, width: int, height: int, owns_rows: bool, traits: CpuTraits
+) -> tuple[int, int]:
+    work = left.shape, panels, width, height, owns_rows, traits
+    return _blocks_at_each_size(*work)[0], _splits_for_similar_sizes(*work)[1]
 
 
 def multiply(
@@ -111,13 +127,12 @@ def multiply(
         and rows <= 8 * _PACKING_BLOCK
     )
     height, owns_rows = (_PACKING_BLOCK, False) if packs else (_BLOCK, not tiling.by_panel)
-    work = left.shape, panels, width, height, owns_rows, traits
-    (blocks, _), (_, split_k) = _blocks_at_each_size(*work), _splits_for_similar_sizes(*work)
+    blocks, split_k = blocks_and_splits(left, panels, width, height, owns_rows, traits)
     split_k = min(split_k, k)  # none may be empty
-    arguments = _arguments("left", left) | Arguments({"left_rows": _mn_offsets(left)})
+    arguments = operand_arguments("left", left) | Arguments({"left_rows": mn_offsets(left)})
     before, after = [], []
     if packs:
-        arguments |= _arguments("right", right)
+        arguments |= operand_arguments("right", right)
         arguments |= given(strip_rows=32 * math.prod(left.view.shape[2 : 1 + left.mn_axes]))
     else:
         shared = [] if shared is None else shared
@@ -132,7 +147,7 @@ def multiply(
         after = sum_of_parts(partial_sums.buffer, split_k, step, traits)
         step = Step(step.op, (), partial_sums.shape, (partial_sums,))
     k_block, own_tile = _K_BLOCK_FLOATS // (width * traits.lanes), {"WIDTH": 0, "HEIGHT": 1}
-    if k <= min(_SHORT_SUM, k_block) and len(step.epilogue.instructions) <= _SHORT_EPILOGUE:
+    if k <= min(_SHORT_SUM, k_block) and len(step.epilogue.instructions) <= SHORT_EPILOGUE:
         own_tile = {
             "WIDTH": width,
             "HEIGHT": tallest(width, traits),

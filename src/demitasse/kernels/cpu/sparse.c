@@ -1,0 +1,53 @@
+/* A product of matrices on the tiles of sparse.h. A unit of work is a block of rows, a panel of columns and one
+ * split of K, and a task takes a range of them. K is in pieces, each of which lies in one run of memory.
+ *
+ * A thread lists the terms of a block when it first meets it, and keeps the lists for the block's other panels. */
+
+ENTRY {
+    int *held = (int *)scratch, tiles = divide_up(rows, HEIGHT), units = split_k * groups * blocks * panels;
+    float *sums = scratch + LINE;
+    for (int unit = share(units, tasks, task), stop = share(units, tasks, task + 1); unit < stop; unit++) {
+        int panel = unit % panels, owner = unit / panels, is_new = *held != owner + 1;
+        int block = owner % blocks, group = owner / blocks % groups, split = owner / blocks / groups;
+        int top = share(tiles, blocks, block) * HEIGHT, bottom = MIN(share(tiles, blocks, block + 1) * HEIGHT, rows);
+        int first = share(pieces, split_k, split), last = share(pieces, split_k, split + 1) - 1;
+        int64_t column = group * columns + panel * PANEL, filled = columns - panel * PANEL;
+        List *list = (List *)(sums + most_rows * PANEL);
+        *held = owner + 1;
+        for (int piece = first; piece <= last; piece++) {
+            int k = piece_starts[piece], length = piece_starts[piece + 1] - k;
+            const float *start = left + left_offset + group * left_group_stride + left_k_offsets[k];
+            const float *weights = right + ((int64_t)(group * panels + panel) * all_k + k) * PANEL;
+            /* Between them, the tiles fetch the next piece of the weights. */
+            const char *ahead = (const char *)(weights + length * PANEL);
+            int fetched = divide_up(length * PANEL * 4, divide_up(bottom - top, HEIGHT));
+            for (int row = top; row < bottom; row += HEIGHT, ahead += fetched, list = (List *)((char *)list + list_bytes)) {
+                const float *own[HEIGHT];
+                EACH_ROW {
+                    own[down] = start + left_rows[MIN(row + down, rows - 1)];
+                    __asm__("" : "+r"(own[down])); /* or the compiler does this addition again for each term */
+                }
+                if (is_new) list_terms(list, own, length, places, left_rows[MIN(row + HEIGHT, rows - 1)] - left_rows[row]);
+                int64_t count = bottom - row, at = split * rows + row, step = fetched / (list->count + 1u) + 1;
+                if (piece == last)
+                    EACH_ROW EACH_VECTOR if (across * LANES % LINE == 0) FETCH(at + down, column + PANEL + across * LANES);
+                Vector results[HEIGHT][WIDTH];
+                EACH_ROW EACH_VECTOR results[down][across] = splat(0);
+                if (count > HEIGHT / 2) add_listed(results, HEIGHT, list, own, weights, ahead, step);
+                else add_listed(results, HEIGHT / 2, list, own, weights, ahead, step);
+                float *kept = sums + (row - top) * PANEL;
+                /* Adding afterwards, not starting from the old sums, keeps the rounding error of long sums small. */
+                if (piece > first) EACH_ROW EACH_VECTOR results[down][across] += load(kept + down * PANEL + across * LANES);
+                if (FINISHES_TILES && piece == last && count >= HEIGHT && filled >= PANEL) {
+                    EACH_ROW EACH_VECTOR FINISH(results[down][across], LANES, at + down, column + across * LANES);
+                    continue;
+                }
+                EACH_ROW EACH_VECTOR store(kept + down * PANEL + across * LANES, results[down][across]);
+                if (piece == last)
+                    for (int64_t down = 0; down < MIN(count, HEIGHT); down++)
+                        for (int64_t done = 0; done < MIN(filled, PANEL); done += LANES)
+                            FINISH(load(kept + down * PANEL + done), filled - done, at + down, column + done);
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+/* Tiles of HEIGHT rows by WIDTH vectors that leave out the terms for which all their rows are zero. After a
+ * ReLU that is a third or more of them, since neighbouring pixels tend to be zero in the same channels. */
+
+#define PANEL (WIDTH * LANES)
+#define EACH_ROW UNROLL for (int down = 0; down < HEIGHT; down++)
+#define EACH_VECTOR UNROLL for (int across = 0; across < WIDTH; across++)
+
+/* The terms that count, of up to 256 in a row. Listing them writes up to eight bytes too many. */
+typedef struct {
+    int count;
+    unsigned char terms[];
+} List;
+
+FUNCTION unsigned bits_of_nonzero(Vector values) {
+#if defined(__AVX512F__) && LANES == 16
+    return __builtin_ia32_cmpps512_mask(values, splat(0), 4 /* not equal, or NaN */, -1, 4 /* no rounding */);
+#elif defined(__AVX__) && LANES == 8
+    return __builtin_ia32_movmskps256((Vector)(values != 0));
+#else
+    Integers bits = values != 0;
+    unsigned all = 0;
+    UNROLL EACH_LANE all |= bits[lane] & 1 << lane;
+    return all;
+#endif
+}
+
+/* For each byte, `places` has the places of its set bits and then, in another eight bytes, their number. */
+FUNCTION void list_terms(List *list, const float *rows[HEIGHT], int length, const unsigned char *places, int64_t ahead) {
+    typedef unsigned long long Eight __attribute__((aligned(1)));
+    unsigned char *end = list->terms;
+    for (int64_t at = 0; at < length; at += LANES) {
+        Integers any = {0};
+        EACH_ROW any |= (Integers)load_some(rows[down] + at, WHOLE_RUNS ? LANES : length - at), prefetch(rows[down] + at + ahead);
+        unsigned bits = bits_of_nonzero((Vector)any);
+        UNROLL for (int lane = 0; lane < LANES; lane += 8) {
+            const unsigned char *entry = places + 16 * (bits >> lane & 255);
+            *(Eight *)end = *(const Eight *)entry + 0x0101010101010101ULL * (at + lane);
+            end += entry[8];
+        }
+    }
+    list->count = end - list->terms;
+}
+
+/* Adds to the first `height` rows of the sums. For each term it fetches a line, `step` bytes after the last. */
+FUNCTION void add_listed(Vector sums[HEIGHT][WIDTH], const int height, const List *list, const float *rows[HEIGHT],
+                         const float *weights, const char *ahead, int64_t step) {
+    for (const unsigned char *term = list->terms, *end = term + list->count; term != end; term++, ahead += step) {
+        int64_t at = *term;
+        const float *factors = weights + at * PANEL;
+        __asm__("" : "+r"(factors));
+        prefetch(ahead);
+        /* Whichever side of the tile is shorter stays in registers. */
+        Vector kept[MIN(HEIGHT, WIDTH)];
+#if HEIGHT < WIDTH
+        EACH_ROW if (down < height) kept[down] = splat(rows[down][at]);
+        EACH_VECTOR {
+            Vector factor = load(factors + across * LANES);
+            SETTLE(factor);
+            EACH_ROW if (down < height) sums[down][across] += kept[down] * factor;
+        }
+#else
+        EACH_VECTOR kept[across] = load(factors + across * LANES);
+        EACH_ROW if (down < height) {
+            float value = rows[down][at];
+            EACH_VECTOR sums[down][across] += value * kept[across];
+            EACH_VECTOR IN_TURN(sums[down][across]);
+        }
+#endif
+    }
+}
