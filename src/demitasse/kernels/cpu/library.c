@@ -1,6 +1,6 @@
 /* The functions of library.h. A tile's sums take all registers but those for one row of `right`. */
 
-#define HEIGHT(width) MIN((REGISTERS - 1 - (width)) / (width), TALLEST)
+#define HEIGHT(width) MIN((REGISTERS - 1 - (width)) / (width), (width) > 1 ? TALLEST : 8)
 
 FUNCTION void multiply(const Tile *tile, const int width, const int height) {
     Vector sums[TALLEST][WIDEST];

@@ -16,7 +16,7 @@ def widest(traits: CpuTraits) -> int:
 
 def tallest(width: int, traits: CpuTraits) -> int:
     """HEIGHT of library.c."""
-    return min((traits.registers - 1 - width) // width, 10)
+    return min((traits.registers - 1 - width) // width, 10 if width > 1 else 8)
 
 
 def _braces(values: list) -> str:

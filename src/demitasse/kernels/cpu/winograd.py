@@ -95,8 +95,10 @@ def pays(problem: Correlation, traits: CpuTraits) -> bool:
     plain = (
         divide_up(problem.filters, traits.lanes) * problem.channels * problem.window.taps * problem.gemm.m / 2
     )
+    # With constant weights the plain product skips zeros, and many weights take long to transform.
+    margin = 0.5 if problem.has_constant_weights and problem.weights.size > _CACHED_FLOATS else 0.9
     return any(
-        _cycles(problem, points, traits) < 0.9 * plain for points in _point_counts(problem, traits)[:1]
+        _cycles(problem, points, traits) < margin * plain for points in _point_counts(problem, traits)[:1]
     )
 
 
