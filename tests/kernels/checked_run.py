@@ -1,6 +1,6 @@
 """Runs kernels in buffers of their exact sizes, for a memory checker.
 
-    checked_run.py asan|oclgrind|cuda:N [planted]
+    checked_run.py asan|asan-amx|oclgrind|cuda:N [planted]
 
 It prints the number of candidates that ran.
 """
@@ -10,6 +10,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+from imitated_amx import ImitatedAmx
 
 from demitasse.devices import selection
 from demitasse.devices.cpu.compiler import Compiler
@@ -35,6 +36,15 @@ class SanitizedCpu(CpuDevice):
         address = ctypes.c_void_p()
         ctypes.CDLL(None).posix_memalign(ctypes.byref(address), 64, ctypes.c_size_t(max(size, 1)))
         return self.borrow(np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address.value)))
+
+
+class SanitizedAmx(ImitatedAmx):
+    """The sanitizer sees what imitated tiles touch, and would not see real ones."""
+
+    allocate = SanitizedCpu.allocate
+
+    def __init__(self):
+        super().__init__("-fsanitize=address")
 
 
 def card_without_a_pool(name):
@@ -76,6 +86,12 @@ def every_candidate(device):
             yield from ((trial, candidate) for candidate in registry.candidates(step, device.traits))
 
 
+def first_guesses_in_bf16(device):
+    for name, build in steps.CASES.items():
+        for step in steps.lower(build(), device.traits, "bf16") if not name.startswith("int8") else ():
+            yield Trial(replace(step, precision="bf16"), device), registry.candidates(step, device.traits)[0]
+
+
 def smallest_of_each_family(device):
     """Oclgrind interprets, so all of them would take hours."""
     found = {}
@@ -104,6 +120,8 @@ def each_family_and_tile(card):
 def main(checker, planted=None):
     if checker == "asan":
         device, select = SanitizedCpu(), every_candidate
+    elif checker == "asan-amx":
+        device, select = SanitizedAmx(), first_guesses_in_bf16
     elif checker == "oclgrind":
         device, select = selection.named("opencl:0"), smallest_of_each_family
         assert "Oclgrind" in device.description

@@ -53,17 +53,18 @@ def test_four_lanes_give_right_answers():
 def sanitized(*arguments):
     require(shutil.which("gcc"), "gcc")
     library = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
-    return run_python(CHECKED, "asan", *arguments, LD_PRELOAD=library, ASAN_OPTIONS="detect_leaks=0")
+    return run_python(CHECKED, *arguments, LD_PRELOAD=library, ASAN_OPTIONS="detect_leaks=0")
 
 
-def test_address_sanitizer_finds_nothing():
-    result = sanitized()
+@pytest.mark.parametrize("checker", ["asan", "asan-amx"] if host.MACHINE == "x86_64" else ["asan"])
+def test_address_sanitizer_finds_nothing(checker):
+    result = sanitized(checker)
     assert (result.returncode, result.stderr) == (0, "")
     assert int(result.stdout) > len(steps.CASES)
 
 
 def test_address_sanitizer_would_find_an_overrun():
-    assert "heap-buffer-overflow" in sanitized("planted").stderr
+    assert "heap-buffer-overflow" in sanitized("asan", "planted").stderr
 
 
 def under_oclgrind(*arguments):

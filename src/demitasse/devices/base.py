@@ -34,6 +34,7 @@ class CpuTraits:
     precisions: tuple[Precision, ...] = ("fp32",)
     libraries: tuple[str, ...] = ()  # the vendor's that may be used
     byte_products: tuple[str, ...] = ()  # the instructions that add up products of bytes
+    has_bfloat_tiles: bool = False  # AMX's
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from typing import Any
 
 from demitasse.devices.base import CpuTraits, GpuTraits
 from demitasse.kernels import loops, portable
+from demitasse.kernels.cpu import amx, gather, integers, inverted_bottleneck, moments, resample
 from demitasse.kernels.cpu import convolution as cpu_convolution
-from demitasse.kernels.cpu import gather, integers, inverted_bottleneck, resample
 from demitasse.kernels.cpu import maps as cpu_maps
 from demitasse.kernels.cpu import product as cpu_product
 from demitasse.kernels.cpu import reduction as cpu_reduction
+from demitasse.kernels.cpu.widening import is_all_wide, widened
 from demitasse.kernels.gpu import convolution as gpu_convolution
 from demitasse.kernels.gpu import maps as gpu_maps
 from demitasse.kernels.gpu import reduction as gpu_reduction
@@ -65,19 +66,22 @@ _vendors = partial(Entry, rank=Rank.VENDORS)
 register(
     _cpu(_MAP, _only("vectors", lambda step, _, traits: cpu_maps.run_map(step, traits))),
     _cpu(
-        _each(Convolution), cpu_convolution.forward_or_data_gradient, takes_planar=cpu_convolution.is_picture
-    ),
-    _cpu(_each(ConvolutionDataGradient), cpu_convolution.forward_or_data_gradient),
-    _cpu(
-        _each(ConvolutionWeightGradient),
-        cpu_convolution.weight_gradient,
+        _each(Convolution),
+        amx.before(cpu_convolution.forward_or_data_gradient),
         takes_planar=cpu_convolution.is_picture,
     ),
-    _cpu([(Convolution, Convolution)], inverted_bottleneck.candidates),
+    _cpu(_each(ConvolutionDataGradient), amx.before(cpu_convolution.forward_or_data_gradient)),
+    _cpu(
+        _each(ConvolutionWeightGradient),
+        amx.before(cpu_convolution.weight_gradient),
+        takes_planar=cpu_convolution.is_picture,
+    ),
+    _cpu([(Convolution, Convolution)], inverted_bottleneck.candidates, takes=is_all_wide),
     _cpu(_each(IntegerConvolution), integers.candidates),
-    _cpu(_each(MatrixProduct), cpu_product.candidates),
-    _cpu(_each(Resample), _only("vectors", resample.build)),
+    _cpu(_each(MatrixProduct), amx.before(cpu_product.candidates)),
+    _cpu(_each(Resample), widened(_only("vectors", resample.build))),
     _cpu(_each(Reduce), cpu_reduction.candidates),
+    _cpu(_each(SumAndDot), moments.candidates),
     _cpu(_each(NeighbourSum), _only("vectors", cpu_reduction.neighbour_sum)),
     _cpu([*_POOLING, (MaxPoolIndex,)], _only("gather", gather.pool)),
     # A GPU's first guess takes the batch and the images' size as arguments. Others may be for one shape.

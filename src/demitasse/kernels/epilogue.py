@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from demitasse.kernels.step import Arguments, Step
+from demitasse.kernels.view import StridedView
 from demitasse.ops import free
 from demitasse.ops.formula import Formula
 
@@ -71,14 +72,25 @@ def macro(signature: str, lines: list[str]) -> str:
     return " \\\n    ".join([f"#define {signature} do {{", *lines, "} while (0)\n"])
 
 
-def scalar_epilogue(step: Step) -> str:
-    """FINISH(result, at0, at1, ...) takes the anchor's result, which a map ignores, and its coordinates."""
+def scalar_epilogue(step: Step, *, converts: bool = False) -> str:
+    """FINISH(result, at0, at1, ...) takes the anchor's result, which a map ignores, and its coordinates.
+
+    It `converts` bfloat16 for a dialect in which an assignment does not.
+    """
+
+    def through(function: str, view: StridedView, value: str) -> str:
+        return f"{function}({value})" if converts and view.is_16_bit else value
+
     rank, formula = len(step.shape), step.epilogue
     values = ["(result)"] if step.op else []
-    values += [f"operand{index}[{position(f'operand{index}', rank)}]" for index in range(len(step.operands))]
+    values += [
+        through("from_bfloat", view, f"operand{i}[{position(f'operand{i}', rank)}]")
+        for i, view in enumerate(step.operands)
+    ]
     values += [f"constant{index}" for index in range(len(formula.constants))]
     stores = [
-        f"output{i}[{position(f'output{i}', rank)}] = epilogue{v};" for i, v in enumerate(formula.outputs)
+        f"output{i}[{position(f'output{i}', rank)}] = {through('to_bfloat', view, f'epilogue{value}')};"
+        for i, (view, value) in enumerate(zip(step.outputs, formula.outputs))
     ]
     signature = ", ".join(["result", *(f"at{axis}" for axis in range(rank))])
     return macro(f"FINISH({signature})", statements(formula, "float", values, SCALAR_FUNCTIONS) + stores)

@@ -19,7 +19,7 @@ from demitasse.ops.types import FLOAT16, FLOAT32, bfloat16, c_type
 
 
 def storage(precision: Precision) -> np.dtype:
-    """The type in which a GPU stores images."""
+    """The type in which a GPU, or a CPU with AMX, stores images."""
     return bfloat16() if precision == "bf16" else FLOAT16 if precision == "fp16" else FLOAT32
 
 

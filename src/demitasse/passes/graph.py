@@ -21,7 +21,8 @@ class Target(NamedTuple):
 
     @property
     def image_type(self) -> np.dtype:
-        return FLOAT32 if isinstance(self.traits, CpuTraits) else storage(self.precision)
+        is_float32 = isinstance(self.traits, CpuTraits) and not self.traits.has_bfloat_tiles
+        return FLOAT32 if is_float32 else storage(self.precision)
 
 
 class ChannelsLast(NamedTuple):

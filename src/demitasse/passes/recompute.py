@@ -96,5 +96,5 @@ def _from_the_input(sums: Tensor) -> Tensor:
 
 def run(graph: Graph, target: Target) -> Graph:
     saved = {unshaped(tensor.inputs[0]) for tensor in graph.of_kind(Saved)}
-    centres = isinstance(target.traits, GpuTraits)  # whether sums centre their input as they read it
+    centres = isinstance(target.traits, GpuTraits) or target.image_type.itemsize == 2
     return graph.rewritten(_Rule(_recipes(graph, saved, centres), centres), graph.tensors) if saved else graph

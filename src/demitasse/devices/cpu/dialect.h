@@ -20,6 +20,16 @@
 
 FUNCTION float float_from_bits(unsigned bits) { return (union { unsigned bits; float value; }){bits}.value; }
 
+/* The upper half of a float. As a struct, it cannot be taken for an integer. */
+typedef struct { unsigned short bits; } Bfloat;
+
+FUNCTION float from_bfloat(Bfloat narrow) { return float_from_bits((unsigned)narrow.bits << 16); }
+
+FUNCTION Bfloat to_bfloat(float value) {
+    unsigned bits = (union { float value; unsigned bits; }){value}.bits;
+    return (Bfloat){value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0};
+}
+
 /* One argument of a call, as pool.c hands it over. */
 typedef union {
     void *as_array;

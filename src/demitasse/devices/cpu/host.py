@@ -54,6 +54,10 @@ def has_bfloat(chosen: InstructionSet) -> bool:
     return chosen.name == "avx512" and "avx512_bf16" in system.processor_fact("flags").split()
 
 
+def has_bfloat_tiles(chosen: InstructionSet) -> bool:
+    return has_bfloat(chosen) and "amx_bf16" in system.processor_fact("flags").split()
+
+
 def byte_products(chosen: InstructionSet) -> tuple[str, ...]:
     """Those that work on vectors of the chosen set's width. Only Linux tells of AVX-VNNI and AMX."""
     if chosen is NEON:

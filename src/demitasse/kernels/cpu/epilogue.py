@@ -35,6 +35,10 @@ def _is_packed(view: StridedView, dtype: np.dtype = FLOAT32) -> bool:
     return view.buffer.dtype == dtype and (view.strides[-1] == 1 or view.shape[-1] == 1)
 
 
+def _is_packed_bfloat(view: StridedView) -> bool:
+    return view.is_16_bit and _is_packed(view, view.buffer.dtype)
+
+
 def _unrounded(formula: Formula, value: int) -> int:
     """A store of bytes rounds by itself."""
     index = value - formula.inputs - len(formula.constants)
@@ -49,7 +53,7 @@ def _address(name: str, view: StridedView) -> str:
     """Only what does not change with the size of an image is compiled in: broadcasts, and packed vectors."""
     axes = [axis for axis, size in enumerate(view.shape) if view.strides[axis] or size == 1]
     terms = [f"(int64_t)(at{axis}) * {name}_stride{axis}" for axis in axes]
-    if _is_packed(view) or _is_packed(view, UINT8):
+    if _is_packed(view) or _is_packed(view, UINT8) or _is_packed_bfloat(view):
         terms[-1] = f"(int64_t)(at{axes[-1]})"
     return " + ".join([name, f"{name}_offset", *terms])
 
@@ -63,9 +67,11 @@ def vector_epilogue(step: Step, prefix: str = "") -> str:
     values, stores, fetches = ["(result)"] if step.op else [], [], []
     for index, view in enumerate(step.operands):
         address = _address(f"{prefix}operand{index}", view)
-        if _is_packed(view):
-            values.append(f"load_some({address}, count)")
+        if _is_packed(view) or _is_packed_bfloat(view):
+            values.append(f"LOAD_FLOATS({address}, count)")
             fetches += [address] * (view.strides[0] != 0 or view.shape[0] == 1)
+        elif view.is_16_bit:
+            values.append(f"load_spread_bfloats({address}, {prefix}operand{index}_stride{last}, count)")
         elif _is_packed(view, UINT8):
             values.append(f"load_bytes({address}, count)")
         elif view.strides[-1]:
@@ -81,6 +87,12 @@ def vector_epilogue(step: Step, prefix: str = "") -> str:
             stores.append(
                 f"store_spread_bytes({address}, {stride}, epilogue{_unrounded(formula, value)}, count);"
             )
+        elif _is_packed_bfloat(view):
+            stores.append(f"store_bfloats({address}, epilogue{value}, count);")
+            fetches.append(address)
+        elif view.is_16_bit:
+            stride = f"{prefix}output{index}_stride{last}"
+            stores.append(f"store_spread_bfloats({address}, {stride}, epilogue{value}, count);")
         elif view.buffer.dtype != FLOAT32:
             stores.append(
                 f"STORE_SPREAD({address}, {prefix}output{index}_stride{last}, epilogue{value}, count);"

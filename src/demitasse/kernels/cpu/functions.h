@@ -111,4 +111,4 @@ FUNCTION void store_spread_bytes(unsigned char *to, int64_t stride, Vector value
 }
 
 /* From an array of floats or of bytes. */
-#define LOAD_ANY(from, count) (sizeof *(from) == 1 ? load_bytes((const void *)(from), count) : load_some((const void *)(from), count))
+#define LOAD_ANY(from, count) (sizeof *(from) == 1 ? load_bytes((const void *)(from), count) : LOAD_FLOATS(from, count))

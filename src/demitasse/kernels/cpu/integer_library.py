@@ -46,4 +46,5 @@ FOR_BYTES = {
 @functools.cache
 def library(instructions: Instructions, traits: CpuTraits) -> Kernel:
     constants = defines(LANES=traits.lanes, INSTRUCTIONS=instructions.macro, **instructions.constants(traits))
-    return Kernel("integer_loops", constants + source("vector.h", HEADER, "integer_library.c"), (), ())
+    headers = source("vector.h", HEADER) + source("amx.h") * (instructions.name == "amx")
+    return Kernel("integer_loops", constants + headers + source("integer_library.c"), (), ())

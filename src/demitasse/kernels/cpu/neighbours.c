@@ -8,7 +8,7 @@ ENTRY {
         int count = MIN(batch, end - top);
         for (int row = 0; row < count; row++)
             for (int column = 0; column < columns; column += LANES) {
-                Vector value = load_some(x + (int64_t)(top + row) * columns + column, columns - column);
+                Vector value = LOAD_FLOATS(x + (int64_t)(top + row) * columns + column, columns - column);
                 store(scratch + row * pitch + before + column, OF_SQUARES ? value * value : value);
             }
         for (int row = 0; row < count; row++)

@@ -6,11 +6,14 @@ from demitasse.kernels.cpu.template import given, launch, task_count
 from demitasse.kernels.step import Arguments, Launch
 from demitasse.kernels.view import StridedView
 from demitasse.ops.tensor import Shape
+from demitasse.ops.types import c_type
 
 
 def _padded(images: StridedView, pad: Shape, sizes: Shape, traits: CpuTraits) -> tuple[StridedView, Launch]:
     (batch, channels), channels_last = images.shape[:2], images.is_dense(channels_last=True)
-    padded = StridedView.dense((batch, channels, *sizes), channels_last=channels_last)
+    padded = StridedView.dense(
+        (batch, channels, *sizes), channels_last=channels_last, dtype=images.buffer.dtype
+    )
     pixel = channels if channels_last else 1
     lines = padded.size // (sizes[-1] * pixel)
     # A copy waits for memory, and most of its source is in the caches of other cores.
@@ -23,7 +26,7 @@ def _padded(images: StridedView, pad: Shape, sizes: Shape, traits: CpuTraits) ->
         arguments |= given(
             **{f"{prefix}depth": depth, f"{prefix}height": height, f"{prefix}row": width * pixel}
         )
-    return padded, launch("pad", traits, arguments, tasks)
+    return padded, launch("pad", traits, arguments, tasks, {"ELEMENT": c_type(images.buffer.dtype)})
 
 
 def windows(patches: Patches, traits: CpuTraits) -> tuple[StridedView, list[Launch]]:

@@ -13,9 +13,9 @@
 #endif
 
 #if KIND == 'd'
-#define TERM(at, count) (load_some(x_row + x_terms[term] + (at), count) * load_some(y_row + y_terms[term] + (at), count))
+#define TERM(at, count) (LOAD_FLOATS(x_row + x_terms[term] + (at), count) * LOAD_FLOATS(y_row + y_terms[term] + (at), count))
 #else
-#define TERM(at, count) load_some(x_row + x_terms[term] + (at), count)
+#define TERM(at, count) LOAD_FLOATS(x_row + x_terms[term] + (at), count)
 #endif
 
 #define SPAN 1024 /* columns in a piece of work */
@@ -24,9 +24,9 @@ ENTRY {
     int spans = divide_up(columns, SPAN), pieces = parts * rows * spans;
     for (int piece = share(pieces, tasks, task), end = share(pieces, tasks, task + 1); piece < end; piece++) {
         int row = piece / spans % rows, part = piece / spans / rows;
-        const float *x_row = x + x_offset + x_rows[row];
+        const __typeof__(*x) *x_row = x + x_offset + x_rows[row];
 #if KIND == 'd'
-        const float *y_row = y + y_offset + y_rows[row];
+        const __typeof__(*y) *y_row = y + y_offset + y_rows[row];
 #endif
         int first = share(terms, parts, part), last = share(terms, parts, part + 1);
 #if ALONG

@@ -4,7 +4,7 @@
 ENTRY {
     for (int column = 0; column < channels; column += LANES)
         if (sizeof(SOURCE) == 1) store_bytes((unsigned char *)scratch + column, splat(zero_point), LANES);
-        else store(scratch + column, NOTHING);
+        else STORE_FLOATS((SOURCE *)scratch + column, NOTHING, LANES);
     int bands = divide_up(height, DOWN), units = divide_up(channels, LINE);
     int begin = share(lines * units, tasks, task), end = share(lines * units, tasks, task + 1);
     for (int line = begin / units; line * units < end; line++) {

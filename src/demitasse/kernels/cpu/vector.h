@@ -87,6 +87,60 @@ FUNCTION void store_past_caches(float *to, Vector value, int count) {
     store_some(to, value, count);
 }
 
+/* Only processors with AMX store bfloat16, and they all have AVX-512's instruction that rounds to it. */
+typedef unsigned short Bfloats __attribute__((vector_size(2 * LANES), aligned(2)));
+
+/* Each in the lower half of a lane. */
+FUNCTION Integers load_bfloat_bits(const Bfloat *from, int count) {
+    Integers bits = {0};
+#if defined(HAS_MASKS) && LANES == 16
+    if (count >= LANES) __asm__("vpmovzxwd %1, %0" : "=v"(bits) : "m"(*(const Bfloats *)from));
+    else __asm__("vpmovzxwd %1, %0%{%2%}%{z%}" : "=v"(bits) : "m"(*(const Bfloats *)from), "Yk"((unsigned short)((1 << count) - 1)));
+#else
+    for (int lane = 0; lane < MIN(count, LANES); lane++) bits[lane] = from[lane].bits;
+#endif
+    return bits;
+}
+
+FUNCTION Vector load_bfloats(const Bfloat *from, int count) { return (Vector)(load_bfloat_bits(from, count) << 16); }
+
+FUNCTION Bfloats to_bfloats(Vector value) {
+    Bfloats narrow;
+#if defined(__AVX512F__) && LANES == 16
+    __asm__("vcvtneps2bf16 %1, %0" : "=v"(narrow) : "v"(value));
+#else
+    EACH_LANE narrow[lane] = to_bfloat(value[lane]).bits;
+#endif
+    return narrow;
+}
+
+FUNCTION void store_spread_bfloats(Bfloat *to, int64_t stride, Vector value, int count) {
+    Bfloats narrow = to_bfloats(value);
+    __asm__("" : "+m"(narrow));
+    if (count >= LANES) UNROLL EACH_LANE to[lane * stride].bits = narrow[lane];
+    else for (int lane = 0; lane < count; lane++) to[lane * stride].bits = narrow[lane];
+}
+
+FUNCTION void store_bfloats(Bfloat *to, Vector value, int count) {
+    if (count >= LANES) *(Bfloats *)to = to_bfloats(value);
+#if defined(HAS_MASKS) && LANES == 16
+    else __asm__("vmovdqu16 %1, %0%{%2%}" : "+m"(*(Bfloats *)to) : "v"(to_bfloats(value)), "Yk"((unsigned short)((1 << count) - 1)));
+#else
+    else store_spread_bfloats(to, 1, value, count);
+#endif
+}
+
+FUNCTION Vector load_spread_bfloats(const Bfloat *from, int64_t stride, int count) {
+    Bfloats narrow = {0};
+    if (count >= LANES) UNROLL EACH_LANE narrow[lane] = from[lane * stride].bits;
+    else for (int lane = 0; lane < count; lane++) narrow[lane] = from[lane * stride].bits;
+    return load_bfloats((const Bfloat *)&narrow, LANES);
+}
+
+/* For an array of float32 or of bfloat16. */
+#define LOAD_FLOATS(from, count) _Generic(*(from), Bfloat: load_bfloats, default: load_some)((const void *)(from), count)
+#define STORE_FLOATS(to, value, count) _Generic(*(to), Bfloat: store_bfloats, default: store_some)((void *)(to), value, count)
+
 /* Computes a value here. The compiler would otherwise move its sum into the branch that uses it. */
 #if IS_NEON
 #define SETTLE(value) __asm__ volatile("" : "+w"(value))

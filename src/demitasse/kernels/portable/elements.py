@@ -37,7 +37,7 @@ def _launch(
     threads = min(_THREADS, 1 << traits.threads.bit_length() - 1) if isinstance(traits, GpuTraits) else 0
     task_size = threads or max(1, _OPERATIONS_PER_TASK // max(cost, 1))
     finish = ", ".join([anchor, *(f"at{axis}" for axis in range(rank))])
-    source += scalar_epilogue(step)
+    source += scalar_epilogue(step, converts=not threads)
     source += defines(
         THREADS=threads, COORDINATES=coordinates, ARRAYS=arrays, FINISH_ANCHOR=f"FINISH({finish})"
     )
