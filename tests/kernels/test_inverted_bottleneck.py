@@ -19,10 +19,13 @@ LEARNED = {"weight_filler": GAUSSIAN, "bias_filler": GAUSSIAN}
         ((3, 17, 30, 9), 64, 3, 2, 1),
         ((2, 5, 5, 5), 48, 5, 1, 0),
         ((1, 24, 61, 1), 192, 5, 2, 2),
+        ((2, 64, 41, 23), 72, 3, 1, 1),
+        ((1, 300, 29, 12), 43, 3, 2, 0),
+        ((1, 290, 1, 1), 900, 7, 1, 3),
     ],
 )
 def test_it_gives_what_the_two_kernels_give(shape, channels, size, stride, pad, monkeypatch):
-    monkeypatch.setattr(inverted_bottleneck, "_CACHED", 0)
+    monkeypatch.setattr(inverted_bottleneck, "_MOST_WASTE", np.inf)
     spec = caffe.NetSpec()
     spec.data = L.Input(shape={"dim": list(shape)})
     wide = L.ReLU(L.Convolution(spec.data, num_output=channels, kernel_size=1, **LEARNED))
@@ -32,7 +35,7 @@ def test_it_gives_what_the_two_kernels_give(shape, channels, size, stride, pad, 
     for keep in (None, []):
         caffe.set_random_seed(1)
         net = loaded(spec, device=selection.named("cpu"), keep=keep)
-        net.blobs["data"].data[...] = np.random.default_rng(0).standard_normal(shape)
+        net.blobs["data"].data[...] = np.random.default_rng(0).standard_normal(shape).clip(1) - 1
         net.forward()
         results.append(net.blobs["result"].data)
         kernels.append(

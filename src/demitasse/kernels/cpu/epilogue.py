@@ -61,7 +61,8 @@ def _address(name: str, view: StridedView) -> str:
 def vector_epilogue(step: Step, prefix: str = "") -> str:
     """FINISH(result, count, at0, at1, ...) finishes `count` neighbours on the last axis.
 
-    FETCH(at0, at1, ...) asks for the memory that FINISH will touch there.
+    FETCH(at0, at1, ...) asks for the memory that FINISH will touch there. After a loop that needs all the
+    registers, RELOAD() reads the constants again, which keeps the compiler from holding them meanwhile.
     """
     last, formula = len(step.shape) - 1, step.epilogue
     values, stores, fetches = ["(result)"] if step.op else [], [], []
@@ -112,4 +113,6 @@ def vector_epilogue(step: Step, prefix: str = "") -> str:
         f"{prefix}FINISH(result, count, {coordinates})",
         statements(formula, "Vector", values, _FUNCTIONS) + stores,
     )
-    return finish + macro(f"{prefix}FETCH({coordinates})", [f"prefetch({address});" for address in fetches])
+    fetch = macro(f"{prefix}FETCH({coordinates})", [f"prefetch({address});" for address in fetches])
+    reloads = [f"RELOADED({prefix}constant{index});" for index in range(len(formula.constants))]
+    return finish + fetch + macro(f"{prefix}RELOAD()", reloads)

@@ -1,25 +1,27 @@
 """A convolution with one tap and the depthwise one after it, as one kernel."""
 
+import math
 from functools import partial
 
+import numpy as np
+
 from demitasse.devices.base import CpuTraits
-from demitasse.kernels.cpu import slide
+from demitasse.kernels.cpu import slide, sparse
 from demitasse.kernels.cpu.epilogue import vector_epilogue
-from demitasse.kernels.cpu.library import tallest, widest
-from demitasse.kernels.cpu.product import by_tap
-from demitasse.kernels.cpu.template import given, launch, offsets, source
+from demitasse.kernels.cpu.template import LINE, given, launch, source, task_count
 from demitasse.kernels.cpu.tiles import pack
 from demitasse.kernels.cpu.walk import Walk
 from demitasse.kernels.epilogue import epilogue_arguments
 from demitasse.kernels.gemm import Operand
 from demitasse.kernels.step import Arguments, Candidate, Launch, Step
-from demitasse.kernels.view import divide_up, grouped
-from demitasse.ops import free, symbols
+from demitasse.kernels.view import VirtualBuffer, divide_up, grouped
+from demitasse.ops import free
 from demitasse.ops.convolution import Convolution
 
-_DEEPEST = 128  # channels of the first convolution's source
-_CACHED = 200_000  # floats for each thread: smaller images stay in its cache anyway
-_SHORTEST_BAND = 14  # rows; neighbouring bands both compute the rows where they meet
+_ACROSS = 7  # neighbours that the depthwise convolution computes together
+_CHUNK = 96  # pixels
+_SHORTEST_BAND, _ROWS_FOR_OVERLAP = 10, 7  # of the source, in a band that a thread owns
+_MOST_WASTE = 1.5
 
 
 def _as_matrix(step: Step) -> Step | None:
@@ -32,68 +34,97 @@ def _prefixed(arguments: Arguments) -> Arguments:
     return Arguments({f"first_{name}": buffer for name, buffer in arguments.reads.items()}, {}, numbers)
 
 
+def _source_rows(bands: int, others: int, walk: Walk, traits: CpuTraits) -> int:
+    """Of the first convolution, for the busiest thread. Two bands both compute those between them."""
+    each = (divide_up(walk.targets[1], bands) - 1) * walk.window.stride[1] + walk.window.size[1]
+    return divide_up(bands * others, traits.threads) * min(each, walk.sources[1])
+
+
 @free.computed
-def _bands(others: int, walk: Walk, traits: CpuTraits) -> tuple[int, float]:
-    """Into how many bands an image is cut, and the rows of the first convolution that a thread then does."""
-    height, taps, stride = walk.targets[1], walk.window.size[1], walk.window.stride[1]
-    lines, plenty = divide_up(height, 2), divide_up(4 * traits.threads, others)
+def _bands(images: int, panels: int, walk: Walk, traits: CpuTraits) -> int:
+    """If it costs little, each thread gets bands of its own, since it meets their pixels in the next step."""
+    overlap = walk.window.size[1] - walk.window.stride[1]
+    most = min(walk.sources[1] // max(_ROWS_FOR_OVERLAP * overlap, _SHORTEST_BAND), walk.targets[1])
+    owners = traits.threads // math.gcd(traits.threads, images)
+    plenty = divide_up(4 * traits.threads, images * panels)  # stealing then evens the shares out
+    if owners <= most:
+        return min(divide_up(plenty, owners), most // owners) * owners
+    choices = range(1, min(plenty, walk.targets[1]) + 1)
+    return min(choices, key=lambda bands: _source_rows(bands, images * panels, walk, traits))
 
-    def rows(bands: int) -> int:
-        each = (2 * divide_up(lines, bands) - 1) * stride + taps
-        return divide_up(bands * others, traits.threads) * min(each, walk.sources[1])
 
-    if plenty <= max(height // _SHORTEST_BAND, 1):  # stealing then evens the shares out
-        return plenty + (plenty * others % traits.threads > 0 and plenty < lines), others * walk.sources[
-            1
-        ] / traits.threads
-    bands = min(range(1, min(plenty, lines) + 1), key=rows)
-    return bands, rows(bands)
+def _skips(first: Step) -> bool:
+    """A layer that widens much is an inverted bottleneck's, and no ReLU comes before that."""
+    depth, channels = first.inputs[0].shape[1], first.shape[1]
+    return channels < 3 * depth and sparse.pays(depth, depth, channels)
 
 
 @free.guessed
-def _widths(images: int, channels: int, walk: Walk, traits: CpuTraits) -> list[int]:
-    """The widest panel, and before it a narrower one if that gives many threads more even shares."""
+def _widths(images: int, channels: int, walk: Walk, traits: CpuTraits) -> list[tuple[int, bool]]:
+    """The best guess comes first. Each comes with whether it repeats so much that running apart is better."""
 
-    def cost(width: int) -> float:
-        return _bands(images * channels // (width * traits.lanes), walk, traits)[1] * (width + 0.25)
+    def work(width: int) -> int:
+        panels = divide_up(channels, width * traits.lanes)
+        return _source_rows(_bands(images, panels, walk, traits), images * panels, walk, traits) * width
 
-    widths = [width for width in range(widest(traits), 1, -1) if channels % (width * traits.lanes) == 0]
-    return list(dict.fromkeys([min(widths, key=cost), widths[0]])) if widths else []
+    least = images * walk.sources[1] * channels / (traits.lanes * traits.threads)
+    widths = sorted((4, 3, 2), key=lambda width: work(width) * (1 + 0.25 / width))
+    return [(width, work(width) > _MOST_WASTE * least) for width in widths]
+
+
+@free.computed
+def _pixel_places(walk: Walk, depth: int, lines: int, pitch: int, spare: int) -> VirtualBuffer:
+    _, height, width = walk.sources
+    pixels = np.arange(height * width + spare)
+    in_ring = pixels // width % lines * pitch + pixels % width + walk.window.pad[2]
+    places = np.c_[np.minimum(pixels, height * width - 1) * depth, in_ring]
+    return VirtualBuffer.holding(places.astype(np.int32).ravel())
 
 
 def _build(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits) -> list[Launch]:
-    (images, weights), channels = first.inputs, second.shape[1]
-    (batch, depth), panel, height = images.shape[:2], width * traits.lanes, tallest(width, traits)
-    packing = pack(Operand(grouped(weights, 1)), channels // panel, traits)
-    taps, copies = by_tap(second.inputs[1], traits)
-    others = batch * channels // panel
-    bands, _ = _bands(others, walk, traits)
-    span = walk.window.stride[1] + walk.window.size[1]
-    ring = (divide_up(span * walk.sources[2], height) + 1) * height
-    reads = {
-        "source": images.buffer,
-        "packed": packing.writes[0],
-        "k_offsets": offsets((depth,), (1,)),
-        "weights": taps,
-    }
+    (images, weights), channels, window = first.inputs, second.shape[1], walk.window
+    (batch, depth), source_width = images.shape[:2], walk.sources[2]
+    tiles = sparse.Tiles.of(depth, depth, width, traits, skips=_skips(first))
+    panel = width * traits.lanes
+    panels = divide_up(channels, panel)
+    packings = [
+        pack(Operand(grouped(view, 1)), panels, traits, panels * width)
+        for view in (weights, second.inputs[1])
+    ]
+    bands = _bands(batch, panels, walk, traits)
+    tasks = task_count(batch * bands * panels, first.shape[0] * panels * width * (depth + 9), traits)
+    # Weights that do not fit the first cache must serve many tiles, piece by piece.
+    chunk = tiles.height if tiles.pieces == 1 else _CHUNK // tiles.height * tiles.height
+    lines = window.size[1] + divide_up(chunk - 1, source_width)
+    span = (walk.targets[2] - 1) * window.stride[2] + window.size[2]
+    pitch = free.largest(span, window.pad[2] + source_width)
+    ring_floats = ((lines + 1) * pitch + _ACROSS * window.stride[2]) * panel
+    band_pixels = (divide_up(walk.targets[1], bands) * window.stride[1] + window.size[1]) * source_width
+    list_floats = divide_up(band_pixels, tiles.height) * tiles.pieces * tiles.list_floats
+
     arguments, constants = slide.parameters("WEIGHTED", walk, channels, traits)
-    arguments |= (
-        Arguments(reads) | given(depth=depth, bands=bands, ring=ring) | _prefixed(epilogue_arguments(first))
-    )
-    constants |= {"WIDTH": width, "HEIGHT": height, "FETCHES_WEIGHTS": int(weights.size > 8192)}
-    header = source("library.h", "slide.h") + vector_epilogue(first, "first_")
-    scratch = (ring + 1) * panel
+    arguments |= tiles.arguments | _prefixed(epilogue_arguments(first))
+    arguments.reads |= {
+        "source": images.buffer,
+        "packed": packings[0].writes[0],
+        "taps": packings[1].writes[0],
+    }
+    arguments.reads["pixel_places"] = _pixel_places(walk, depth, lines, pitch, tiles.height)
+    arguments |= given(images=batch, bands=bands, panels=panels, tasks=tasks, chunk=chunk)
+    arguments |= given(ring_pixels=lines * pitch, ring_floats=ring_floats)
+    constants |= tiles.constants | {"ACROSS": _ACROSS, "WHOLE": int(channels % panel == 0)}
+    constants["IS_SHALLOW"] = int(tiles.pieces == 1)
     main = launch(
         "inverted_bottleneck",
         traits,
         arguments,
-        bands * others,
+        tasks,
         constants,
         epilogue=second,
-        scratch=scratch,
-        header=header,
+        scratch=LINE + chunk * panel + ring_floats + list_floats,
+        header=source("sparse.h") + vector_epilogue(first, "first_"),
     )
-    return [packing, *copies, main]
+    return [*packings, main]
 
 
 def candidates(step: Step, op: Convolution, traits: CpuTraits) -> list[Candidate]:
@@ -102,22 +133,22 @@ def candidates(step: Step, op: Convolution, traits: CpuTraits) -> list[Candidate
     images, channels = first.inputs[0], second.shape[1]
     is_pointwise = first.op.groups == first.op.window.taps == max(first.op.window.stride) == 1
     is_pointwise &= images.shape[2:] == first.shape[2:] and not any(first.op.window.pad)
-    is_pointwise &= images.is_dense(channels_last=True) and images.shape[1] <= _DEEPEST
+    is_pointwise &= images.is_dense(channels_last=True)
     walk = Walk.of(op.window, first.shape, second.shape)
-    is_depthwise = op.groups == first.shape[1] == channels and slide.fits(walk)
+    is_depthwise = op.groups == first.shape[1] == channels >= 2 * traits.lanes and slide.fits(walk)
     anchor, rest = _as_matrix(first), _as_matrix(second)
     if not (is_pointwise and is_depthwise and anchor and rest):
         return []
     if any(view.strides[0] for view in anchor.operands):
         return []
-    is_large = symbols.sample(first.outputs[0].size) > _CACHED * traits.threads
-    pays = channels >= 2 * images.shape[1] and is_large
+    widths = _widths(images.shape[0], channels, walk, traits)
     return [
         Candidate(
             f"inverted_bottleneck_w{width}",
             "direct",
             partial(_build, anchor, rest, walk, width, traits),
-            is_doubtful=not pays,
+            is_doubtful=is_wasteful,
         )
-        for width in _widths(images.shape[0], channels, walk, traits)
+        # Timing on random data, which has no zeros, would not show that wide tiles skip more.
+        for width, is_wasteful in widths[: 1 if _skips(first) else 2]
     ]

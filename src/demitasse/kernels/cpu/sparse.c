@@ -21,28 +21,23 @@ ENTRY {
             /* Between them, the tiles fetch the next piece of the weights. */
             const char *ahead = (const char *)(weights + length * PANEL);
             int fetched = divide_up(length * PANEL * 4, divide_up(bottom - top, HEIGHT));
-            for (int row = top; row < bottom; row += HEIGHT, ahead += fetched, list = (List *)((char *)list + list_bytes)) {
+            for (int row = top; row < bottom; row += HEIGHT, ahead += fetched, list = (List *)((float *)list + list_floats)) {
                 const float *own[HEIGHT];
-                EACH_ROW {
-                    own[down] = start + left_rows[MIN(row + down, rows - 1)];
-                    __asm__("" : "+r"(own[down])); /* or the compiler does this addition again for each term */
-                }
+                EACH_ROW own[down] = start + left_rows[MIN(row + down, rows - 1)];
                 if (is_new) list_terms(list, own, length, places, left_rows[MIN(row + HEIGHT, rows - 1)] - left_rows[row]);
-                int64_t count = bottom - row, at = split * rows + row, step = fetched / (list->count + 1u) + 1;
+                int64_t count = bottom - row, at = split * rows + row;
                 if (piece == last)
                     EACH_ROW EACH_VECTOR if (across * LANES % LINE == 0) FETCH(at + down, column + PANEL + across * LANES);
                 Vector results[HEIGHT][WIDTH];
-                EACH_ROW EACH_VECTOR results[down][across] = splat(0);
-                if (count > HEIGHT / 2) add_listed(results, HEIGHT, list, own, weights, ahead, step);
-                else add_listed(results, HEIGHT / 2, list, own, weights, ahead, step);
+                sum_piece(results, count, list, length, own, weights, ahead, fetched);
+                RELOAD();
                 float *kept = sums + (row - top) * PANEL;
-                /* Adding afterwards, not starting from the old sums, keeps the rounding error of long sums small. */
-                if (piece > first) EACH_ROW EACH_VECTOR results[down][across] += load(kept + down * PANEL + across * LANES);
+                if (piece > first) add_tile(results, kept);
                 if (FINISHES_TILES && piece == last && count >= HEIGHT && filled >= PANEL) {
                     EACH_ROW EACH_VECTOR FINISH(results[down][across], LANES, at + down, column + across * LANES);
                     continue;
                 }
-                EACH_ROW EACH_VECTOR store(kept + down * PANEL + across * LANES, results[down][across]);
+                store_tile(kept, results);
                 if (piece == last)
                     for (int64_t down = 0; down < MIN(count, HEIGHT); down++)
                         for (int64_t done = 0; done < MIN(filled, PANEL); done += LANES)

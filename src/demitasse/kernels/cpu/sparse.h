@@ -42,10 +42,13 @@ FUNCTION void list_terms(List *list, const float *rows[HEIGHT], int length, cons
 }
 
 /* Adds to the first `height` rows of the sums. For each term it fetches a line, `step` bytes after the last. */
-FUNCTION void add_listed(Vector sums[HEIGHT][WIDTH], const int height, const List *list, const float *rows[HEIGHT],
-                         const float *weights, const char *ahead, int64_t step) {
-    for (const unsigned char *term = list->terms, *end = term + list->count; term != end; term++, ahead += step) {
-        int64_t at = *term;
+FUNCTION void add_terms(Vector sums[HEIGHT][WIDTH], const int height, const List *list, int64_t count,
+                        const float *rows[HEIGHT], const float *weights, const char *ahead, int64_t step) {
+#if !SKIPS && !IS_NEON
+    _Pragma("GCC unroll 2")
+#endif
+    for (int64_t index = 0; index < count; index++, ahead += step) {
+        int64_t at = SKIPS ? list->terms[index] : index;
         const float *factors = weights + at * PANEL;
         __asm__("" : "+r"(factors));
         prefetch(ahead);
@@ -67,4 +70,24 @@ FUNCTION void add_listed(Vector sums[HEIGHT][WIDTH], const int height, const Lis
         }
 #endif
     }
+}
+
+/* A tile's sums over one piece of K, of which only the first `wanted` rows matter. Without SKIPS there is no
+ * list. On the way it fetches `fetched` bytes from `ahead` on. */
+FUNCTION void sum_piece(Vector sums[HEIGHT][WIDTH], int wanted, const List *list, int length, const float *rows[HEIGHT],
+                        const float *weights, const char *ahead, unsigned fetched) {
+    unsigned count = SKIPS ? list->count : length, step = fetched / (count + 1) + 1;
+    EACH_ROW __asm__("" : "+r"(rows[down])); /* or the compiler works each out again for each term */
+    EACH_ROW EACH_VECTOR sums[down][across] = splat(0);
+    if (wanted > HEIGHT / 2) add_terms(sums, HEIGHT, list, count, rows, weights, ahead, step);
+    else add_terms(sums, HEIGHT / 2, list, count, rows, weights, ahead, step);
+}
+
+/* Adding afterwards, not starting from the old sums, keeps the rounding error of long sums small. */
+FUNCTION void add_tile(Vector sums[HEIGHT][WIDTH], const float *from) {
+    EACH_ROW EACH_VECTOR sums[down][across] += load(from + down * PANEL + across * LANES);
+}
+
+FUNCTION void store_tile(float *to, Vector sums[HEIGHT][WIDTH]) {
+    EACH_ROW EACH_VECTOR store(to + down * PANEL + across * LANES, sums[down][across]);
 }

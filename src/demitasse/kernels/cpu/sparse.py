@@ -1,6 +1,7 @@
 """Products that skip the zeros of their left operand, and cost about the same as others where it has none."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,17 +33,23 @@ def pays(run: int, k: int, columns: int) -> bool:
     return run >= _SHORTEST_RUN and k * columns >= _FEWEST_WEIGHTS
 
 
-@free.guessed
-def tilings(rows: int, columns: int, traits: CpuTraits) -> list[PanelTiling]:
-    """The best guess comes first. Timing on data without zeros cannot tell widths apart, so there is one."""
-    vectors = divide_up(columns, traits.lanes)
+def best_width(columns: int, traits: CpuTraits) -> int:
+    """Timing on data without zeros could not tell."""
 
     def cost(width: int) -> float:
-        loads = max((width + _height(width, traits)) / (width * _height(width, traits)), 0.6)
-        return divide_up(vectors, width) * width * loads * (1 + 0.03 * _height(width, traits))
+        height = _height(width, traits)
+        loads = max((width + height) / (width * height), 0.6)
+        return divide_up(columns, width * traits.lanes) * width * loads * (1 + 0.03 * height)
 
-    width = min((4, 3, 2, 1), key=cost)
-    return [PanelTiling(width, order) for order in tiles.orders(rows, columns)[: divide_up(vectors, width)]]
+    return min((4, 3, 2, 1), key=cost)
+
+
+@free.guessed
+def tilings(rows: int, columns: int, traits: CpuTraits) -> list[PanelTiling]:
+    """The best guess comes first."""
+    width = best_width(columns, traits)
+    orders = tiles.orders(rows, columns)[: divide_up(columns, width * traits.lanes)]
+    return [PanelTiling(width, order) for order in orders]
 
 
 @functools.cache
@@ -63,33 +70,48 @@ def _piece_starts(k: int, run: int, longest: int) -> VirtualBuffer:
     return VirtualBuffer.holding(np.append(starts, k).astype(np.int32))
 
 
+class Tiles(NamedTuple):
+    """What a kernel on sparse.h needs."""
+
+    height: int
+    pieces: int
+    list_floats: int  # of scratch, for one piece of one tile
+    arguments: Arguments
+    constants: dict[str, int | str]
+
+    @classmethod
+    def of(cls, k: int, run: int, width: int, traits: CpuTraits, *, skips: bool = True) -> "Tiles":
+        longest = min(_PIECE_FLOATS // (width * traits.lanes), _LONGEST_PIECE, run + LINE)
+        starts, height = _piece_starts(k, run, longest), _height(width, traits)
+        pieces, list_floats = starts.size - 1, divide_up(longest + 12, 4) * skips
+        arguments = Arguments({"piece_starts": starts, "places": _places()})
+        arguments |= given(all_k=k, pieces=pieces, list_floats=list_floats)
+        flags = {"WHOLE_RUNS": int(run % traits.lanes == 0), "SKIPS": int(skips)}
+        return cls(height, pieces, list_floats, arguments, {"WIDTH": width, "HEIGHT": height, **flags})
+
+
 def multiply(
     left: Operand, right: Operand, run: int, step: Step, tiling: PanelTiling, traits: CpuTraits
 ) -> list[Launch]:
     """In `left`, each `run` terms are neighbours. In the step's result, the groups lie side by side."""
-    (groups, columns), rows, k = right.view.shape[:2], left.mn, left.k
-    width, height, panel = tiling.width, _height(tiling.width, traits), tiling.width * traits.lanes
-    panels, longest = divide_up(columns, panel), min(_PIECE_FLOATS // panel, _LONGEST_PIECE, run + LINE)
-    starts = _piece_starts(k, run, longest)
-    pieces, block = starts.size - 1, _TALLEST_BLOCK if tiling.by_panel else _BLOCK
+    (groups, columns), rows, width = right.view.shape[:2], left.mn, tiling.width
+    height, pieces, list_floats, arguments, constants = Tiles.of(left.k, run, width, traits)
+    panels, block = divide_up(columns, width * traits.lanes), _TALLEST_BLOCK if tiling.by_panel else _BLOCK
     blocks, split_k = tiles.blocks_and_splits(left, panels, width, block, not tiling.by_panel, traits)
     blocks, split_k = free.smallest(blocks, divide_up(rows, height)), min(split_k, pieces)
-    most_tiles, list_bytes = divide_up(divide_up(rows, height), blocks), 4 * divide_up(longest + 12, 4)
+    most_tiles = divide_up(divide_up(rows, height), blocks)
     packing, after = tiles.pack(right, panels, traits, panels * width), []
     if split_k > 1:
         partial_sums = StridedView.dense((split_k * rows, step.shape[1]))
         after = sum_of_parts(partial_sums.buffer, split_k, step, traits)
         step = Step(step.op, (), partial_sums.shape, (partial_sums,))
-    units = split_k * groups * blocks * panels
-    tasks = task_count(units, groups * rows * panels * width * k, traits)
-    tables = {"left_rows": tiles.mn_offsets(left), "piece_starts": starts, "places": _places()}
-    arguments = tiles.operand_arguments("left", left) | Arguments({"right": packing.writes[0], **tables})
-    arguments |= given(groups=groups, rows=rows, columns=columns, all_k=k, pieces=pieces, split_k=split_k)
-    arguments |= given(blocks=blocks, panels=panels, tasks=tasks)
-    arguments |= given(most_rows=most_tiles * height, list_bytes=list_bytes)
-    constants = {"WIDTH": width, "HEIGHT": height, "WHOLE_RUNS": int(run % traits.lanes == 0)}
+    tasks = task_count(split_k * groups * blocks * panels, groups * rows * panels * width * left.k, traits)
+    arguments |= tiles.operand_arguments("left", left)
+    arguments |= Arguments({"left_rows": tiles.mn_offsets(left), "right": packing.writes[0]})
+    arguments |= given(groups=groups, rows=rows, columns=columns, split_k=split_k, blocks=blocks)
+    arguments |= given(panels=panels, tasks=tasks, most_rows=most_tiles * height)
     constants["FINISHES_TILES"] = int(len(step.epilogue.instructions) <= tiles.SHORT_EPILOGUE)
-    scratch = LINE + most_tiles * (height * panel + divide_up(pieces, split_k) * list_bytes // 4)
+    scratch = LINE + most_tiles * (height * width * traits.lanes + divide_up(pieces, split_k) * list_floats)
     main = launch(
         "sparse",
         traits,

@@ -148,12 +148,21 @@ FUNCTION Vector load_spread_bfloats(const Bfloat *from, int64_t stride, int coun
 #define SETTLE(value) __asm__ volatile("" : "+v"(value))
 #endif
 
+/* The same, for a value that is not changed by it and so needs no copy. */
+#if IS_NEON
+#define IN_ORDER(value) __asm__ volatile("" : : "w"(value))
+#else
+#define IN_ORDER(value) __asm__ volatile("" : : "v"(value))
+#endif
+
 /* Computes a value before any later load. For NEON, compilers otherwise start so many loads early that they spill. */
 #if IS_NEON
-#define IN_TURN(value) __asm__ volatile("" : : "w"(value))
+#define IN_TURN(value) IN_ORDER(value)
 #else
 #define IN_TURN(value)
 #endif
+
+#define RELOADED(value) __asm__ volatile("" : "+m"(value))
 
 FUNCTION Vector choose(Integers mask, Vector yes, Vector no) {
     return (Vector)((mask & (Integers)yes) | (~mask & (Integers)no));
