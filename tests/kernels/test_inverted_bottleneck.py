@@ -13,23 +13,25 @@ LEARNED = {"weight_filler": GAUSSIAN, "bias_filler": GAUSSIAN}
 
 
 @pytest.mark.parametrize(
-    ("shape", "channels", "size", "stride", "pad"),
+    ("shape", "channels", "size", "stride", "pad", "dilation"),
     [
-        ((1, 8, 57, 31), 96, 3, 1, 1),
-        ((3, 17, 30, 9), 64, 3, 2, 1),
-        ((2, 5, 5, 5), 48, 5, 1, 0),
-        ((1, 24, 61, 1), 192, 5, 2, 2),
-        ((2, 64, 41, 23), 72, 3, 1, 1),
-        ((1, 300, 29, 12), 43, 3, 2, 0),
-        ((1, 290, 1, 1), 900, 7, 1, 3),
+        ((1, 8, 57, 31), 96, 3, 1, 1, 1),
+        ((3, 17, 30, 9), 64, 3, 2, 1, 1),
+        ((2, 5, 5, 5), 48, 5, 1, 0, 1),
+        ((1, 24, 61, 1), 192, 5, 2, 2, 1),
+        ((2, 64, 41, 23), 72, 3, 1, 1, 1),
+        ((1, 300, 29, 12), 43, 3, 2, 0, 1),
+        ((1, 290, 1, 1), 900, 7, 1, 3, 1),
+        ((1, 40, 14, 15), 100, 5, 1, 4, 2),
+        ((2, 130, 43, 9), 64, 3, 2, 5, 3),
     ],
 )
-def test_it_gives_what_the_two_kernels_give(shape, channels, size, stride, pad, monkeypatch):
+def test_it_gives_what_the_two_kernels_give(shape, channels, size, stride, pad, dilation, monkeypatch):
     monkeypatch.setattr(inverted_bottleneck, "_MOST_WASTE", np.inf)
     spec = caffe.NetSpec()
     spec.data = L.Input(shape={"dim": list(shape)})
     wide = L.ReLU(L.Convolution(spec.data, num_output=channels, kernel_size=1, **LEARNED))
-    geometry = {"kernel_size": size, "stride": stride, "pad": pad, "group": channels}
+    geometry = {"kernel_size": size, "stride": stride, "pad": pad, "dilation": dilation, "group": channels}
     spec.result = L.ReLU(L.Convolution(wide, num_output=channels, **geometry, **LEARNED), negative_slope=0.1)
     results, kernels = [], []
     for keep in (None, []):

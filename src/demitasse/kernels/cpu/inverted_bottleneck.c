@@ -7,6 +7,8 @@
  *
  * `pixel_places` has where each pixel is in the source and in the ring. It goes on for a tile past the image. */
 
+#define EXTENT(axis) ((TAPS_##axis - 1) * DILATION_##axis + 1)
+
 /* One vector of channels, for the first `count` of some neighbours. */
 FUNCTION void add_taps(Vector sums[ACROSS], const int count, const float *lines[TAPS_Y], int64_t at, const float *weights) {
     UNROLL for (int y = 0; y < TAPS_Y; y++) {
@@ -17,12 +19,12 @@ FUNCTION void add_taps(Vector sums[ACROSS], const int count, const float *lines[
             factors[tap] = load(weights + (y * TAPS_X + tap) * PANEL);
             SETTLE(factors[tap]);
         }
-        UNROLL for (int x = 0; x < (count - 1) * STRIDE_X + TAPS_X; x++) {
+        UNROLL for (int x = 0; x < (count - 1) * STRIDE_X + EXTENT(X); x++) {
             Vector value = load(line + x * PANEL);
             SETTLE(value);
             UNROLL for (int pixel = 0; pixel < count; pixel++) {
-                int tap = x - pixel * STRIDE_X;
-                if (tap < 0 || tap >= TAPS_X) continue;
+                int offset = x - pixel * STRIDE_X, tap = offset / DILATION_X;
+                if (offset < 0 || offset % DILATION_X || tap >= TAPS_X) continue;
                 sums[pixel] = y + tap ? sums[pixel] + value * factors[tap] : value * factors[tap];
                 IN_ORDER(sums[pixel]);
             }
@@ -39,7 +41,7 @@ ENTRY {
         int panel = unit % panels, owner = unit / panels, band = owner % bands, image = owner / bands, is_new = *held != owner + 1;
         int top = share(height, bands, band), bottom = share(height, bands, band + 1);
         int done = MAX(top * STRIDE_Y - pad_y, 0) * source_width;
-        int end = MIN((bottom - 1) * STRIDE_Y - pad_y + TAPS_Y, source_height) * source_width;
+        int end = MIN((bottom - 1) * STRIDE_Y - pad_y + EXTENT(Y), source_height) * source_width;
         int64_t column = panel * PANEL, filled = WHOLE ? PANEL : MIN(channels - column, PANEL);
         float *first_output0 = circle - column;
         const int first_output0_offset = 0, first_output0_stride0 = PANEL;
@@ -51,7 +53,7 @@ ENTRY {
         *held = owner + 1;
 
         for (int y = top; y < bottom; y++) {
-            for (int needed = MIN((y * STRIDE_Y - pad_y + TAPS_Y) * source_width, end); done < needed; done += chunk)
+            for (int needed = MIN((y * STRIDE_Y - pad_y + EXTENT(Y)) * source_width, end); done < needed; done += chunk)
                 for (int piece = 0; piece < (IS_SHALLOW ? 1 : pieces); piece++) {
                     int k = IS_SHALLOW ? 0 : piece_starts[piece], length = IS_SHALLOW ? all_k : piece_starts[piece + 1] - k;
                     for (int64_t row = done, last = MIN(done + chunk, end); row < last; row += HEIGHT, ahead += fetched) {
@@ -75,7 +77,7 @@ ENTRY {
             RELOAD();
             const float *lines[TAPS_Y];
             UNROLL for (int tap = 0; tap < TAPS_Y; tap++) {
-                unsigned source_y = y * STRIDE_Y - pad_y + tap;
+                unsigned source_y = y * STRIDE_Y - pad_y + tap * DILATION_Y;
                 lines[tap] = circle + (source_y < source_height ? pixel_places[2 * source_y * source_width + 1] - pad_x : ring_pixels) * PANEL;
             }
             for (int64_t x = 0, first = ((int64_t)image * height + y) * width; x < width; x += ACROSS)

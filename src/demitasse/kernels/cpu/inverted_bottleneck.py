@@ -22,6 +22,7 @@ _ACROSS = 7  # neighbours that the depthwise convolution computes together
 _CHUNK = 96  # pixels
 _SHORTEST_BAND, _ROWS_FOR_OVERLAP = 10, 7  # of the source, in a band that a thread owns
 _MOST_WASTE = 1.5
+_MOST_DILATION = 4
 
 
 def _as_matrix(step: Step) -> Step | None:
@@ -36,14 +37,14 @@ def _prefixed(arguments: Arguments) -> Arguments:
 
 def _source_rows(bands: int, others: int, walk: Walk, traits: CpuTraits) -> int:
     """Of the first convolution, for the busiest thread. Two bands both compute those between them."""
-    each = (divide_up(walk.targets[1], bands) - 1) * walk.window.stride[1] + walk.window.size[1]
+    each = (divide_up(walk.targets[1], bands) - 1) * walk.window.stride[1] + walk.window.extent[1]
     return divide_up(bands * others, traits.threads) * min(each, walk.sources[1])
 
 
 @free.computed
 def _bands(images: int, panels: int, walk: Walk, traits: CpuTraits) -> int:
     """If it costs little, each thread gets bands of its own, since it meets their pixels in the next step."""
-    overlap = walk.window.size[1] - walk.window.stride[1]
+    overlap = walk.window.extent[1] - walk.window.stride[1]
     most = min(walk.sources[1] // max(_ROWS_FOR_OVERLAP * overlap, _SHORTEST_BAND), walk.targets[1])
     owners = traits.threads // math.gcd(traits.threads, images)
     plenty = divide_up(4 * traits.threads, images * panels)  # stealing then evens the shares out
@@ -95,11 +96,11 @@ def _build(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits)
     tasks = task_count(batch * bands * panels, first.shape[0] * panels * width * (depth + 9), traits)
     # Weights that do not fit the first cache must serve many tiles, piece by piece.
     chunk = tiles.height if tiles.pieces == 1 else _CHUNK // tiles.height * tiles.height
-    lines = window.size[1] + divide_up(chunk - 1, source_width)
-    span = (walk.targets[2] - 1) * window.stride[2] + window.size[2]
+    lines = window.extent[1] + divide_up(chunk - 1, source_width)
+    span = (walk.targets[2] - 1) * window.stride[2] + window.extent[2]
     pitch = free.largest(span, window.pad[2] + source_width)
     ring_floats = ((lines + 1) * pitch + _ACROSS * window.stride[2]) * panel
-    band_pixels = (divide_up(walk.targets[1], bands) * window.stride[1] + window.size[1]) * source_width
+    band_pixels = (divide_up(walk.targets[1], bands) * window.stride[1] + window.extent[1]) * source_width
     list_floats = divide_up(band_pixels, tiles.height) * tiles.pieces * tiles.list_floats
 
     arguments, constants = slide.parameters("WEIGHTED", walk, channels, traits)
@@ -113,6 +114,7 @@ def _build(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits)
     arguments |= given(images=batch, bands=bands, panels=panels, tasks=tasks, chunk=chunk)
     arguments |= given(ring_pixels=lines * pitch, ring_floats=ring_floats)
     constants |= tiles.constants | {"ACROSS": _ACROSS, "WHOLE": int(channels % panel == 0)}
+    constants |= {"DILATION_Y": window.dilation[1], "DILATION_X": window.dilation[2]}
     constants["IS_SHALLOW"] = int(tiles.pieces == 1)
     main = launch(
         "inverted_bottleneck",
@@ -135,7 +137,9 @@ def candidates(step: Step, op: Convolution, traits: CpuTraits) -> list[Candidate
     is_pointwise &= images.shape[2:] == first.shape[2:] and not any(first.op.window.pad)
     is_pointwise &= images.is_dense(channels_last=True)
     walk = Walk.of(op.window, first.shape, second.shape)
-    is_depthwise = op.groups == first.shape[1] == channels >= 2 * traits.lanes and slide.fits(walk)
+    is_depthwise = op.groups == first.shape[1] == channels >= 2 * traits.lanes and slide.fits(
+        walk, _MOST_DILATION
+    )
     anchor, rest = _as_matrix(first), _as_matrix(second)
     if not (is_pointwise and is_depthwise and anchor and rest):
         return []

@@ -16,7 +16,9 @@ ENTRY {
 #else
             for (int tap = 0; tap < taps; tap++) {
                 Vector weight = LOAD_SPREAD(weights + column * taps + tap, taps, count), value = {0};
-                SOME_LANES value[lane] = line[(int64_t)places[(column + lane) * taps + tap] * stride];
+#define TAKE value[lane] = line[(int64_t)places[(column + lane) * taps + tap] * stride]
+                if (count >= LANES) UNROLL EACH_LANE TAKE;
+                else SOME_LANES TAKE;
                 sum += choose(weight != 0, weight * value, splat(0));
             }
 #endif

@@ -8,15 +8,15 @@ from demitasse.kernels.view import VirtualBuffer, divide_up
 from demitasse.ops.types import c_type
 
 
-def fits(walk: Walk) -> bool:
+def fits(walk: Walk, most_dilation: int = 1) -> bool:
     """Whether slide.h can do a walk, and without too much code."""
     window = walk.window
-    is_plain = not walk.backwards and not walk.tap_pitch and max(window.dilation) == 1
+    is_plain = not walk.backwards and not walk.tap_pitch and max(window.dilation) <= most_dilation
     is_flat = walk.sources[0] == walk.targets[0] == window.size[0] == 1
     has_no_empty_window = all(
         0 <= pad < size and (targets - 1) * stride - pad < sources
         for pad, size, stride, targets, sources in zip(
-            window.pad, window.size, window.stride, walk.targets, walk.sources
+            window.pad, window.extent, window.stride, walk.targets, walk.sources
         )
     )
     return is_plain and is_flat and has_no_empty_window and max(window.size) <= 7 and max(window.stride) <= 2

@@ -38,7 +38,7 @@ def best_width(columns: int, traits: CpuTraits) -> int:
 
     def cost(width: int) -> float:
         height = _height(width, traits)
-        loads = max((width + height) / (width * height), 0.6)
+        loads = max((width + height) / (width * height), 0.65)
         return divide_up(columns, width * traits.lanes) * width * loads * (1 + 0.03 * height)
 
     return min((4, 3, 2, 1), key=cost)
