@@ -138,6 +138,6 @@ def test_a_fused_pair_is_timed_against_its_two_steps(winner, searches, monkeypat
     pair = steps.lower(steps.CASES["inverted bottleneck"](), cpu.traits)
     rig(monkeypatch, lambda name: 1.0 + (not name.startswith(winner)))
     choices = tuning.choose(pair, cpu, tuning.Options(), measure=True)
-    assert [item.name.split("_w")[0] for item in searches[-1][2][:2]] == ["apart", "inverted_bottleneck"]
+    assert {item.name.split("_w")[0] for item in searches[-1][2]} == {"apart", "inverted_bottleneck"}
     assert len(choices) == (2 if winner == "apart" else 1)
     assert choices[0].candidate.name.startswith(winner) == (winner != "apart")
