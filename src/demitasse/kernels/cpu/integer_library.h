@@ -8,6 +8,8 @@
 typedef struct {
     /* The rows of `left` are `pitch` words apart. With tiles, it and `sums` have rows up to a multiple of 16. */
     void (*multiply)(int rows, int columns, int words, const int *left, int64_t pitch, const char *panels, int *sums);
+    /* Only small_bytes.c has this, which must see the rows first. */
+    void (*prepare)(int rows, int words, int *left, int64_t pitch);
 } Library;
 
 typedef short Shorts __attribute__((vector_size(4 * LANES), aligned(1)));

@@ -32,6 +32,7 @@ class Instructions(NamedTuple):
 
 PAIRS = Instructions("pairs", "PAIRS", 2, weight_bytes=2)  # of 16 bits, which any processor can multiply
 NARROW_PAIRS = Instructions("narrow_pairs", "PAIRS", 2)  # weights are widened as they are read
+SMALL_BYTES = Instructions("small_bytes", "SMALL_BYTES", 4, words=4)  # for AVX2 and AVX-512
 FOR_BYTES = {
     option.name: option
     for option in (
@@ -47,4 +48,5 @@ FOR_BYTES = {
 def library(instructions: Instructions, traits: CpuTraits) -> Kernel:
     constants = defines(LANES=traits.lanes, INSTRUCTIONS=instructions.macro, **instructions.constants(traits))
     headers = source("vector.h", HEADER) + source("amx.h") * (instructions.name == "amx")
-    return Kernel("integer_loops", constants + headers + source("integer_library.c"), (), ())
+    loops = source("small_bytes.c" if instructions is SMALL_BYTES else "integer_library.c")
+    return Kernel("integer_loops", constants + headers + loops, (), ())

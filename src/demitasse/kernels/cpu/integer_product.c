@@ -70,6 +70,7 @@ ENTRY {
                 }
                 if (++x == width && (x = 0, ++y == height) && (y = 0, ++z == depth)) z = 0, image++;
             }
+            if (library->prepare) library->prepare(rows, length, words, pitch);
         }
         int columns = MIN(BAND, filters - band * BAND);
         int64_t place = (int64_t)group * divide_up(filters, PANEL) * PANEL + band * BAND;

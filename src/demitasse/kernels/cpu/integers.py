@@ -16,6 +16,7 @@ from demitasse.kernels.cpu.integer_library import (
     HEADER,
     NARROW_PAIRS,
     PAIRS,
+    SMALL_BYTES,
     Instructions,
     library,
 )
@@ -30,6 +31,7 @@ from demitasse.ops.quantization import LARGEST_PRODUCT, MOST_TERMS, IntegerConvo
 from demitasse.ops.types import INT8, INT32
 
 _BLOCK_BYTES = 1 << 17  # of the rows that a thread keeps while the weights go past
+_SMALL_ZERO_POINT = 16
 _MOST_TAPS_IN_FLOAT = 2**24 // LARGEST_PRODUCT  # so many products add up exactly in float32
 
 
@@ -105,6 +107,7 @@ def _product(
         )
     own = dict(zip(("TAPS_Z", "TAPS_Y", "TAPS_X"), window.size), FLIP=instructions.flip)
     own["IS_DENSE"] = int(op.groups == 1 and window.dilation[2] == 1)
+    extras = 4 * length * (instructions is SMALL_BYTES)  # a word gives at most two, of two words each
     own["WHOLE"] = int(filters % traits.lanes == 0)
     return [
         launch(
@@ -122,7 +125,7 @@ def _product(
             tasks,
             constants | own,
             epilogue=step,
-            scratch=16 + most_rows * (BAND + pitch) + 2 * traits.lanes,
+            scratch=16 + most_rows * (BAND + pitch + extras) + 2 * traits.lanes,
             library=library(instructions, traits),
             library_header=HEADER,
         ),
@@ -234,6 +237,12 @@ def candidates(step: Step, op: IntegerConvolution, traits: CpuTraits) -> list[Ca
     if _suits_winograd(op, weights.shape[1], traits):
         sizes = (60, 24) if weights.shape[1] >= 128 else (24, 60)
         found += [offer(f"winograd_{rows}", "winograd", _winograd, rows) for rows in sizes]
-    for instructions in (PAIRS, NARROW_PAIRS) if _has_many_pixels(pixels, 16) else (NARROW_PAIRS, PAIRS):
-        found += products(instructions, 60, 204)
-    return found
+    order = (PAIRS, NARROW_PAIRS) if _has_many_pixels(pixels, 16) else (NARROW_PAIRS, PAIRS)
+    in_pairs = [candidate for instructions in order for candidate in products(instructions, 60, 204)]
+    if traits.lanes < 8:
+        return found + in_pairs
+    small, spare = products(SMALL_BYTES, 60), partial(Candidate._replace, contends=False)
+    # Timing on random bytes would not show what this kernel saves after a ReLU.
+    if not found and op.zero_point <= _SMALL_ZERO_POINT and weights.shape[0] >= BAND * op.groups:
+        return [*small, *map(spare, in_pairs)]
+    return [*found, *in_pairs, *map(spare, small)]

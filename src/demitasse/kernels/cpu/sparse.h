@@ -11,19 +11,6 @@ typedef struct {
     unsigned char terms[];
 } List;
 
-FUNCTION unsigned bits_of_nonzero(Vector values) {
-#if defined(__AVX512F__) && LANES == 16
-    return __builtin_ia32_cmpps512_mask(values, splat(0), 4 /* not equal, or NaN */, -1, 4 /* no rounding */);
-#elif defined(__AVX__) && LANES == 8
-    return __builtin_ia32_movmskps256((Vector)(values != 0));
-#else
-    Integers bits = values != 0;
-    unsigned all = 0;
-    UNROLL EACH_LANE all |= bits[lane] & 1 << lane;
-    return all;
-#endif
-}
-
 /* For each byte, `places` has the places of its set bits and then, in another eight bytes, their number. */
 FUNCTION void list_terms(List *list, const float *rows[HEIGHT], int length, const unsigned char *places, int64_t ahead) {
     typedef unsigned long long Eight __attribute__((aligned(1)));

@@ -178,6 +178,19 @@ FUNCTION Vector maximum(Vector a, Vector b) { return choose(b > a, b, a); }
 FUNCTION Vector minimum(Vector a, Vector b) { return choose(b < a, b, a); }
 #endif
 
+FUNCTION unsigned bits_of_nonzero(Vector values) {
+#if defined(__AVX512F__) && LANES == 16
+    return __builtin_ia32_cmpps512_mask(values, splat(0), 4 /* not equal, or NaN */, -1, 4 /* no rounding */);
+#elif defined(__AVX__) && LANES == 8
+    return __builtin_ia32_movmskps256((Vector)(values != 0));
+#else
+    Integers bits = values != 0;
+    unsigned all = 0;
+    UNROLL EACH_LANE all |= bits[lane] & 1 << lane;
+    return all;
+#endif
+}
+
 FUNCTION float sum_of_lanes(Vector value) {
     typedef float Four __attribute__((vector_size(16), aligned(4)));
     Four sum = *(Four *)&value;
