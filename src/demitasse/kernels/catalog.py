@@ -17,12 +17,14 @@ from demitasse.kernels.gpu import maps as gpu_maps
 from demitasse.kernels.gpu import reduction as gpu_reduction
 from demitasse.kernels.gpu import windows
 from demitasse.kernels.gpu.limits import fits
+from demitasse.kernels.portable import packing
 from demitasse.kernels.registry import Entry, Pattern, Rank, Signature, declare, register
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.kernels.vendor import cublaslt, cudnn, onednn
 from demitasse.ops.convolution import Convolution, ConvolutionDataGradient, ConvolutionWeightGradient
 from demitasse.ops.custom import Custom
 from demitasse.ops.loop import Loop
+from demitasse.ops.packing import Pack, Unpack
 from demitasse.ops.pooling import MaxPool, MaxPoolGradient, MaxPoolIndex, SumPool, SumPoolGradient
 from demitasse.ops.product import MatrixProduct
 from demitasse.ops.quantization import IntegerConvolution
@@ -43,6 +45,7 @@ declare(Signature(FLOATS_AND_BYTES, (True,), gives_images=True), MaxPool, SumPoo
 declare(Signature(images=(True, True), gives_images=True), MaxPoolGradient)
 declare(Signature(frozenset([UINT8, INT8]), (True, False), gives_images=True), IntegerConvolution)
 declare(Signature(ALL_TYPES), Custom, Resample)
+declare(Signature(frozenset([UINT8])), Unpack)
 declare(Signature(frozenset([FLOAT32]), is_row_major=True), Loop)
 
 
@@ -97,6 +100,7 @@ register(
     _vendors(_each(MatrixProduct), cublaslt.candidates, library="cublasLt"),
     _vendors(_each(Convolution), onednn.candidates, library="onednn"),
     Entry([*_MAP, *_CONVOLUTIONS, *_POOLING, *_OTHERS], portable.candidates, rank=Rank.PORTABLE),
+    Entry(_each(Pack, Unpack), packing.candidates, rank=Rank.PORTABLE),
     Entry(_each(Loop), loops.candidates, rank=Rank.PORTABLE),
     Entry(_each(SumAndDot), portable.in_two_passes, rank=Rank.PORTABLE),
 )

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,9 @@ class CpuDevice(Device):
     shares_host_memory = True
     prelude = _PRELUDE
 
-    def __init__(self) -> None:
+    def __init__(self, ceiling: host.Ceiling | None = None) -> None:
         super().__init__()
-        self.instruction_set = host.instruction_set()
+        self.instruction_set = host.instruction_set(ceiling)
         self.compiler = Compiler(self.instruction_set.flags)
         self.name = "cpu"
         self.description = system.processor_name()
@@ -43,6 +44,12 @@ class CpuDevice(Device):
             libraries.installed("onednn"),
             host.byte_products(self.instruction_set),
         )
+        if ceiling and host.MACHINE == "x86_64":
+            precisions = tuple(
+                name for name in self.traits.precisions if name in ("fp32", *ceiling.extensions)
+            )
+            products = tuple(name for name in self.traits.byte_products if name in ceiling.extensions)
+            self.traits = replace(self.traits, precisions=precisions, byte_products=products)
         self.identity = f"{self.description} {self.compiler.identity}"
         self.bundle_compilers = system.core_count()
         self._bundles: dict[Kernel, ctypes.CDLL] = {}

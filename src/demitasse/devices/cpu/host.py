@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from numpy._core._multiarray_umath import __cpu_features__ as features
 
@@ -33,14 +34,24 @@ X86 = (
 NEON = InstructionSet("neon", 4, 32, ("-mno-outline-atomics",))
 
 
-def instruction_set() -> InstructionSet:
-    """The best set that the processor has and DEMITASSE_MAX_CPU_ISA allows."""
+class Ceiling(NamedTuple):
+    """The most that a device may use."""
+
+    instruction_set: str
+    extensions: tuple[str, ...] = ()  # "bf16", and names from `byte_products`
+
+
+def instruction_set(ceiling: Ceiling | None = None) -> InstructionSet:
+    """The best set that the processor has, and that the ceiling and DEMITASSE_MAX_CPU_ISA allow."""
     family = X86 if MACHINE == "x86_64" else (NEON,)
     names = [option.name for option in family]
     cap = os.environ.get("DEMITASSE_MAX_CPU_ISA", "").strip().lower() or names[0]
     if cap not in names:
         raise DeviceError(f"DEMITASSE_MAX_CPU_ISA is {cap!r}; on this machine it may be {', '.join(names)}")
-    return next(option for option in family[names.index(cap) :] if all(map(features.get, option.needs)))
+    first = max(
+        names.index(name) for name in (cap, ceiling.instruction_set if ceiling else cap) if name in names
+    )
+    return next(option for option in family[first:] if all(map(features.get, option.needs)))
 
 
 def thread_count() -> int:

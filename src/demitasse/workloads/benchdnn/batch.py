@@ -1,7 +1,7 @@
 """Words from the command line, with each --batch=FILE replaced by the words in that file."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,18 +34,21 @@ def _file_words(path: Path) -> Iterator[Word]:
 
 
 class Reader:
-    def __init__(self) -> None:
+    def __init__(self, driver: Callable[[], str]) -> None:
+        self._driver = driver
         self._folders: dict[Path, None] = {}
         self._files = 0
 
     def _find(self, name: str) -> Path:
-        """As given, or else in the folder of an earlier batch file, the latest first."""
-        for path in (Path(name), *(folder / name for folder in reversed(self._folders))):
+        """As given, or else in the folder of an earlier batch file, the latest first, or in inputs/DRIVER."""
+        for path in (
+            folder / name for folder in (Path(), *reversed(self._folders), Path("inputs", self._driver()))
+        ):
             if os.path.exists(path):
                 self._folders.pop(path.parent, None)
                 self._folders[path.parent] = None
                 return path
-        places = "".join(f" or in {folder}" for folder in self._folders)
+        places = "".join(f" or in {folder}" for folder in (*self._folders, Path("inputs", self._driver())))
         raise FileError(f"there is no batch file {name!r} here{places}")
 
     def expand(self, words: Iterable[Word], within: tuple[Path, ...] = ()) -> Iterator[Word]:

@@ -5,16 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from demitasse.errors import ModelError
 from demitasse.ops.tensor import Shape
 
 MAX_RANK = 12  # of a shape, as in oneDNN
+MAX_SHAPES = 1024
 
 WHOLE = r"[0-9]{1,10}(?![0-9])"
 REAL = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _FLOAT_MAX = 3.4e38
 
-Keys = Mapping[str, float | None]  # each with its default; a float default marks a real number
+Keys = Mapping[
+    str, float | None
+]  # each with its default, or None if it is needed; a float marks a real number
 
 
 class Axis(NamedTuple):
@@ -38,6 +43,11 @@ def real(text: str) -> float:
     return float(text)
 
 
+def single(text: str) -> float:
+    """A parameter as kernels will see it, so that the reference uses the same number."""
+    return float(np.float32(real(text)))
+
+
 def whole(text: str) -> int:
     if not re.fullmatch(WHOLE, text):
         raise ModelError(f"{text!r} is not a whole number of up to ten digits")
@@ -49,6 +59,7 @@ class Sizes:
     keys: Keys
     given: Mapping[str, float]
     axes: tuple[Axis, ...]
+    fields: tuple[str, ...]  # those of an Axis that this kind of descriptor has
     name: str
 
     def __getitem__(self, key: str) -> int:
@@ -69,12 +80,8 @@ class Sizes:
         return replace(self, given={**self.given, "mb": batch})
 
     def columns(self) -> str:
-        sizes = [size for field in zip(*self.axes) for size in field] if self._has_window else self.inputs
+        sizes = [getattr(axis, field) for field in self.fields for axis in self.axes]
         return ",".join(map(str, [*map(self.real, self.keys), *sizes]))
-
-    @property
-    def _has_window(self) -> bool:
-        return any(axis.kernel for axis in self.axes)
 
     def _spatial(self, field: str) -> str:
         sizes = [getattr(axis, field) for axis in self.axes]
@@ -91,10 +98,23 @@ class Sizes:
             key: f"{key}{self.given[key]}" for key in shown if key == "g" or self.given[key] != self.keys[key]
         }
         text = "".join(texts.pop(key, "") for key in ("g", "mb", "ic")) + self._spatial("input")
-        text += "".join(texts.values())
-        if self._has_window:
-            text += "".join(map(self._spatial, Axis._fields[1:]))
+        text += "".join([*texts.values(), *map(self._spatial, self.fields[1:])])
         return text + (self.name and f"n{self.name}")
+
+    def in_full(self) -> str:
+        """As in a verbose line."""
+        keys = [key for key in self.keys if key in self.given or key == "mb"]
+        head = "".join(f"{key}{self.given.get(key, self.keys[key])}" for key in keys)
+        fields = sorted(self.fields, key=lambda field: field == "pad")
+        axes = [
+            "".join(
+                f"{field[0]}{letter}{getattr(axis, field)}" for field in fields if getattr(axis, field) >= 0
+            )
+            for letter, axis in zip("dhw"[3 - len(self.axes) :], self.axes)
+        ]
+        return ("_" if len(fields) > 1 else "").join(
+            [head.replace("ic", "_ic") if "oc" in keys else head, *axes]
+        )
 
 
 def _numbers(text: str, keys: Keys) -> tuple[dict[str, float], str]:
@@ -138,12 +158,14 @@ def _completed(axis: Axis, letter: str, has_pad: bool, transposed: bool) -> Axis
     return axis if has_pad else axis._replace(pad=implied)
 
 
-def parse_sizes(text: str, keys: Keys, *, window: bool = False, transposed: bool = False) -> Sizes:
-    """Beside `keys` there are id, ih and iw or, with a window, all the fields of an `Axis`."""
-    fields = Axis._fields if window else Axis._fields[:1]
+def parse_sizes(
+    text: str, keys: Keys, fields: tuple[str, ...] = ("input",), *, transposed: bool = False
+) -> Sizes:
+    """Beside `keys`, each of these fields of an `Axis` has three, such as id, ih and iw."""
+    window = "kernel" in fields
     numbers, name = _numbers(text, {**keys, **{f[0] + letter: None for f in fields for letter in "dhw"}})
     for key, default in keys.items():
-        if not numbers.get(key, default) and key != "mb" and not isinstance(default, float):
+        if not numbers.get(key, default) and key != "mb" and default != 0 and not isinstance(default, float):
             raise ModelError(f"{key} is needed, and must be positive")
     axes = {}
     for letter in "dhw":
@@ -155,7 +177,7 @@ def parse_sizes(text: str, keys: Keys, *, window: bool = False, transposed: bool
     if letters in ("dh", "dw") or (window and not letters):
         raise ModelError("the axes may be w, h (square), h and w, d (cubic), or d, h and w")
     own = {key: number for key, number in numbers.items() if key in keys}
-    return Sizes(keys, own, tuple(axes[letter] for letter in letters), name)
+    return Sizes(keys, own, tuple(axes[letter] for letter in letters), fields, name)
 
 
 @dataclass(frozen=True)
@@ -169,18 +191,28 @@ class Shapes:
     def columns(self) -> str:
         return ":".join("x".join(map(str, shape)) for shape in self.shapes)
 
+    def in_full(self) -> str:
+        return self.columns()
+
     def __str__(self) -> str:
         return self.columns() + (self.name and f"_n{self.name}")
 
 
-def parse_shapes(text: str, form: str) -> Shapes:
-    """`form` is an example, such as MxK:KxN[:MxN]. It says how many shapes there may be."""
+def parse_shapes(text: str, form: str, *, padded: bool = False) -> Shapes:
+    """`form` is an example, such as MxK:KxN[:MxN]. It says how many shapes there may be.
+
+    With `padded`, later shapes may leave out trailing axes of size one.
+    """
     numbers, _, name = text.partition("n")
     parts = numbers.removesuffix("_").split(":")
-    counts = range(form.partition("[:")[0].count(":") + 1, form.count(":") + 2)
+    counts = range(
+        form.partition("[:")[0].count(":") + 1, (MAX_SHAPES if ":..." in form else form.count(":") + 1) + 1
+    )
     if len(parts) not in counts or not all(re.fullmatch(f"{WHOLE}(x{WHOLE})*", part) for part in parts):
         raise ModelError(f"the form is {form}[_nNAME]")
     shapes = tuple(tuple(map(int, part.split("x"))) for part in parts)
+    if padded:
+        shapes = tuple(shape + (1,) * (len(shapes[0]) - len(shape)) for shape in shapes)
     if len(set(map(len, shapes))) > 1 or len(shapes[0]) > MAX_RANK:
         raise ModelError(f"all shapes must have the same number of axes, at most {MAX_RANK}")
     return Shapes(shapes, name)

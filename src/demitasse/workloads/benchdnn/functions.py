@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from demitasse import ops
 from demitasse.ops.tensor import Operand, Tensor
-from demitasse.workloads.benchdnn.outcome import NotRun
+from demitasse.workloads.benchdnn.outcome import invalid
 
 TIGHT, LOOSE = 4e-6, 4e-5
 
@@ -68,7 +68,7 @@ def _swish_slope(x: Tensor, a: float, b: float) -> Tensor:
     return gate * (1 + a * x * (1 - gate))
 
 
-def _round_to_even(x: Tensor, a: float, b: float) -> Tensor:
+def nearest_whole(x: Tensor) -> Tensor:
     below = ops.floor(x)
     rest, is_odd = x - below, below - 2 * ops.floor(0.5 * below)
     return below + (rest > 0.5) + ops.equal(rest, 0.5) * is_odd
@@ -117,7 +117,7 @@ FUNCTIONS = {
         lambda x, a, b: ops.where(x > 0, x, a * x) if a else ops.maximum(x, 0),
         lambda x, a, b: ops.where(x > 0, 1, a),
     ),
-    "round": Function(0, TIGHT, _round_to_even, None),
+    "round": Function(0, TIGHT, lambda x, a, b: nearest_whole(x), None),
     "soft_relu": Function(
         1, LOOSE, lambda x, a, b: _soft_plus(a * x) / a, lambda x, a, b: ops.sigmoid(a * x)
     ),
@@ -140,10 +140,18 @@ _SLOPES_FROM_VALUES: dict[str, Callable[[Tensor, float, float], Operand]] = {
 FUNCTIONS |= {f"{name}_dst": FUNCTIONS[name]._replace(slope=s) for name, s in _SLOPES_FROM_VALUES.items()}
 
 
+# oneDNN's other names for them.
+ALIASES = {"srelu": "soft_relu"} | {f"{name}_use_dst_for_bwd": f"{name}_dst" for name in _SLOPES_FROM_VALUES}
+
+
+def full_name(name: str) -> str:
+    return "eltwise_" + name.replace("_dst", "_use_dst_for_bwd")
+
+
 def check_parameters(name: str, alpha: float, beta: float) -> None:
     if (
         (name.startswith("clip") and alpha > beta)
         or (name in ("relu_dst", "elu_dst") and alpha < 0)
         or (name == "soft_relu" and not alpha)
     ):
-        raise NotRun("SKIPPED", f"Invalid case: {name} is not defined for alpha {alpha:g} and beta {beta:g}")
+        raise invalid(f"{name} is not defined for alpha {alpha:g} and beta {beta:g}")

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from demitasse.errors import ModelError, suggestion
-from demitasse.workloads.benchdnn import post_ops, tags
+from demitasse.workloads.benchdnn import attributes, data_types, post_ops, tags
 from demitasse.workloads.benchdnn.case import Case
 from demitasse.workloads.benchdnn.descriptors import Problem, real, whole
-from demitasse.workloads.benchdnn.outcome import NotRun
+from demitasse.workloads.benchdnn.outcome import NotRun, invalid
 
-_TYPE = "f32|f64|f16|bf16|s32|s8|u8|s4|u4|f8_e5m2|f8_e4m3|f4_e2m1|f4_e3m0|e8m0|undef"
+_TYPE = "|".join(data_types.NAMES)
 
 
 class Option(NamedTuple):
@@ -19,9 +19,11 @@ class Option(NamedTuple):
 
 
 class Driver(NamedTuple):
+    primitive: str  # its name in a verbose line
     options: Mapping[str, Option]
     parse: Callable[[str], Problem]
     build: Callable[[Case, Any], None]  # takes what `parse` returns
+    auxiliary: Callable[[Mapping[str, str]], str] = lambda _: ""  # of a verbose line, from the options
 
 
 def one_of(*values: str, prefix: str = "", **aliases: str) -> Option:
@@ -29,12 +31,18 @@ def one_of(*values: str, prefix: str = "", **aliases: str) -> Option:
     known = {value.lower(): value for value in values} | aliases
 
     def check(text: str) -> str:
-        if (word := text.lower().removeprefix(prefix)) not in known:
+        if (word := text.lower()) not in known and (word := word.removeprefix(prefix)) not in known:
             choices = ", ".join(filter(None, values))
             raise ModelError(f"{text!r} is not one of {choices}.{suggestion(text, values)}")
         return known[word]
 
     return Option(values[0], check)
+
+
+def spelt_out(names: Mapping[str, str], prefix: str) -> Option:
+    """benchdnn's names, each with the library's own."""
+    known = {full: short for short, full in names.items()}
+    return one_of(*names, prefix=prefix, **known)
 
 
 def matching(default: str, pattern: str, meaning: str) -> Option:
@@ -54,40 +62,80 @@ def real_number(default: float) -> Option:
     return Option(str(default), lambda text: str(real(text)).removesuffix(".0"))
 
 
+def each(default: str, check: Callable[[str], object]) -> Option:
+    """Values for several tensors, joined by colons."""
+
+    def check_all(text: str) -> str:
+        for part in text.split(":"):
+            check(part)
+        return text
+
+    return Option(default, check_all)
+
+
+def _types(text: str) -> str:
+    """The older --cfg has no colons: u8s8u8."""
+    joined = text.removesuffix("_wino").removesuffix("_full")
+    parts = re.findall(_TYPE, joined)
+    return ":".join(parts if "".join(parts) == joined else map(data_types.checked, text.split(":")))
+
+
 def data_type(default: str = "f32") -> Option:
-    return matching(default, f"({_TYPE})(:?({_TYPE})){{0,2}}(_wino|_full)?", "a data type such as f32")
+    return Option(default, _types)
 
 
 def tag(default: str) -> Option:
-    return Option(default, tags.checked)
+    return each(default, tags.checked)
 
 
 FLAG = one_of("false", "true", **{"0": "false", "1": "true"})
-WEIGHTED = {"dt": data_type(), "bia-dt": data_type("undef")}
-WEIGHTED |= dict.fromkeys(("stag", "wtag", "dtag"), tag(tags.ANY))
+STRIDES = {"strides": each("", tags.checked_strides)}
+WEIGHTED = {"dt": data_type(), "bia-dt": data_type(data_types.UNDEFINED)}
+WEIGHTED |= dict.fromkeys(("stag", "wtag", "dtag"), tag(tags.ANY)) | STRIDES
+ONE_FORMAT = {"dt": data_type(), "tag": tag(tags.PLAIN)}
+TWO_FORMATS = {"sdt": data_type(), "ddt": data_type(), "stag": tag(tags.PLAIN), "dtag": tag(tags.ANY)}
 DATA_DIRECTIONS = one_of("FWD_D", "FWD_I", "BWD_D")
+SCALED_DIRECTIONS = one_of("FWD_D", "FWD_I", "BWD_D", "BWD_DW")
 WEIGHTED_DIRECTIONS = one_of("FWD_B", "FWD_D", "FWD_I", "BWD_D", "BWD_W", "BWD_WB")
 BATCH = {"mb": whole_number(0)}
 
-_UNIMPLEMENTED = ("attr-scales", "attr-zero-points", "attr-dropout", "strides", "runtime-dims-masks")
-# Of every driver. The last four allow less than is done anyway, in strict and repeatable float32.
+# Of every driver.
 SHARED = {
-    "attr-post-ops": Option("", post_ops.checked),
-    "impl": Option(""),
-    **dict.fromkeys(_UNIMPLEMENTED, Option("")),
-    **dict.fromkeys(("attr-fpmath", "attr-acc-mode", "attr-deterministic", "attr-scratchpad"), Option("")),
+    post_ops.OPTION: Option("", post_ops.checked),
+    attributes.SCALES: Option("", attributes.checked),
+    attributes.ZERO_POINTS: Option("", attributes.checked),
+    attributes.DROPOUT: Option("", attributes.checked_dropout),
+    "attr-rounding-mode": matching("", r"(\w+:(environment|stochastic)\+?)+", "like dst:stochastic"),
+    # These allow less than is done anyway, which is strict and repeatable, or offer help that is not needed.
+    "attr-fpmath": matching(
+        "", "(?i)(strict|bf16|f16|tf32|any)(:(true|false|0|1))?", "like bf16 or f16:true"
+    ),
+    "attr-acc-mode": one_of("", "strict", "relaxed", "any", "f32", "s32", "f16"),
+    "attr-deterministic": FLAG,
+    "attr-scratchpad": one_of("library", "user"),
+    "attr-precomputed-reductions": Option("", attributes.checked),
 }
 
 
-def require_support(case: Case) -> None:
-    for name in ("dt", "sdt", "ddt", "bia-dt"):
-        post_ops.require_float(*re.findall(_TYPE, case.options.get(name, "")))
-    for name in _UNIMPLEMENTED:
-        if case.options[name]:
-            raise NotRun("UNIMPLEMENTED", f"--{name}")
-    if case.options["attr-post-ops"] and not case.is_forward:
-        raise NotRun("SKIPPED", "Invalid case: post-ops follow forward primitives only")
+def require_applied(case: Case) -> None:
+    """An attribute that the driver passed over must not go unnoticed."""
+    options, applied = case.options, case.applied
+    left = [
+        f"--{name} for {argument}"
+        for name in (attributes.SCALES, attributes.ZERO_POINTS)
+        for argument in attributes.entries(options[name])
+        if argument not in applied[name]
+    ]
+    left += [
+        f"--{name}" for name in (post_ops.OPTION, attributes.DROPOUT) if options[name] and not applied[name]
+    ]
+    if left and not case.is_forward:
+        raise invalid(f"a backward primitive takes no {left[0]}")
+    left += ["stochastic rounding"] * ("stochastic" in options["attr-rounding-mode"])
+    if left:
+        raise NotRun("UNIMPLEMENTED", left[0])
 
 
-def has_bias(case: Case) -> bool:
-    return case.direction.endswith("B") or case.options["bia-dt"] != "undef"
+def require_default(case: Case, name: str, default: str = "") -> None:
+    if case.options[name].strip(":") != default:
+        raise NotRun("UNIMPLEMENTED", f"--{name}={case.options[name]}")

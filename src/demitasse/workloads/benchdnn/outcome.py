@@ -19,3 +19,8 @@ class NotRun(Exception):
 
     def __init__(self, status: str, reason: str) -> None:
         self.outcome = Outcome(status, " ".join(reason.split()))
+
+
+def invalid(reason: str) -> NotRun:
+    """For a combination that means nothing. Comma lists are bound to make some, so it is no failure."""
+    return NotRun("SKIPPED", f"Invalid case: {reason}")

@@ -3,21 +3,35 @@
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from demitasse.errors import ModelError, suggestion
-from demitasse.runtime.plan import Plan
 
 _FIGURES = "%Gops%,%+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%"
 TEMPLATES = {
     "def": f"perf,%engine%,%impl%,%name%,%prb%,{_FIGURES}",
     "csv": f"perf,%engine%,%impl%,%name%,%dir%,%sdt%,%stag%,%wtag%,%dtag%,%alg%,%attr%,%DESC%,{_FIGURES}",
 }
-OPTION_FIELDS = ("dir", "alg", "dt", "sdt", "ddt", "tag", "stag", "wtag", "dtag", "axis", "flags")
+OPTION_FIELDS = (
+    *("dir", "prop", "alg", "activation", "direction", "axis", "group", "flags", "mb"),
+    *("dt", "sdt", "ddt", "bia_dt", "cfg", "tag", "stag", "wtag", "dtag", "stat_tag"),
+)
 
 _TEXT_FIELDS = ("prb", "desc", "DESC", "name", "impl", "engine", "driver", "idx", "attr", *OPTION_FIELDS)
-_NUMBER_FIELDS = ("time", "ctime", "ops", "flops", "bw", "ibytes", "obytes", "iobytes")
+_UNMEASURED = dict.fromkeys(("clocks", "freq", "cpdtime"), 0.0)
+_NUMBER_FIELDS = (
+    "time",
+    "ctime",
+    "cptime",
+    "ops",
+    "flops",
+    "bw",
+    "ibytes",
+    "obytes",
+    "iobytes",
+    *_UNMEASURED,
+)
 _FIELD = re.compile(r"%([-0+]?)([KMG]?)([A-Za-z_]+)%")
 _UNITS = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9}
 _FEWEST_RUNS = 5
@@ -37,11 +51,11 @@ class Times:
         return self.total / self.runs
 
 
-def measure(plan: Plan, seconds: float, runs: int) -> Times:
+def measure(timed: Callable[[], float], seconds: float, runs: int) -> Times:
     """A number of runs or, if that is 0, as many as fit the time."""
     times, end = Times(), time.perf_counter() + seconds
     while times.runs < (runs or _FEWEST_RUNS) or (not runs and time.perf_counter() < end):
-        one = max(plan.device.time(plan.run), 1e-9)
+        one = max(timed(), 1e-9)
         times = Times(min(times.least, one), max(times.most, one), times.total + one, times.runs + 1)
     return times
 
@@ -64,6 +78,7 @@ def report(template: str, texts: Mapping[str, str], amounts: Mapping[str, float]
         seconds = {"0": times.mean, "+": times.most}.get(statistic, times.least)
         moved = amounts["ibytes"] + amounts["obytes"]
         derived = {"time": 1e3 * seconds, "flops": amounts["ops"] / seconds, "bw": moved / seconds}
-        return f"{({**amounts, **derived, 'iobytes': moved})[name] / _UNITS[unit]:g}"
+        derived |= {"iobytes": moved, "cptime": amounts["ctime"]}
+        return f"{({**amounts, **derived, **_UNMEASURED})[name] / _UNITS[unit]:g}"
 
     return _FIELD.sub(field, template)

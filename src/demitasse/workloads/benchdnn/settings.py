@@ -1,8 +1,9 @@
 """What the options that were read so far say."""
 
+import copy
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from demitasse.devices import selection
 from demitasse.devices.base import Device
@@ -10,45 +11,88 @@ from demitasse.errors import ModelError, concerning, suggestion
 from demitasse.workloads.benchdnn import options, performance
 from demitasse.workloads.benchdnn.descriptors import real, whole
 from demitasse.workloads.benchdnn.drivers import DRIVERS
+from demitasse.workloads.benchdnn.outcome import NotRun
+from demitasse.workloads.benchdnn.selection import names_in
+from demitasse.workloads.onednn import environment
 
 _MODES = options.one_of("C", "P", "F", "R", "I", "L", "B", "S", "CP", pc="CP")
 _FILLS = options.one_of("both", "integer", "real")
-_ALIASES = {"cfg": "dt", "device": "engine"}
 # They steer parts of oneDNN that have no counterpart here.
 _WITHOUT_EFFECT = (
-    *("allow-enum-tags-only", "cpu-isa-hints", "ctx-exe", "ctx-init", "fast-ref", "fast-ref-gpu"),
-    *("mem-check", "memory-kind", "mode-modifier", "summary"),
+    *(
+        "allow-enum-tags-only",
+        "attr-same-pd-check",
+        "check-alg",
+        "check-ref-impl",
+        "cpu-isa-hints",
+        "ctx-exe",
+    ),
+    *("ctx-init", "debug-check-ws", "execution-mode", "fast-ref", "fast-ref-gpu", "mem-check", "memory-kind"),
+    *("mode-modifier", "stream-kind", "summary"),
 )
+# Each with the values under which it changes nothing.
+_LACKING = {"buffer-prefix": ("",), "cold-cache": ("", "none"), "num-streams": ("", "1")}
+_FILTERS = ("impl", "skip-impl", "global-impl", "global-skip-impl")
 _COMMON = (
-    *("mode", "engine", "verbose", "fill", "start", "canonical", "perf-template", "match", "skip-impl"),
-    *("max-ms-per-prb", "fix-times-per-prb", "batch", "reset"),
+    *("mode", "engine", "verbose", "fill", "start", "canonical", "perf-template", "match", "repeats-per-prb"),
+    *("max-ms-per-prb", "fix-times-per-prb", "batch", "reset", *_FILTERS, *_LACKING),
 )
-_OTHER_DRIVERS = (
-    *("binary", "brgemm", "concat", "gnorm", "graph", "lnorm", "prelu", "reorder", "resampling"),
-    *("rnn", "sdpa", "self", "shuffle", "sum", "zeropad"),
-)
+_OTHER_DRIVERS = {
+    "brgemm": "it tests the interface of oneDNN's own microkernels",
+    "graph": "it tests how oneDNN's graph interface partitions its JSON files",
+    "sdpa": "it tests a primitive that is internal to oneDNN",
+    "self": "it tests the original benchdnn's own code",
+    "zeropad": "it tests oneDNN's memory objects; every driver here checks that padding is zeros",
+}
 
 
 def _engine(text: str) -> Device:
     kind, _, number = text.lower().partition(":")
     if kind == "gpu":
-        return selection.gpu(whole(number or "0"))
-    return selection.named("cpu" if text.lower() == "cpu:0" else text)
+        return environment.gpu(whole(number or "0"))
+    return environment.limited(selection.named("cpu" if text.lower() == "cpu:0" else text))
 
 
 class Settings:
+    """Applying a word replaces attributes and changes none, so a shallow copy stays as it is."""
+
     def __init__(self) -> None:
         self.driver = ""
         self.mode, self.fill, self.template = "C", "both", performance.TEMPLATES["def"]
-        self.device = selection.named("cpu")
+        self.device = _engine("cpu")
         self.verbosity = self.start = self.fixed_runs = 0
         self.milliseconds, self.canonical = 3000, False
+        self.repeats = 1
+        self._texts: dict[str, str] = {}  # of the filters, and of the options that we lack
         self._reset()
 
     def _reset(self) -> None:
         self._lists: dict[str, list[str]] = {}
         self.match = re.compile("")
-        self.skipped: list[str] = []
+        self._texts = self._texts | {"impl": "", "skip-impl": ""}
+
+    @property
+    def is_timed(self) -> bool:
+        return self.mode in ("P", "F", "S", "CP")
+
+    def _filter(self, name: str) -> str:
+        is_global = self._texts.get("global-impl") or self._texts.get("global-skip-impl")
+        return self._texts.get(f"global-{name}", "") if is_global else self._texts[name]
+
+    @property
+    def filters(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The kernels that are wanted, and those that are skipped."""
+        return names_in(self._filter("impl")), names_in(self._filter("skip-impl"))
+
+    def with_kernel(self, name: str) -> "Settings":
+        narrowed = copy.copy(self)
+        narrowed._texts = self._texts | {"global-impl": name, "global-skip-impl": ""}
+        return narrowed
+
+    def require_support(self) -> None:
+        for name, harmless in _LACKING.items():
+            if self._texts.get(name, "") not in harmless:
+                raise NotRun("UNIMPLEMENTED", f"--{name}={self._texts[name]}")
 
     @property
     def _options(self) -> dict[str, options.Option]:
@@ -73,9 +117,11 @@ class Settings:
             case "max-ms-per-prb":
                 self.milliseconds = int(min(max(real(value), 10), 60_000))
             case "fix-times-per-prb":
-                self.fixed_runs = whole(value)
-            case "skip-impl":
-                self.skipped = [part for part in value.replace('"', "").split(",") if part]
+                self.fixed_runs = whole(value or "0")
+            case "repeats-per-prb":
+                self.repeats = max(whole(value or "1"), 1)
+            case _ if name in (*_FILTERS, *_LACKING):
+                self._texts = self._texts | {name: value}
             case "match":
                 try:
                     self.match = re.compile(value)
@@ -85,7 +131,8 @@ class Settings:
     def apply(self, word: str) -> None:
         word = re.sub(r"^-v(?=[0-9])", "--verbose=", word)
         spelt, has_value, value = word.lstrip("-").partition("=")
-        name = _ALIASES.get(spelt, spelt.replace("_", "-"))
+        name = spelt.replace("_", "-")
+        name = name if name in self._options else {"cfg": "dt", "device": "engine"}.get(name, name)
         if name in DRIVERS and not has_value:
             if self.driver and self.driver != name:
                 self._reset()
@@ -93,7 +140,7 @@ class Settings:
         elif name == "reset" and not has_value:
             self._reset()
         elif name in _OTHER_DRIVERS:
-            raise ModelError(f"the driver --{name} is not implemented. These are: {', '.join(DRIVERS)}.")
+            raise ModelError(f"there is no driver --{name} here: {_OTHER_DRIVERS[name]}")
         elif name not in (*_COMMON, *_WITHOUT_EFFECT, *self._options):
             close = suggestion(name, (*_COMMON, *self._options, *(() if has_value else DRIVERS)))
             if not self.driver:
@@ -104,7 +151,8 @@ class Settings:
         else:
             with concerning(f"--{spelt}"):
                 if option := self._options.get(name):
-                    self._lists[name] = [option.check(v) if v else option.default for v in value.split(",")]
+                    values = [option.check(v) if v else option.default for v in value.split(",")]
+                    self._lists = self._lists | {name: values}
                 else:
                     self._set_common(name, value)
 
@@ -112,12 +160,12 @@ class Settings:
         lists = {name: self._lists.get(name, [option.default]) for name, option in self._options.items()}
         return (dict(zip(lists, values)) for values in itertools.product(*lists.values()))
 
-    def words(self, chosen: dict[str, str]) -> list[str]:
+    def words(self, chosen: Mapping[str, str]) -> list[str]:
         """The options that repeat a case. Its batch size is in its descriptor."""
         common = {"mode": (self.mode, "C"), "fill": (self.fill, "both")}
         words = [f"--{name}={value}" for name, (value, default) in common.items() if value != default]
         words += [f"--{self.driver}"] + [f"--engine={self.device.name}"] * (self.device.name != "cpu")
-        words += [f"--skip-impl={','.join(self.skipped)}"] * bool(self.skipped)
+        words += [f"--{name}={self._filter(name)}" for name in ("impl", "skip-impl") if self._filter(name)]
         return words + [
             f"--{name}={chosen[name]}"
             for name, option in self._options.items()

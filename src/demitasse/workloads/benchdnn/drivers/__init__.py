@@ -1,16 +1,35 @@
 """The primitives. A driver has options, reads a descriptor, and writes the problem in ops."""
 
-from demitasse.workloads.benchdnn.drivers import elementwise, normalization, products, windows
+from demitasse.workloads.benchdnn.drivers import (
+    convolution,
+    elementwise,
+    movement,
+    normalization,
+    pooling,
+    products,
+    recurrent,
+    reduction,
+)
 
 DRIVERS = {
-    "conv": windows.CONVOLUTION,
-    "deconv": windows.DECONVOLUTION,
+    "conv": convolution.CONVOLUTION,
+    "deconv": convolution.DECONVOLUTION,
     "ip": products.INNER_PRODUCT,
     "matmul": products.MATRIX_PRODUCT,
-    "pool": windows.POOLING,
-    "lrn": normalization.LOCAL_RESPONSE,
+    "rnn": recurrent.RECURRENT,
+    "pool": pooling.POOLING,
+    "lrn": pooling.LOCAL_RESPONSE,
     "bnorm": normalization.BATCH_NORMALIZATION,
-    "softmax": normalization.SOFTMAX,
+    "gnorm": normalization.GROUP_NORMALIZATION,
+    "lnorm": normalization.LAYER_NORMALIZATION,
+    "softmax": reduction.SOFTMAX,
+    "reduction": reduction.REDUCTION,
     "eltwise": elementwise.ELTWISE,
-    "reduction": elementwise.REDUCTION,
+    "binary": elementwise.BINARY,
+    "prelu": elementwise.PRELU,
+    "sum": elementwise.SUM,
+    "reorder": movement.REORDER,
+    "concat": movement.CONCAT,
+    "shuffle": movement.SHUFFLE,
+    "resampling": movement.RESAMPLING,
 }

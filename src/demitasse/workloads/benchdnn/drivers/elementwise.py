@@ -1,63 +1,100 @@
-"""eltwise and reduction."""
+"""eltwise, binary, prelu and sum."""
 
 import math
 from functools import partial
 
 from demitasse import ops
 from demitasse.errors import ModelError
-from demitasse.ops.tensor import describe
-from demitasse.workloads.benchdnn import options, post_ops, tags
-from demitasse.workloads.benchdnn.case import EPSILON, Case, Fill, Stage, Tolerance, factor_fills
-from demitasse.workloads.benchdnn.descriptors import Shapes, parse_shapes
-from demitasse.workloads.benchdnn.functions import FUNCTIONS, check_parameters
-from demitasse.workloads.benchdnn.outcome import NotRun
+from demitasse.ops.tensor import Tensor, common_shape, describe
+from demitasse.workloads.benchdnn import attributes, functions, options, post_ops, tags
+from demitasse.workloads.benchdnn.case import EPSILON, EXACT, Case, Stage, Tolerance
+from demitasse.workloads.benchdnn.descriptors import Shapes, parse_shapes, real, single
+from demitasse.workloads.benchdnn.fills import Fill
+from demitasse.workloads.benchdnn.functions import FUNCTIONS
+from demitasse.workloads.benchdnn.outcome import invalid
 
 
 def _eltwise(case: Case, problem: Shapes) -> None:
-    (shape,), tag, name = problem.shapes, case.tag("tag"), case.options["alg"]
-    alpha, beta = (post_ops.single(case.options[option]) for option in ("alpha", "beta"))
+    (shape,), name = problem.shapes, case.options["alg"]
+    alpha, beta = (single(case.options[option]) for option in ("alpha", "beta"))
     parameters, threshold, value, slope = FUNCTIONS[name]
     if any((alpha, beta)[parameters:]):
-        raise NotRun("SKIPPED", f"Invalid case: {name} takes no {'beta' if parameters else 'alpha or beta'}")
-    check_parameters(name, alpha, beta)
-    source = case.input(shape, Fill(0, 8) if name in ("log", "sqrt", "sqrt_dst") else Fill(), tag)
+        raise invalid(f"{name} takes no {'beta' if parameters else 'alpha or beta'}")
+    functions.check_parameters(name, alpha, beta)
+    data = case.memory("data", shape, case.options["dt"], case.options["tag"])
+    source = case.input(data, Fill(0, 8) if name in ("log", "sqrt", "sqrt_dst") else Fill())
     if case.is_forward:
-        stages = [Stage(lambda x: value(x, alpha, beta), threshold), *post_ops.stages(case, shape, tag)]
-        case.result("DST", source, Tolerance(0, 0), tag, stages, over=source)
+        stages = [Stage(lambda x: value(x, alpha, beta), threshold), *post_ops.finishing(case, data)]
+        case.result("DST", data, source, EXACT, stages, over=source)
     elif slope is None:
-        raise NotRun("SKIPPED", f"Invalid case: {name} has no backward pass")
+        raise invalid(f"{name} has no backward pass")
     else:
-        given = case.input(shape, Fill(-2, 2), tag)
-        stages = [Stage(lambda x: given * slope(x, alpha, beta), threshold)]
-        case.result("SRC", source, Tolerance(0, 0), tag, stages, over=given)
+        given = case.input(data, Fill(-2, 2))
+        stages = [Stage(lambda x: given * slope(x, alpha, beta), threshold), *attributes.dropout(case, data)]
+        case.result("SRC", data, source, EXACT, stages, over=given)
 
 
-def _reduction(case: Case, problem: Shapes) -> None:
-    (source_shape, shape), algorithm = problem.shapes, case.options["alg"]
-    axes = [axis for axis, size in enumerate(shape) if size != source_shape[axis]]
-    if any(shape[axis] != 1 for axis in axes):
-        raise ModelError(f"{describe(source_shape)} cannot be reduced to {describe(shape)}")
-    if algorithm not in ("sum", "mean", "max", "min"):
-        raise NotRun("UNIMPLEMENTED", f"the reduction {algorithm}")
-    terms = math.prod(source_shape[axis] for axis in axes)
-    source = case.input(source_shape, factor_fills(terms)[1], case.tag("stag"))
-    if algorithm in ("sum", "mean"):
-        target = ops.total(source, axes) / (terms if algorithm == "mean" else 1)
-        tolerance = Tolerance(3 * EPSILON, terms, 1 / terms) if algorithm == "mean" else Tolerance(0, terms)
+def _binary(case: Case, problem: Shapes) -> None:
+    shapes, name = problem.shapes, case.options["alg"].lower()
+    shape, types, own, strides = (
+        common_shape(*shapes),
+        case.each("sdt", 2),
+        case.each("stag", 2),
+        case.strides(3),
+    )
+    first = case.memory("src", shapes[0], types[0], own[0], tags.PLAIN, strides[0])
+    second = case.memory("src", shapes[1], types[1], own[1], first.tag, strides[1])
+    target = case.memory("dst", shape, case.options["ddt"], case.options["dtag"], first.tag, strides[2])
+    left, right = case.input(first, Fill()), case.input(second, post_ops.operand_fill(name))
+    stages, scale = (
+        attributes.times(attributes.scale(case, "src", shapes[0])),
+        attributes.scale(case, "src1", shapes[1]),
+    )
+    other = right * scale
+    if name == "select":
+        condition = case.input(case.memory("", shapes[0], "s8", first.tag), post_ops.CONDITION)
+        stages.append(Stage(lambda x: ops.where(condition, x, other)))
     else:
-        target = ops.largest(source, axes) if algorithm == "max" else -ops.largest(-source, axes)
-        tolerance = Tolerance(0, 0)
+        stages.append(post_ops.binary(name, other))
+    is_exact = isinstance(scale, Tensor) or abs(math.frexp(scale)[0]) == 0.5
+    tolerance = EXACT if is_exact else Tolerance(EPSILON, 0, 0)  # for the rounding of `other`
     case.result(
-        "DST", target, tolerance, case.options["dtag"], post_ops.stages(case, shape, case.tag("dtag"))
+        "DST", target, left.broadcast(*shape), tolerance, stages + post_ops.finishing(case, target), over=left
     )
 
 
+def _prelu(case: Case, problem: Shapes) -> None:
+    (shape, own_shape), types, own = problem.shapes, case.each("sdt", 2), case.each("stag", 2, tags.ANY)
+    if common_shape(shape, own_shape) != shape:
+        raise ModelError(f"weights of {describe(own_shape)} do not suit {describe(shape)}")
+    data = case.memory("data", shape, types[0], own[0])
+    weights = case.memory("wei", own_shape, types[1], own[1], data.tag)
+    x, slopes = case.input(data, Fill()), case.input(weights, Fill(-4, 4, 1 / 4))
+    if case.is_forward:
+        case.result("DST", data, ops.where(x > 0, x, slopes * x), EXACT, post_ops.finishing(case, data))
+        return
+    given, axes = case.input(data, Fill(-2, 2)), [axis for axis, size in enumerate(own_shape) if size == 1]
+    case.result("SRC", data, ops.where(x > 0, given, slopes * given), EXACT)
+    case.result("WEI", weights, ops.dot(ops.minimum(x, 0), given, axes), Tolerance(0, x.size // slopes.size))
+
+
+def _sum(case: Case, problem: Shapes) -> None:
+    (shape,), types = problem.shapes, case.options["sdt"].split(":")
+    scales = [single(text) for text in case.each("scales", len(types))]
+    sources = [case.memory("src", shape, *given) for given in zip(types, case.each("stag", len(types)))]
+    target = case.memory("dst", shape, case.options["ddt"], case.options["dtag"], sources[0].tag)
+    first, *others = (case.input(memory, Fill()) for memory in sources)
+    total = sum((x * scale for x, scale in zip(others, scales[1:])), start=first * scales[0])
+    tolerance = Tolerance(EPSILON * len(types), len(types), Fill().high * max(map(abs, scales)))
+    case.result("DST", target, total, tolerance, post_ops.finishing(case, target), over=first)
+
+
 ELTWISE = options.Driver(
+    "eltwise",
     {
         "dir": options.DATA_DIRECTIONS,
-        "dt": options.data_type(),
-        "tag": options.tag(tags.PLAIN),
-        "alg": options.one_of("relu", *(name for name in FUNCTIONS if name != "relu"), prefix="eltwise_"),
+        **options.ONE_FORMAT,
+        "alg": options.one_of(*sorted(FUNCTIONS, key="relu".__ne__), prefix="eltwise_", **functions.ALIASES),
         "alpha": options.real_number(0),
         "beta": options.real_number(0),
         "inplace": options.FLAG,
@@ -65,16 +102,39 @@ ELTWISE = options.Driver(
     },
     partial(parse_shapes, form="AxBx..."),
     _eltwise,
+    lambda chosen: f"alg:{functions.full_name(chosen['alg'])} alpha:{chosen['alpha']} beta:{chosen['beta']}",
 )
-_NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum")
-REDUCTION = options.Driver(
+BINARY = options.Driver(
+    "binary",
     {
-        "sdt": options.data_type(),
-        "ddt": options.data_type(),
-        "stag": options.tag(tags.PLAIN),
-        "dtag": options.tag(tags.ANY),
-        "alg": options.one_of("sum", "mean", "max", "min", "mul", *_NORMS, prefix="reduction_"),
+        **options.TWO_FORMATS,
+        "stag": options.tag(f"{tags.PLAIN}:{tags.ANY}"),
+        **options.STRIDES,
+        "alg": options.one_of(*map(str.upper, post_ops.BINARY), "SELECT", prefix="binary_"),
+        "inplace": options.FLAG,
     },
-    partial(parse_shapes, form="AxBx...:Ax1x..."),
-    _reduction,
+    partial(parse_shapes, form="AxBx...:Ax1x...", padded=True),
+    _binary,
+    lambda chosen: f"alg:binary_{chosen['alg'].lower()}",
+)
+PRELU = options.Driver(
+    "prelu",
+    {
+        "dir": options.one_of("FWD_D", "FWD_I", "BWD_DW"),
+        "sdt": options.data_type(),
+        "stag": options.tag(tags.PLAIN),
+    },
+    partial(parse_shapes, form="AxBx...:1xBx...", padded=True),
+    _prelu,
+)
+SUM = options.Driver(
+    "sum",
+    {
+        **options.TWO_FORMATS,
+        "sdt": options.data_type("f32:f32"),
+        "scales": options.each("1", real),
+        "inplace": options.FLAG,
+    },
+    partial(parse_shapes, form="AxBx..."),
+    _sum,
 )
