@@ -22,6 +22,12 @@ class Narrow(NamedTuple):
         return np.dtype(getattr(ml_dtypes, self.name, self.name))
 
     @property
+    def epsilon(self) -> float:
+        import ml_dtypes
+
+        return 1.0 if self.whole_range else float(ml_dtypes.finfo(self.dtype).eps)
+
+    @property
     def whole_range(self) -> tuple[int, int] | None:
         return {"int4": (-8, 7), "uint4": (0, 15)}.get(self.name)
 
@@ -29,9 +35,14 @@ class Narrow(NamedTuple):
         return -(-count * self.bits // 8)
 
     def nearest(self, values: Values) -> Values:
-        """Ties go to even. Integers saturate, and a float overflows to infinity, or else to NaN, if it has one."""
+        """Ties go to even. A float overflows to infinity or else to NaN, and what has neither saturates.
+
+        A format with no mantissa keeps the exponent, as scales of blocks need.
+        """
         with np.errstate(all="ignore"):
             single = np.asarray(values, np.float32)
+            if self.name == "float8_e8m0fnu":
+                return (single.view(np.uint32) >> 23).astype(np.uint8).view(self.dtype)
             if limits := self.whole_range:
                 single = np.rint(np.fmin(np.fmax(single, limits[0]), limits[1]))
             return single.astype(self.dtype)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from demitasse.ops.elementwise import cast
 from demitasse.ops.tensor import Op, Shape, Table, Tensor, Values, table
-from demitasse.ops.types import INT32
+from demitasse.ops.types import FLOAT32, INT32
 
 
 class Taps(NamedTuple):
@@ -51,6 +52,7 @@ class Resample(Op):
 def resample(x: Tensor, axis: int, taps: Taps) -> Tensor:
     positions = np.ascontiguousarray(taps.positions, INT32)
     shape = (*x.shape[:axis], len(positions), *x.shape[axis + 1 :])
+    x = cast(x, FLOAT32)  # the kernels take any type, but only for the positions
     inputs = [x, Tensor(Table(positions), [], positions.shape, INT32), table(taps.weights)]
     return Tensor(Resample(axis), inputs, shape)
 

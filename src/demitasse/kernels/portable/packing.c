@@ -45,7 +45,7 @@ FUNCTION unsigned encoded(float value) {
     /* Beside 1.5 * 2^23 no fraction is left. */
     return bits_of(MIN(MAX((float)LOWEST, value), (float)(LOWEST + 15)) + 12582912.0f) & 15;
 #elif MANTISSA == 0
-    return either(bits_of(value) - 1 < 0x7f7fffffu, (bits_of(value) + (1u << 22)) >> 23, 255);
+    return bits_of(value) >> 23 & 255;
 #else
     unsigned size = bits_of(value) & 0x7fffffffu, moved = size - ((127u - BIAS) << 23);
     unsigned code = (moved + (1u << (SHIFT - 1)) - 1 + (moved >> SHIFT & 1)) >> SHIFT;

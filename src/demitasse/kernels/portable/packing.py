@@ -1,4 +1,4 @@
-"""Packing and unpacking. One kernel for each format and direction serves every size, so it takes no epilogue."""
+"""Packing and unpacking. With no epilogue, one kernel for each format and direction serves all steps."""
 
 from functools import partial
 

@@ -17,6 +17,7 @@ from demitasse.workloads.benchdnn.fills import Fill
 from demitasse.workloads.benchdnn.outcome import NotRun, invalid
 
 SCALES, ZERO_POINTS, DROPOUT = "attr-scales", "attr-zero-points", "attr-dropout"
+COMPUTED = ("mx", "dynamic_fp")  # the policies of scales that are results
 
 Masks = Mapping[str, int]  # what the policies that depend on the primitive mean
 
@@ -75,7 +76,7 @@ def entries(text: str) -> dict[str, Entry]:
         if fields and not re.fullmatch(f"(?!0){WHOLE}(x(?!0){WHOLE})*", ":".join(fields)):
             raise ModelError(f"{':'.join(fields)!r} is not a size of groups, such as 32x1")
         groups = tuple(map(int, fields[0].split("x"))) if fields else ()
-        found[argument.replace("src0", "src")] = Entry(chosen, value, type, groups)
+        found["src" if argument == "src0" else argument] = Entry(chosen, value, type, groups)
     return found
 
 
@@ -84,7 +85,7 @@ def checked(text: str) -> str:
     return text
 
 
-def _grouped(entry: Entry, shape: Shape, mask: int) -> Shape:
+def grouped(entry: Entry, shape: Shape, mask: int) -> Shape:
     sizes, groups = masked(shape, mask), (1,) * len(shape) + entry.groups
     pairs = list(zip(sizes, groups[-len(shape) :]))
     if any(size > 1 and size % group for size, group in pairs):
@@ -92,7 +93,7 @@ def _grouped(entry: Entry, shape: Shape, mask: int) -> Shape:
     return tuple(max(size // group, 1) for size, group in pairs)
 
 
-def _spread(values: Tensor, shape: Shape) -> Tensor:
+def spread(values: Tensor, shape: Shape) -> Tensor:
     """From one value for each group, to a tensor that broadcasts against the shape."""
     for axis, (own, size) in enumerate(zip(values.shape, shape)):
         if 1 < own < size:
@@ -105,7 +106,7 @@ def _spread(values: Tensor, shape: Shape) -> Tensor:
 def _values(case: Case, option: str, argument: str, shape: Shape, masks: Masks) -> Operand | None:
     if not (entry := entries(case.options[option]).get(argument)):
         return None
-    if entry.policy in ("mx", "dynamic_fp"):
+    if entry.policy in COMPUTED:
         raise NotRun("UNIMPLEMENTED", f"the policy {entry.policy}")
     type, mask = entry.type or _DEFAULT_TYPES[option], mask_of(entry.policy, len(shape), masks)
     groups = ["x".join(map(str, entry.groups))] if entry.groups else []
@@ -114,7 +115,7 @@ def _values(case: Case, option: str, argument: str, shape: Shape, masks: Masks) 
     )
     if entry.policy in _SINGLE:
         return float(data_types.named(type).nearest(np.array(entry.value)))
-    return _spread(case.array(_grouped(entry, shape, mask), _FILLS[option], type), shape)
+    return spread(case.array(grouped(entry, shape, mask), _FILLS[option], type), shape)
 
 
 def scale(case: Case, argument: str, shape: Shape, masks: Masks | None = None) -> Operand:

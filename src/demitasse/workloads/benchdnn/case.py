@@ -82,6 +82,8 @@ class Case:
         self.assignments: dict[Variable, Tensor] = {}
         self.operations = 0  # as benchdnn counts them: only for convolutions and products
         self.precision: Precision = "fp32"  # the least in which its products are still exact
+        # Stands in for a post-op's operand of one value, given its fill and type.
+        self.common_operand: Callable[[Fill, str], Tensor] | None = None
         # For the verbose line: the primitive's own memories, and each attribute's entries that were applied.
         self.memories: list[Memory] = []
         self.applied: dict[str, dict[str, str]] = defaultdict(dict)

@@ -73,7 +73,7 @@ class _Range(NamedTuple):
     is_open: Values | bool = False  # where it lies across a pole or the edge of a domain
 
     def through(self, stage: Stage, known: Known) -> "_Range":
-        """A stage need not be smooth, so it is applied to both ends, and to its turning point between them."""
+        """A stage need not be smooth, so it is applied to both ends, and to its turning point."""
         argument = _argument(self.low.shape)
         applied, points = stage.apply(argument), [self.low, self.high]
         if stage.turning is not None:
@@ -112,7 +112,7 @@ class Sample:
             item.variable.write(item.memory.type.stored(values))
 
     def run(self, plan: Plan) -> list[Values]:
-        """The results' memory. What no kernel stored has all bits set, which is a NaN in types that have one."""
+        """The results' memory. What no kernel stored has all bits set, which is a NaN if there is one."""
         for variable in self._case.assignments:
             variable.write(
                 np.full(variable.size * variable.dtype.itemsize, 255, np.uint8).view(variable.dtype)

@@ -1,4 +1,4 @@
-"""oneDNN's data types: how each lies in memory, how kernels get to and from it, and what NumPy says it holds."""
+"""oneDNN's data types: how each lies in memory, and how kernels and NumPy convert it."""
 
 from typing import NamedTuple
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -198,10 +198,10 @@ class Shapes:
         return self.columns() + (self.name and f"_n{self.name}")
 
 
-def parse_shapes(text: str, form: str, *, padded: bool = False) -> Shapes:
+def parse_shapes(text: str, form: str, *, ranks: Literal["equal", "padded", "any"] = "equal") -> Shapes:
     """`form` is an example, such as MxK:KxN[:MxN]. It says how many shapes there may be.
 
-    With `padded`, later shapes may leave out trailing axes of size one.
+    If `ranks` are padded, later shapes may leave out trailing axes of size one.
     """
     numbers, _, name = text.partition("n")
     parts = numbers.removesuffix("_").split(":")
@@ -211,9 +211,9 @@ def parse_shapes(text: str, form: str, *, padded: bool = False) -> Shapes:
     if len(parts) not in counts or not all(re.fullmatch(f"{WHOLE}(x{WHOLE})*", part) for part in parts):
         raise ModelError(f"the form is {form}[_nNAME]")
     shapes = tuple(tuple(map(int, part.split("x"))) for part in parts)
-    if padded:
+    if ranks == "padded":
         shapes = tuple(shape + (1,) * (len(shapes[0]) - len(shape)) for shape in shapes)
-    if len(set(map(len, shapes))) > 1 or len(shapes[0]) > MAX_RANK:
+    if (ranks != "any" and len(set(map(len, shapes))) > 1) or max(map(len, shapes)) > MAX_RANK:
         raise ModelError(f"all shapes must have the same number of axes, at most {MAX_RANK}")
     return Shapes(shapes, name)
 

@@ -116,6 +116,8 @@ def _stage(case: Case, post_op: PostOp, target: Memory, masks: Masks, offset: Op
         fill: Fill, type: str, policy: str = "common", tag: str = tags.ANY, strides: str = ""
     ) -> tuple[Tensor, int]:
         mask = attributes.mask_of(policy.lower(), len(shape), masks)
+        if case.common_operand and not mask:
+            return case.common_operand(fill, type), mask
         sizes = attributes.masked(shape, mask)
         preferred = target.tag if sizes == shape else tags.PLAIN
         return case.input(case.memory("", sizes, type, tag, preferred, strides), fill), mask

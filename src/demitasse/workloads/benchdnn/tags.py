@@ -16,7 +16,7 @@ from demitasse.workloads.benchdnn.descriptors import WHOLE
 from demitasse.workloads.benchdnn.outcome import invalid
 
 ANY, PLAIN, CHANNELS_LAST = "any", "abx", "axb"
-FREE = (ANY, "undef", "")  # these leave the choice to us
+FREE = (ANY, "undef", "grouped", "")  # these leave the choice to us
 
 _FORM = re.compile(r"([a-zA-Z]{1,12})((?:[1-9][0-9]{0,2}[a-z]){0,6})")
 _NAMED_AXES = ("gnocidhw", "tnc", "ldnc", "ldigo")  # in their logical order

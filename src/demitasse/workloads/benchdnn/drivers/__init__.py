@@ -3,10 +3,11 @@
 from demitasse.workloads.benchdnn.drivers import (
     convolution,
     elementwise,
+    inner_product,
+    matmul,
     movement,
     normalization,
     pooling,
-    products,
     recurrent,
     reduction,
 )
@@ -14,8 +15,8 @@ from demitasse.workloads.benchdnn.drivers import (
 DRIVERS = {
     "conv": convolution.CONVOLUTION,
     "deconv": convolution.DECONVOLUTION,
-    "ip": products.INNER_PRODUCT,
-    "matmul": products.MATRIX_PRODUCT,
+    "ip": inner_product.INNER_PRODUCT,
+    "matmul": matmul.MATRIX_PRODUCT,
     "rnn": recurrent.RECURRENT,
     "pool": pooling.POOLING,
     "lrn": pooling.LOCAL_RESPONSE,

@@ -113,7 +113,7 @@ BINARY = options.Driver(
         "alg": options.one_of(*map(str.upper, post_ops.BINARY), "SELECT", prefix="binary_"),
         "inplace": options.FLAG,
     },
-    partial(parse_shapes, form="AxBx...:Ax1x...", padded=True),
+    partial(parse_shapes, form="AxBx...:Ax1x...", ranks="padded"),
     _binary,
     lambda chosen: f"alg:binary_{chosen['alg'].lower()}",
 )
@@ -124,7 +124,7 @@ PRELU = options.Driver(
         "sdt": options.data_type(),
         "stag": options.tag(tags.PLAIN),
     },
-    partial(parse_shapes, form="AxBx...:1xBx...", padded=True),
+    partial(parse_shapes, form="AxBx...:1xBx...", ranks="padded"),
     _prelu,
 )
 SUM = options.Driver(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from demitasse import ops
 from demitasse.devices.precision import Precision
 from demitasse.ops.quantization import MOST_TERMS
 from demitasse.ops.tensor import Cast, Operand, Shape, Tensor
@@ -14,6 +15,7 @@ from demitasse.workloads.benchdnn.fills import Fill
 
 BIAS = Fill(gain=1 / 8)
 
+_POINT = ops.Window((1,), (1,), (0,), (1,))
 _PRECISIONS: dict[str, Precision] = {"bf16": "bf16", "f16": "fp16"}
 
 
@@ -84,3 +86,11 @@ def as_bytes(source: Factor, weights: Factor, terms: int) -> tuple[Tensor, int] 
     if values.dtype == INT8:
         values, zero_point = Tensor(Cast(), [values + 128], values.shape, UINT8), zero_point + 128
     return (values, int(zero_point)) if zero_point in range(256) else None
+
+
+def integer_product(rows: Tensor, columns: Tensor, zero_point: int) -> Tensor:
+    """(M, K) by (N, K), as a convolution."""
+    images, filters = rows.reshape(*rows.shape, 1), columns.reshape(*columns.shape, 1)
+    return ops.convolve_integers(images, filters, zero_point, _POINT, (1,)).reshape(
+        rows.shape[0], columns.shape[0]
+    )

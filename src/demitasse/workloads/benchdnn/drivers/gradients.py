@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from demitasse import ops
 from demitasse.ops.product import MatrixProduct
 from demitasse.ops.tensor import Concatenate, Elementwise, Reshape, Slice, Tensor, in_order
+from demitasse.passes.graph import unshaped
 
 
 def _elementwise(function: str, y: Tensor, diff: Tensor) -> Sequence[Tensor]:
@@ -57,7 +58,7 @@ def _assembled(x: Tensor, axis: int, parts: Mapping[int, Tensor]) -> Tensor:
 def gradients(given: Mapping[Tensor, Tensor], leaves: Sequence[Tensor]) -> list[Tensor]:
     """`given` has the results' gradients. The leaves' own inputs are not looked at."""
     diffs, order = dict(given), in_order(given)
-    varying = set(leaves)
+    varying = set(map(unshaped, leaves))  # a reshape of a reshape passes over the first
     for y in order:
         if not varying.isdisjoint(y.inputs):
             varying.add(y)
@@ -76,4 +77,4 @@ def gradients(given: Mapping[Tensor, Tensor], leaves: Sequence[Tensor]) -> list[
         else:
             for x, share in zip(y.inputs, _shares(y, diffs[y])):
                 add(diffs, x, share)
-    return [diffs[leaf] for leaf in leaves]
+    return [diffs[unshaped(leaf)].reshape(*leaf.shape) for leaf in leaves]
