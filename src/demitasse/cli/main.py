@@ -67,6 +67,8 @@ def _overview() -> str:
 
 def _command_line() -> list[str]:
     program = Path(sys.argv[0]).stem
+    if variant := re.fullmatch("dl-mnist-(cuda|hip|sycl)", program):
+        return ["dl-mnist", f"-back_end={variant[1]}", *sys.argv[1:]]
     return [program, *sys.argv[1:]] if program in _NAMES else sys.argv[1:]
 
 

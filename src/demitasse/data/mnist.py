@@ -21,9 +21,12 @@ class Digits(NamedTuple):
 
 
 def _find(given: FilePath | None, stem: str, tail: str) -> Path:
-    """The files are published as train-images-idx3-ubyte.gz, and unpack as train-images.idx3-ubyte too."""
+    """The files are published as train-images-idx3-ubyte.gz, and unpack as train-images.idx3-ubyte too.
+
+    dl-mnist's instructions add .dat to that.
+    """
     directory = SAMPLE if given is None else Path(given)
-    for name in (f"{stem}{joint}{tail}{ending}" for ending in ("", ".gz") for joint in "-."):
+    for name in (f"{stem}{joint}{tail}{ending}" for ending in ("", ".gz", ".dat") for joint in "-."):
         if (directory / name).is_file():
             return directory / name
     raise FileError(f"{directory} has no MNIST file {stem}-{tail} or {stem}.{tail}, plain or gzipped")

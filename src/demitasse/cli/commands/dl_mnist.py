@@ -1,19 +1,25 @@
 """`demitasse dl-mnist`"""
 
+import contextlib
 import dataclasses
 import json
 import sys
 import time
+from pathlib import Path
 
 from demitasse.cli.flags import Parser, chosen_device
 from demitasse.data import mnist
 from demitasse.devices.base import Device
-from demitasse.errors import DataError, Error, ModelError
+from demitasse.errors import DataError, Error, FileError, ModelError
 from demitasse.formats.files import atomic_write
 from demitasse.kernels.step import Kind
 from demitasse.workloads.dl_mnist import algorithms
 from demitasse.workloads.dl_mnist.chain import Tracer
 from demitasse.workloads.dl_mnist.run import TOLERANCE, Benchmark, NetResult, Settings
+from demitasse.workloads.onednn import environment
+
+# The original runs in dl-mnist/CUDA/build, and keeps its data in dl-mnist/datasets.
+_DATASETS = ("datasets", "../datasets", "../../datasets")
 
 
 def _parser() -> Parser:
@@ -43,8 +49,11 @@ def _parser() -> Parser:
         "ONEDNN_CONVPD_ANY",
         "ONEDNN_CONVPD_NCHW",
     )
-    parser.flag("dataset", "a folder with MNIST's training images (the packaged sample)", metavar="DIR")
+    parser.flag(
+        "dataset", "a folder with MNIST's training images (datasets/, or the packaged sample)", metavar="DIR"
+    )
     parser.flag("json", "also write the results to this file", metavar="FILE")
+    parser.flag("back_end", "use its first GPU, as dl-mnist-cuda does", choices=("cuda", "hip", "sycl"))
     parser.device_flags()
     return parser
 
@@ -64,12 +73,19 @@ def _print_net(net: NetResult, kind: Kind | None, device: Device) -> None:
     print(f"{net.name} check: {'PASSED' if net.passed else 'FAILED'} (error {net.relative_error:.1e})")
 
 
+def _images(folder: str | None) -> Path:
+    for nearby in _DATASETS if folder is None else ():
+        with contextlib.suppress(FileError):
+            return mnist.image_file("train", nearby)
+    return mnist.image_file("train", folder)
+
+
 def _run(arguments: list[str]) -> None:
     flags = _parser().parse(arguments)
     if flags.iteration_count < 1:
         raise ModelError(f"-iteration_count must be at least 1, not {flags.iteration_count}")
     settings = Settings(
-        images=mnist.image_file("train", flags.dataset),
+        images=_images(flags.dataset),
         kind=algorithms.KINDS.get(flags.conv_algo),
         iterations=flags.iteration_count,
         dry_run=flags.dry_run == "YES",
@@ -79,9 +95,11 @@ def _run(arguments: list[str]) -> None:
     start = time.perf_counter()
     device, reason = chosen_device(flags), ""
     if device is None:
-        device, reason = algorithms.device_for(flags.conv_algo)
+        device, reason = algorithms.device_for(flags.back_end, flags.conv_algo)
+    device = environment.limited(device)
     start_up_seconds = time.perf_counter() - start
     print(f"dl-mnist - device: {device.name} ({device.description}){reason and ', since ' + reason}")
+    print(f"dl-mnist - images: {settings.images}")
     if settings.kind == "fft" and "cudnn" not in device.traits.libraries:
         print("dl-mnist - FFT kernels need a CUDA device and the 'cudnn' extra: other kinds run instead")
     sys.stdout.flush()
@@ -108,7 +126,8 @@ def _run(arguments: list[str]) -> None:
 
 def main(arguments: list[str]) -> int:
     try:
-        _run(arguments)
+        with environment.dumping():
+            _run(arguments)
     except Error as error:
         # Scripts that were written for the original look for these words and this status.
         print(f"demitasse: error: {error}\nWorkload execution failed", file=sys.stderr)

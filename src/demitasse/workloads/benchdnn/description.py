@@ -21,7 +21,7 @@ def _memory(case: Case, memory: Memory) -> str:
     if memory.role == "bia" and "bia-mask" in case.options:
         flags += f"_mask{case.options['bia-mask']}"
     if memory.role == "dst" and case.options.get("oflag"):
-        masks = dict(map(tuple, attributes.split(case.options["oflag"])))
+        masks = {flag[0]: flag[1] for flag in attributes.split(case.options["oflag"])}
         fields = [(1, "s8m", masks.get("s8s8_comp")), (8, "zpm", masks.get("zp_comp"))]
         flags = f"f{sum(bit for bit, _, mask in fields if mask)}"
         flags += "".join(f":{key}{mask}" for _, key, mask in fields if mask)

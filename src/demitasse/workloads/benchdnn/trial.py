@@ -162,8 +162,10 @@ class Trial:
         return Outcome("PASSED") if trusted else Outcome("MISTRUSTED", "every expected value is zero or NaN")
 
     def _time(self, plan: Plan, log: Log) -> None:
+        replay = plan.replay()  # nothing changes the inputs, so the runs need no bookkeeping
+
         def timed() -> float:
-            seconds = plan.device.time(plan.run)
+            seconds = plan.device.time(replay)
             self._log(log, "exec", seconds)
             return seconds
 

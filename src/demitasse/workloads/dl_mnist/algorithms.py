@@ -3,6 +3,7 @@
 from demitasse.devices import selection
 from demitasse.devices.base import Device
 from demitasse.kernels.step import Kind
+from demitasse.workloads.onednn import environment
 
 SEARCH = None  # all kinds are timed, and the fastest runs
 
@@ -30,12 +31,15 @@ KINDS: dict[str, Kind | None] = {
 _BACK_ENDS = {"CUDNN": "cuda", "ONEDNN": "sycl", "MIOPEN": "hip"}
 
 
-def device_for(algorithm: str | None) -> tuple[Device, str]:
-    """The vendor's GPU or else the best device, and the reason if it is not the vendor's."""
-    if algorithm is None:
+def device_for(back_end: str | None, algorithm: str | None) -> tuple[Device, str]:
+    """The first that the selector leaves. Or else a GPU of the program's or the algorithm's back end, or the
+    best device and the reason for it."""
+    if (selected := environment.selected()) is not None:
+        return selection.named(next(iter(selected))), f"{environment.SELECTOR} selects it"
+    back_end = back_end or (algorithm and _BACK_ENDS[algorithm.partition("_")[0]])
+    if not back_end:
         return selection.best(), ""
-    back_end = _BACK_ENDS[algorithm.partition("_")[0]]
     for name, found in selection.survey(back_end).devices.items():
         if found.is_gpu and not found.problem:
             return selection.named(name), ""
-    return selection.best(), f"there is no {back_end} GPU for {algorithm}"
+    return selection.best(), f"there is no {back_end} GPU"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -15,16 +15,19 @@ from demitasse.ops.tensor import Read, Tensor, Values
 from demitasse.passes import allocate
 from demitasse.passes.graph import Target
 from demitasse.runtime import inspection, tuning
+from demitasse.runtime.description import describe_step
 from demitasse.runtime.plan import lower
 from demitasse.runtime.variable import Variable
 from demitasse.workloads.dl_mnist import nets
+from demitasse.workloads.onednn import verbose
 
 
 @dataclass
 class Tracer:
-    """Prints the original's traces: any of "func", "mem" and "conv"."""
+    """Prints the original's traces: any of "func", "mem" and "conv", and oneDNN's verbose lines."""
 
     wanted: frozenset[str] = frozenset()
+    log: verbose.Log = field(default_factory=verbose.Log)
 
     @contextmanager
     def function(self, name: str) -> Iterator[None]:
@@ -41,6 +44,22 @@ class Tracer:
     def time(self, layer: int, operation: str, seconds: float) -> None:
         if "conv" in self.wanted:
             print(f"TIMER -  exec_time: {seconds:.6f}, Layer: {layer}, OP: {operation}")
+
+    def convolution(self, number: int, layer: "Layer", seconds: float) -> None:
+        step, candidate, _ = layer.choice
+        self.time(number, candidate.name, seconds)
+        if self.log.events:
+            tags = {"src": "acdb", "wei": "abcd", "dst": "acdb"}
+            primitive = verbose.Primitive(
+                "convolution",
+                candidate.name,
+                "forward_inference",
+                " ".join(verbose.memory(role, "f32", tag) for role, tag in tags.items()),
+                "",
+                f"alg:convolution_{'winograd' if candidate.kind == 'winograd' else 'direct'}",
+                describe_step(step).descriptor,
+            )
+            self.log.say("exec", layer.device, primitive, seconds)
 
 
 class Layer:
@@ -119,7 +138,7 @@ class Chain:
             self._device.upload(source, image)
             for number, layer in enumerate(self.layers):
                 target = outputs[number] if preallocate else self._allocate(number)
-                self._tracer.time(number, layer.choice.candidate.name, layer.convolve(source, target))
+                self._tracer.convolution(number, layer, layer.convolve(source, target))
                 source = target
         return source
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from demitasse import ops
 from demitasse.ops.product import MatrixProduct
@@ -64,7 +65,7 @@ def gradients(given: Mapping[Tensor, Tensor], leaves: Sequence[Tensor]) -> list[
             varying.add(y)
     slices: dict[Tensor, dict[int, dict[int, Tensor]]] = defaultdict(lambda: defaultdict(dict))
 
-    def add(into: dict, key: object, diff: Tensor) -> None:  # type: ignore[type-arg]
+    def add(into: dict[Any, Tensor], key: object, diff: Tensor) -> None:
         into[key] = into[key] + diff if key in into else diff
 
     for y in reversed(order):

@@ -26,7 +26,7 @@ class _Statistics(NamedTuple):
     memory: Memory
 
     @property
-    def count(self) -> int:
+    def terms(self) -> int:
         return math.prod(self.shape[axis] for axis in self.axes) * self.group
 
     def mean(self, x: Tensor, y: Tensor | None = None) -> Tensor:
@@ -34,7 +34,7 @@ class _Statistics(NamedTuple):
         sums = ops.total(x, self.axes) if y is None else ops.dot(x, y, self.axes)
         if self.group > 1:
             sums = ops.total(sums.reshape(sums.size // self.group, self.group), [1])
-        return sums / self.count
+        return sums / self.terms
 
     def spread(self, values: Tensor) -> Tensor:
         """Ready to broadcast against the data."""
@@ -47,7 +47,7 @@ def _normalize(
     case: Case, memories: tuple[Memory, Memory], statistics: _Statistics, channel_axis: int, epsilon: float
 ) -> None:
     (source, target), flags, shape = memories, case.options["flags"].upper(), statistics.shape
-    tolerance, rectified = Tolerance(_THRESHOLD, statistics.count), "R" in flags or "A" in flags
+    tolerance, rectified = Tolerance(_THRESHOLD, statistics.terms), "R" in flags or "A" in flags
     by_channel = case.memory(
         "scale" * ("C" in flags or "H" in flags), (shape[channel_axis],), case.options.get("ss-dt", "f32")
     )
