@@ -41,7 +41,11 @@ def timings(program: list[str], words: list[str]) -> dict[str, Timing]:
     lines = output_of(
         [*program, "--mode=F", "--conv", "--perf-template=timed,%name%,%-time%,%impl%,%desc%", *words]
     )
-    fields = [line.split(",")[1:] for line in lines.splitlines() if line.startswith("timed,")]
+    fields = [
+        line.split(",")[1:]
+        for line in lines.splitlines()
+        if line.startswith("timed,") and "min_time" not in line
+    ]
     return {name.strip('"'): Timing(float(time), *rest) for name, time, *rest in fields}
 
 
