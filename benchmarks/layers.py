@@ -2,12 +2,13 @@
 
     python benchmarks/layers.py PATH/TO/benchdnn PATH/TO/oneDNN/tests/benchdnn/inputs
 
-Both get the same words, and take turns. A layer's time is the least of all its runs. Each kernel that we timed
-is then checked on a batch of one.
+Both get the same words, and take turns. Ours may not call oneDNN. A layer's time is the least of its runs.
+Each kernel that we timed is then checked on a batch of one.
 """
 
 import argparse
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -31,7 +32,9 @@ class Timing(NamedTuple):
 
 
 def output_of(command: list[str]) -> str:
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run(
+        command, env=os.environ | {"DEMITASSE_VENDOR_LIBRARIES": "0"}, capture_output=True, text=True
+    )
     if result.returncode:
         sys.exit(f"{' '.join(command)} failed:\n{result.stdout[-2000:]}{result.stderr[-2000:]}")
     return result.stdout

@@ -2,11 +2,14 @@ import random
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from net.small_nets import fully_convolutional, loaded
-from workloads.wrong_kernels import plant
+from workloads.wrong_kernels import plant, plant_short_sums
 
 from demitasse.cli.main import main
+from demitasse.workloads.benchdnn.checking import Sample
+from demitasse.workloads.benchdnn.data_types import TYPES
 
 PROBLEMS = [
     "--conv --dir=FWD_B,BWD_D,BWD_WB mb2ic5ih9iw7oc19kh3kw2sh2sw1ph1pw0 g3ic6iw20oc9kw3dw1 ic3id5oc4kd2",
@@ -21,6 +24,37 @@ PROBLEMS = [
     "--bnorm --flags=,CH,GCHR --dir=FWD_D,BWD_DW mb4ic5ih4",
     "--softmax --alg=SOFTMAX,LOGSOFTMAX --dir=FWD_D,BWD_D 3x19x2",
     "--eltwise --alg=relu,tanh,logistic --dir=FWD_D,BWD_D 3x50",
+    "--conv --dt=u8:s8:u8,s8:s8:f32 --attr-scales=src:common:0.25+wei:per_oc --attr-zero-points=src:common:2 "
+    "ic4ih8oc4kh3ph1",
+    "--matmul --dt=f16:s4:bf16 --attr-scales=wei:per_ocic:f16:4x1 --attr-zero-points=wei:per_oc:s8 17x8:8x33",
+    "--binary --alg=ADD,GE,SELECT --sdt=s8:bf16 --attr-scales=src1:common:0.3 3x5x7:1x5",
+    "--reorder --sdt=f8_e4m3 --ddt=s8 --stag=aBx8b --strides=,:100x20x2 --oflag=zp_comp:1 3x5x7",
+    "--concat --ddt=u8 --stag=abx:axb --attr-scales=msrc0:common:1.5 2x3x4:2x5x4",
+    "--sum --sdt=f32:u8:f16 --scales=0.3:2:1 3x50",
+    "--shuffle --dir=FWD_D,BWD_D --dt=u8 --group=2 3x6x20",
+    "--prelu --dir=FWD_D,BWD_DW 3x5x7:1x5x1",
+    "--resampling --dir=FWD_D,BWD_D --alg=linear ic3iw5ow12",
+    "--lnorm --dir=FWD_D,BWD_DW --flags=CH 3x50",
+    "--gnorm --dir=FWD_D,BWD_DW --flags=CH g2ic6iw7",
+    "--reduction --alg=norm_lp_max,mul --p=2 --eps=0.5 3x50:3x1",
+    "--rnn --alg=VANILLA_LSTM t2sic4",
+]
+MORE_PROBLEMS = [
+    "--conv --dt=u8:s8:u8,bf16 --attr-post-ops=eltwise_relu+dw:k3s2p1:s8+binary_add:f32:2,dw_k3s1p1 "
+    "ic8ih6oc16kh1",
+    "--conv --dt=s8:s8:s32 --attr-zero-points=src:per_dim_1+wei:common:2+dst:per_dim_1 g2ic4ih8oc4kh3ph1",
+    "--deconv --cfg=u8s8f16 --attr-scales=wei:per_oc g2ic4ih4oc6kh3sh2",
+    "--ip --dt=s8:s8:s8 --attr-scales=wei:per_oc+dst:common:2 --attr-post-ops=sum:0.5:2+prelu:per_oc "
+    "ic7ih2oc33",
+    "--matmul --strides=12x1::1x20 --runtime_dims_masks=3:3 --attr-post-ops=select:f32.per_oc 17x9:9x33",
+    "--matmul --dt=f8_e4m3,f4_e2m1 --attr-scales=dst:mx:e8m0:1x32,dst:dynamic_fp:f8_e4m3:1x16 3x32:32x64",
+    "--matmul --encoding=csr+0.9::,:coo+0.9:,:packed+0.5: 5x60:60x7",
+    "--matmul --grouped=0:3:2+0+5 --bia-dt=f32 --attr-post-ops=mul:f32:0 7x4:3x4x5",
+    "--pool --dt=s8:f16 --alg=max ic5ih4oh5kh3ph3",
+    "--softmax --ddt=u8 --attr-scales=src:common:64 --attr-dropout=0.25:7 3x19x2",
+    "--rnn --prop=FWD_I,BWD_DW --cfg=bf16f32 --alg=LBR_GRU --direction=concat --trivial-strides=false "
+    "l2t2sic4",
+    "--rnn --cfg=u8u8u8u8 --scaling=per_oc --alg=VANILLA_LSTM --with-projection=true t2sic4dhc6dic4",
 ]
 
 
@@ -29,12 +63,15 @@ def benchdnn(device, capsys):
     def run(line):
         status = main(["benchdnn", f"--engine={device.name}", *line.split()])
         output = capsys.readouterr()
-        return status, re.findall(r"^\d+:([A-Z_]+)", output.out, re.MULTILINE), output.out + output.err
+        verdicts = re.findall(r"^\d+:([A-Z_]+)", output.out.partition("=== Failed")[0], re.MULTILINE)
+        return status, verdicts, output.out + output.err
 
     return run
 
 
-@pytest.mark.parametrize("line", PROBLEMS)
+@pytest.mark.parametrize(
+    "line", [*PROBLEMS, *(pytest.param(line, marks=pytest.mark.slow) for line in MORE_PROBLEMS)]
+)
 def test_each_driver_passes(line, benchdnn):
     status, verdicts, output = benchdnn(line)
     assert (status, set(verdicts)) == (0, {"PASSED"}), output
@@ -48,10 +85,78 @@ def test_a_wrong_kernel_fails(fill, benchdnn, monkeypatch):
     assert (status, verdicts[0]) == (1, "FAILED")
 
 
-def test_what_is_not_supported_does_not_pass(benchdnn):
-    _, verdicts, output = benchdnn("--conv --dt=s8 ic4ih8oc4kh3")
-    assert verdicts == ["SKIPPED"]
-    assert "passed:0 skipped:1" in output
+@pytest.mark.parametrize("name", [name for name in TYPES if name != "e8m0"])
+@pytest.mark.parametrize("fill", ["integer", "real"])
+def test_a_planted_fault_is_caught_in_every_type(name, fill, benchdnn, monkeypatch):
+    """The faults are a sum that lacks its last term, and one element that is off by its last bit."""
+    line = f"--fill={fill} --matmul --dt=f32:{name}:{name} 9x12:12x17"
+    assert benchdnn(line)[:2] == (0, ["PASSED"])
+    with monkeypatch.context() as patch:
+        plant_short_sums(patch)
+        assert benchdnn(line)[:2] == (1, ["FAILED"])
+    run = Sample.run
+
+    def flipped(self, plan):
+        (stored,) = run(self, plan)
+        stored.view(np.uint8)[0] ^= 1
+        return [stored]
+
+    monkeypatch.setattr(Sample, "run", flipped)
+    assert "FAILED (errors:1 " in benchdnn(f"--fill={fill} --reorder --sdt={name} --ddt={name} 3x50")[2]
+
+
+def test_padding_that_is_not_zeros_fails(benchdnn, monkeypatch):
+    run = Sample.run
+    monkeypatch.setattr(Sample, "run", lambda *given: [np.append(run(*given)[0][:-1], np.float32(1))])
+    assert benchdnn("--reorder --dtag=aBx4b 2x3x5")[1] == ["FAILED"]
+
+
+@pytest.mark.parametrize(
+    ("words", "verdict"),
+    [
+        ("--dt=f64", "SKIPPED"),
+        ("--dir=BWD_D --attr-post-ops=relu", "SKIPPED"),
+        ("--strides=1x1x1x1::", "SKIPPED"),
+        ("--attr-rounding-mode=dst:stochastic", "UNIMPLEMENTED"),
+        ("--attr-scales=src1:common:2", "UNIMPLEMENTED"),
+        ("--cold-cache=all", "UNIMPLEMENTED"),
+        ("--dt=f32:f32", "INVALID_ARGUMENTS"),
+    ],
+)
+def test_what_is_not_run_does_not_pass_and_the_batch_goes_on(words, verdict, benchdnn):
+    _, verdicts, output = benchdnn(f"--conv {words} ic4ih8oc4kh3 --reset --cold-cache= ic4ih8oc4kh3")
+    assert verdicts == [verdict, "PASSED"]
+    assert "tests:2 passed:1 " in output
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "--cold-cash=all",
+        "--dt=f33",
+        "--attr-scales=wei:per_ic",
+        "--attr-scales=src:common",
+        "--attr-fpmath=b16",
+        "--graph",
+    ],
+)
+def test_a_mistyped_word_is_an_error_after_the_earlier_cases(word, benchdnn):
+    status, verdicts, output = benchdnn(f"--conv ic4ih8oc4kh3 {word} ic4ih8oc4kh3")
+    assert (status, verdicts) == (1, ["PASSED"])
+    assert word.partition("=")[0] in output.partition("demitasse: error")[2]
+
+
+def test_a_repro_line_runs_the_same_case(benchdnn):
+    for line in PROBLEMS + MORE_PROBLEMS:
+        repros = re.findall("__REPRO: (.*)", benchdnn(f"--mode=L {line}")[2])
+        assert re.findall("__REPRO: (.*)", benchdnn(" --reset ".join(repros))[2]) == repros != []
+
+
+def test_the_kernels_of_many_cases_are_compiled_together(benchdnn, device, monkeypatch):
+    asked, compile = [], device.compile
+    monkeypatch.setattr(device, "compile", lambda kernels: asked.append(set(kernels)) or compile(kernels))
+    assert benchdnn("--eltwise --alg=abs,square,exp 3x50")[0] == 0
+    assert len(asked[0]) == 3
 
 
 def test_the_perf_template_counts_only_taps_inside_the_image(benchdnn):
@@ -66,6 +171,12 @@ def test_batch_files_nest_and_survive_windows(benchdnn):
     Path("lists/outer").write_bytes("\ufeff# é\r\n--dir=FWD_B,\\\r\nBWD_D\r\n--batch=inner\r\n".encode())
     Path("lists/inner").write_text('ic4ih8oc4kh3n"a*4"\tic1ih3oc1kh1 # two\n')
     assert benchdnn("--mode=L --conv --batch=lists/outer")[1] == ["LISTED"] * 4
+
+
+def test_batch_files_are_found_in_the_drivers_folder(benchdnn):
+    Path("inputs/sum").mkdir(parents=True)
+    Path("inputs/sum/shapes").write_text("3x4")
+    assert benchdnn("--mode=L --sum --batch=shapes")[1] == ["LISTED"]
 
 
 def test_an_empty_batch_file_is_not_silent(benchdnn, warned):

@@ -28,7 +28,8 @@ def run(device, *flags):
         pytest.param("CUDNN_IMPLICIT_GEMM", "implicit_gemm", "prealloc_all", marks=pytest.mark.slow),
     ],
 )
-def test_the_sums_under_each_kind_of_kernel(name, kind, policy, device, capsys):
+def test_the_sums_under_each_kind_of_kernel(name, kind, policy, device, capsys, monkeypatch):
+    monkeypatch.setenv("ONEDNN_VERBOSE", "1")
     flags = ["-conv_algo", name, "-tensor_mgmt", policy, "-json", "result.json", "-trace", "func,mem,conv"]
     assert run(device, *flags) == 0
     output = capsys.readouterr().out
@@ -36,6 +37,7 @@ def test_the_sums_under_each_kind_of_kernel(name, kind, policy, device, capsys):
     assert sums == pytest.approx(SUMS, rel=1e-4)
     assert all(words in output for words in ("BEGIN FUNC - ", "MEM_SIZE - ", "TIMER -  exec_time"))
     assert output.splitlines()[-1].startswith("dl-mnist - total time for whole calculation: ")
+    assert output.count("onednn_verbose,v1,primitive,exec,") == 25
     results = json.loads(Path("result.json").read_text())["nets"]
     assert sum(layer["operations"] for layer in results[-1]["layers"]) == 13_809_738_240
     assert results[-1]["layers"][-1]["kind"] == kind
@@ -63,6 +65,17 @@ def test_other_files_are_refused(header):
     Path("images").write_bytes(struct.pack(f">{len(header)}I", *header) + bytes(784))
     with pytest.raises(FileError, match="images"):
         nets.first_image(Path("images"))
+
+
+@pytest.mark.parametrize("start", [".", "CUDA/build"])
+@pytest.mark.parametrize("name", ["train-images.idx3-ubyte", "train-images.idx3-ubyte.dat"])
+def test_the_originals_folder_of_data_is_found(start, name, device, monkeypatch, capsys):
+    for folder in ("datasets", start):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    Path("datasets", name).write_bytes(b"not images")
+    monkeypatch.chdir(start)
+    assert run(device) == 255
+    assert str(Path("datasets", name)) in capsys.readouterr().err
 
 
 def test_a_missing_data_set_fails_as_the_original_does(device, capsys):

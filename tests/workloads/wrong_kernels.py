@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 from demitasse.kernels import registry
+from demitasse.ops.product import MatrixProduct
 
 
 def plant(monkeypatch):
@@ -14,3 +17,17 @@ def plant(monkeypatch):
         return [sound[0]._replace(name="planted", kind="direct", build=build), *sound] if step.op else sound
 
     monkeypatch.setattr(registry, "candidates", with_a_wrong_one)
+
+
+def plant_short_sums(monkeypatch):
+    """Let every matrix product leave out its last term."""
+    candidates = registry.candidates
+
+    def shortened(step, traits):
+        if isinstance(step.op, MatrixProduct):
+            left, right = step.inputs
+            depth = right.shape[0] - 1
+            step = replace(step, inputs=(left.slice(1, 0, depth), right.slice(0, 0, depth)))
+        return candidates(step, traits)
+
+    monkeypatch.setattr(registry, "candidates", shortened)

@@ -25,6 +25,9 @@ def _memory(case: Case, memory: Memory) -> str:
         fields = [(1, "s8m", masks.get("s8s8_comp")), (8, "zpm", masks.get("zp_comp"))]
         flags = f"f{sum(bit for bit, _, mask in fields if mask)}"
         flags += "".join(f":{key}{mask}" for _, key, mask in fields if mask)
+    if memory.role == "src" and case.options.get("grouped"):
+        axis, count, *_ = case.options["grouped"].split(":")
+        return f"src:{memory.type.name}::sparse:grouped:{axis}:{count}::f0"
     own = memory.role, memory.type.name, memory.tag
     return verbose.memory(*own, is_chosen=memory.is_chosen, strides=strides, flags=flags)
 

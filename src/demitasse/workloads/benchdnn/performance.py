@@ -68,6 +68,13 @@ def template(text: str) -> str:
     return TEMPLATES.get(text or "def", text)
 
 
+def header(template: str) -> str:
+    """The two standard templates also get a row of names, so that their lines make a table."""
+    words = {"": "", "-": "min_", "0": "avg_", "+": "max_"}
+    names = _FIELD.sub(lambda found: words[found[1]] + found[2] + found[3], template)
+    return f"Template entries: {template}" + f"\n{names}" * (template in TEMPLATES.values())
+
+
 def report(template: str, texts: Mapping[str, str], amounts: Mapping[str, float], times: Times) -> str:
     """`amounts` holds ctime, ops, ibytes and obytes."""
 

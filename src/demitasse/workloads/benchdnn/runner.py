@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from demitasse.devices.base import Device
 from demitasse.errors import Error, ModelError, concerning
 from demitasse.log import log
-from demitasse.workloads.benchdnn import batch
+from demitasse.workloads.benchdnn import batch, performance
 from demitasse.workloads.benchdnn.draft import compile_together
 from demitasse.workloads.benchdnn.drivers import DRIVERS
 from demitasse.workloads.benchdnn.outcome import FAILING, PASSING, Outcome
@@ -102,7 +102,7 @@ class Runner:
             self._timed.append((trial.times.least, trial.times.mean))
             if self._header != trial.settings.template:
                 self._header = trial.settings.template
-                print(f"Output template: {self._header}")
+                print(performance.header(self._header))
             print(trial.report(number), flush=True)
         line = f"{number}:{outcome} ({1e3 * sum(trial.seconds.values()):.0f} ms) __REPRO: {trial.repro}"
         self._counts[outcome.status] += 1

@@ -57,7 +57,9 @@ class Selection:
 
     def choose(self, step: Step, candidates: list[Candidate]) -> list[Candidate]:
         """For `Options.choose`. Steps beside the main one may have no such kernel, and keep their own."""
-        return self.allowed(candidates) or candidates
+        chosen = self.allowed(candidates) or candidates
+        # A net's layers prefer kernels that skip zeros. These inputs have none, so the others are timed too.
+        return [item._replace(contends=True) if item.kind == "implicit_gemm" else item for item in chosen]
 
     def names(self, case: Case, device: Device, precision: Precision) -> list[str]:
         """The kernels that the case's main step may use."""

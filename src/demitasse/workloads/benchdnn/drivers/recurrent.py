@@ -72,6 +72,8 @@ class _Arrays:
         self.values: dict[str, Tensor] = {}
         self.memories: dict[str, Memory] = {}
         own = case.options["cfg"].split(":")
+        if len(own) == 5:  # oneDNN's converter of logs also names an LSTM's memory
+            del own[1]
         if len(own) not in (1, 2, 4):
             raise ModelError("--cfg is like f32, bf16f32 or u8u8u8f32")
         self.source_state, self.source, self.target_state, self.target = own if len(own) == 4 else own[:1] * 4
