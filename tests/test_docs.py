@@ -62,7 +62,7 @@ def test_the_notebook_runs_and_plots(monkeypatch):
     monkeypatch.setenv("PATH", _PATH)
     notebook = nbclient.execute(nbformat.read(ROOT / "docs/inspection.ipynb", 4), timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 4
 
 
 @pytest.mark.parametrize("page", PAGES)

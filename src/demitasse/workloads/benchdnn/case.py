@@ -106,7 +106,7 @@ class Case:
         return parts
 
     def strides(self, count: int) -> list[str]:
-        return self.each("strides", count)
+        return self.each("strides", count) if self.options.get("strides", "").strip(":") else [""] * count
 
     def memory(
         self,

@@ -167,11 +167,12 @@ def parse_sizes(
     for key, default in keys.items():
         if not numbers.get(key, default) and key != "mb" and default != 0 and not isinstance(default, float):
             raise ModelError(f"{key} is needed, and must be positive")
-    axes = {}
+    axes: dict[str, Axis] = {}
     for letter in "dhw":
         given = {field: int(numbers[field[0] + letter]) for field in fields if field[0] + letter in numbers}
         axis = Axis(0)._replace(**given)
-        if axis != Axis(0):
+        repeats = letter == "w" and "h" in axes and axis == Axis(0, dilation=axes["h"].dilation)
+        if axis != Axis(0) and not repeats:
             axes[letter] = _completed(axis, letter, "pad" in given, transposed) if window else axis
     letters = {"h": "hh", "d": "ddd"}.get("".join(axes), "".join(axes))
     if letters in ("dh", "dw") or (window and not letters):

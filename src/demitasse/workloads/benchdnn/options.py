@@ -95,7 +95,7 @@ WEIGHTED |= dict.fromkeys(("stag", "wtag", "dtag"), tag(tags.ANY)) | STRIDES
 ONE_FORMAT = {"dt": data_type(), "tag": tag(tags.PLAIN)}
 TWO_FORMATS = {"sdt": data_type(), "ddt": data_type(), "stag": tag(tags.PLAIN), "dtag": tag(tags.ANY)}
 DATA_DIRECTIONS = one_of("FWD_D", "FWD_I", "BWD_D")
-SCALED_DIRECTIONS = one_of("FWD_D", "FWD_I", "BWD_D", "BWD_DW")
+SCALED_DIRECTIONS = one_of("FWD_D", "FWD_I", "BWD_D", "BWD_DW", bwd_w="BWD_DW", bwd_wb="BWD_DW")
 WEIGHTED_DIRECTIONS = one_of("FWD_B", "FWD_D", "FWD_I", "BWD_D", "BWD_W", "BWD_WB")
 BATCH = {"mb": whole_number(0)}
 

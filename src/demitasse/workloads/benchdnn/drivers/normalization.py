@@ -109,7 +109,7 @@ def _normalize(
 
 def _memories(case: Case, shape: Shape, preferred: str) -> tuple[Memory, Memory]:
     types, own = case.each("dt", 2), case.each("tag", 2, tags.ANY)
-    strides = case.strides(2) if "strides" in case.options else ["", ""]
+    strides = case.strides(2)
     source = case.memory("src", shape, types[0], own[0], preferred, strides[0])
     return source, case.memory("dst", shape, types[1], own[1], source.tag, strides[1])
 
