@@ -50,6 +50,8 @@ MORE_PROBLEMS = [
     "--matmul --dt=f8_e4m3,f4_e2m1 --attr-scales=dst:mx:e8m0:1x32,dst:dynamic_fp:f8_e4m3:1x16 3x32:32x64",
     "--matmul --encoding=csr+0.9::,:coo+0.9:,:packed+0.5: 5x60:60x7",
     "--matmul --grouped=0:3:2+0+5 --bia-dt=f32 --attr-post-ops=mul:f32:0 7x4:3x4x5",
+    "--matmul --dt=u8:u8:s32 --attr-scales=src:per_tensor:f16:1x128+wei:per_tensor:f16:64x1 8x3328:3328x64",
+    "--matmul --dt=s8:u8:f32 --attr-post-ops=swish:-0.5,gelu_tanh,mish 200x768:768x292",
     "--pool --dt=s8:f16 --alg=max ic5ih4oh5kh3ph3",
     "--softmax --ddt=u8 --attr-scales=src:common:64 --attr-dropout=0.25:7 3x19x2",
     "--rnn --prop=FWD_I,BWD_DW --cfg=bf16f32 --alg=LBR_GRU --direction=concat --trivial-strides=false "

@@ -1,12 +1,16 @@
 """A case is checked against the graph that its driver wrote. Here those graphs are checked against NumPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from demitasse.ops.reference import evaluate
+from demitasse.ops.tensor import Read, Tensor
 from demitasse.workloads.benchdnn.case import Case
 from demitasse.workloads.benchdnn.checking import Sample
 from demitasse.workloads.benchdnn.drivers import DRIVERS
+from demitasse.workloads.benchdnn.functions import FUNCTIONS, turning_points
 from demitasse.workloads.benchdnn.settings import Settings
 
 
@@ -146,3 +150,13 @@ def test_a_normalizations_gradients(words, view, axes):
     backward.memory[:4] = x, x.reshape(view).mean(axes), x.reshape(view).var(axes), scale
     for actual, expected in zip(backward.results(), slopes(forward, [given], 3), strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_turns_only_where_the_check_looks(name):
+    alpha, beta = 0.5, 2.0
+    ends = sorted([-9, *turning_points(name, alpha, beta), 9])
+    for low, high in itertools.pairwise(ends):
+        x = np.linspace(low, high, 2000)[1:-1]
+        (y,) = evaluate([FUNCTIONS[name].value(Tensor(Read(0), [], x.shape), alpha, beta)], [x].__getitem__)
+        assert not ((np.diff(y) > 1e-7).any() and (np.diff(y) < -1e-7).any())

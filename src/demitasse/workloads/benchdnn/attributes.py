@@ -27,6 +27,7 @@ _POLICY = re.compile(
 )
 _SINGLE = ("common", "host_scalar", "0")
 _FILLS = {SCALES: Fill(-2, 2, kind="powers"), ZERO_POINTS: Fill(-2, 2, kind="integer")}
+SPREAD = 16  # the largest of those scales over the smallest
 _DEFAULT_TYPES = {SCALES: "f32", ZERO_POINTS: "s32"}
 
 

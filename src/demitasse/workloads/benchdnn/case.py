@@ -8,6 +8,7 @@ from typing import NamedTuple
 from demitasse.devices.precision import Precision
 from demitasse.errors import ModelError
 from demitasse.ops.tensor import Operand, Read, Shape, Tensor, View, in_order
+from demitasse.passes.graph import unshaped
 from demitasse.runtime.variable import Variable
 from demitasse.system import memory_bytes
 from demitasse.workloads.benchdnn import data_types, tags
@@ -36,7 +37,7 @@ class Stage(NamedTuple):
     apply: Callable[[Tensor], Tensor]
     threshold: float = 0.0
     floor: float = 1.0
-    turning: Operand | None = None  # the argument at which it may have a peak or a pole
+    turning: Sequence[Operand] = ()  # the arguments at which it may have a peak or a pole
 
 
 class Memory(NamedTuple):
@@ -167,8 +168,9 @@ class Case:
     def read(self, result: Result) -> Tensor:
         """A result as it was stored. What follows is checked against that, whichever way it was rounded."""
         stored, memory = self.assignments[result.variable], result.memory
-        self.reread[result] = memory.type.decode(stored, memory.format.size)
-        return memory.format.load(self.reread[result])
+        loaded = memory.format.load(memory.type.decode(stored, memory.format.size))
+        self.reread[result] = unshaped(loaded)  # a later reshape would pass over this one
+        return loaded
 
     def check_memory(self, *results: Tensor) -> None:
         """A check keeps every tensor in float64, and several copies of the inputs and results."""

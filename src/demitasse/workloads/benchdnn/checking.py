@@ -73,12 +73,13 @@ class _Range(NamedTuple):
     is_open: Values | bool = False  # where it lies across a pole or the edge of a domain
 
     def through(self, stage: Stage, known: Known) -> "_Range":
-        """A stage need not be smooth, so it is applied to both ends, and to its turning point."""
+        """A stage need not be smooth, so it is applied to both ends, and to its turning points."""
         argument = _argument(self.low.shape)
         applied, points = stage.apply(argument), [self.low, self.high]
-        if stage.turning is not None:
-            turning = _evaluate(stage.turning, known) if isinstance(stage.turning, Tensor) else stage.turning
-            points.append(np.clip(turning, self.low, self.high))
+        for given in stage.turning:
+            turning = _evaluate(given, known) if isinstance(given, Tensor) else given
+            if ((self.low < turning) & (turning < self.high)).any():
+                points.append(np.clip(turning, self.low, self.high))
         low = high = _evaluate(applied, known | {argument: points[0]})
         is_finite, is_open = np.isfinite(low.astype(np.float32)), self.is_open
         for point in points[1:]:
@@ -169,5 +170,7 @@ class Sample:
                 stored = result.memory.type.values(contents, result.memory.format.size)
                 comparisons.append(self._compare(result, stored, known, winograd))
                 if result in case.reread:
-                    known[case.reread[result]] = stored.astype(np.float64)
+                    known[case.reread[result]] = (
+                        comparisons[-1].actual.reshape(case.reread[result].shape).astype(np.float64)
+                    )
         return comparisons

@@ -28,14 +28,14 @@ class Fill(NamedTuple):
     kind: Literal["integer", "real", "powers", "signed powers", None] = None
 
 
-def factor_fills(terms: int, target: DataType) -> tuple[Fill, Fill]:
+def factor_fills(terms: int, target: DataType, spread: int = 1) -> tuple[Fill, Fill]:
     """Sums of whole products stay below 2^24, so every order is exact, and mostly fit their type.
 
-    Sums of real ones come to about 1.
+    Sums of real ones come to about 1. `spread` is how many times larger scales make some terms than others.
     """
     terms, deviation = max(terms, 1), min(target.highest / 4, 2**24)
     fitting = int(math.sqrt(3 * deviation / math.sqrt(terms)))
-    bound = max(1, min(32, math.isqrt((2**24 - 8) // terms), fitting))
+    bound = max(1, min(32, math.isqrt((2**24 - 8) // (terms * spread)), fitting))
     gain, density = math.sqrt(3) / bound, 1.0 if fitting else min(1.0, 2 * deviation**2 / terms)
     return Fill(-bound, bound, gain, density), Fill(-bound, bound, gain / math.sqrt(terms))
 

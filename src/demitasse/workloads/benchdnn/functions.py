@@ -148,6 +148,14 @@ def full_name(name: str) -> str:
     return "eltwise_" + name.replace("_dst", "_use_dst_for_bwd")
 
 
+def turning_points(name: str, alpha: float, beta: float) -> list[float]:
+    """Between these arguments, the function only rises or only falls."""
+    own = {"gelu_erf": -0.7517915, "gelu_tanh": -0.7524614, "mish": -1.1924312}
+    if alpha:
+        own |= {"swish": -1.2784645 / alpha, "hardswish": -beta / (2 * alpha)}
+    return [0.0, own[name]] if name in own else [0.0]
+
+
 def check_parameters(name: str, alpha: float, beta: float) -> None:
     if (
         (name.startswith("clip") and alpha > beta)

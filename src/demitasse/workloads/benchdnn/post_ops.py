@@ -101,7 +101,7 @@ def note(case: Case, *fields: object) -> None:
 
 
 def binary(name: str, other: Tensor) -> Stage:
-    turning = other if name in ("eq", "ne") else None
+    turning = [other] if name in ("eq", "ne") else []
     return Stage(lambda x: BINARY[name](x, other), 3 * EPSILON * (name == "div"), 0, turning)
 
 
@@ -126,7 +126,8 @@ def _stage(case: Case, post_op: PostOp, target: Memory, masks: Masks, offset: Op
         function, (alpha, beta, scale) = FUNCTIONS[name], map(single, post_op.given("0", "0", "1"))
         functions.check_parameters(name, alpha, beta)
         note(case, functions.full_name(name), *(f"{single(text):g}" for text in post_op.arguments))
-        return Stage(lambda x: scale * function.value(x, alpha, beta), function.threshold, turning=0.0)
+        turning = functions.turning_points(name, alpha, beta)
+        return Stage(lambda x: scale * function.value(x, alpha, beta), function.threshold, turning=turning)
     if name in BINARY:
         other, mask = operand(operand_fill(name), *post_op.arguments)
         note(case, f"binary_{name}", post_op.arguments[0], mask, *post_op.arguments[2:])
@@ -145,7 +146,7 @@ def _stage(case: Case, post_op: PostOp, target: Memory, masks: Masks, offset: Op
     if name == "prelu":
         slopes, mask = operand(_OPERAND, "f32", *post_op.arguments)
         note(case, "prelu", mask)
-        return Stage(lambda x: ops.where(x > 0, x, slopes * x), turning=0.0)
+        return Stage(lambda x: ops.where(x > 0, x, slopes * x), turning=[0.0])
     raise NotRun("UNIMPLEMENTED", f"the post-op {name} in this place")
 
 

@@ -109,7 +109,7 @@ def _depthwise(case: Case, source: Tensor, first: Memories, chain: Sequence[post
 
 def _forward(case: Case, filters: _Filters, memories: Memories) -> None:
     chain, target = post_ops.parse(case.options[post_ops.OPTION]), memories.target
-    first, second = factor_fills(filters.terms, target.type)
+    first, second = factors.fills(case, filters.terms, target)
     images, given = case.input(memories.source, first), factors.weights(case, memories.weights, second)
     source = Factor.of(case, "src", images, range(images.rank), {})
     weights = Factor.of(case, "wei", given, filters.summed, {"per_oc": (1 << filters.summed.start) - 1})

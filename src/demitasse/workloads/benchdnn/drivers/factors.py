@@ -11,10 +11,11 @@ from demitasse.ops.types import INT8, UINT8
 from demitasse.workloads.benchdnn import attributes, data_types, tags
 from demitasse.workloads.benchdnn.attributes import Masks
 from demitasse.workloads.benchdnn.case import Case, Memory
-from demitasse.workloads.benchdnn.fills import Fill
+from demitasse.workloads.benchdnn.fills import Fill, factor_fills
 
 BIAS = Fill(gain=1 / 8)
 
+_STEADY = ("common", "host_scalar", "0", "per_oc")
 _POINT = ops.Window((1,), (1,), (0,), (1,))
 _PRECISIONS: dict[str, Precision] = {"bf16": "bf16", "f16": "fp16"}
 
@@ -46,6 +47,15 @@ class Memories(NamedTuple):
 def weights(case: Case, memory: Memory, fill: Fill) -> Tensor:
     """As in oneDNN, packing weights of any format is not timed."""
     return case.input(memory, fill, constant=memory.is_chosen)
+
+
+def fills(case: Case, terms: int, target: Memory) -> tuple[Fill, Fill]:
+    """For a forward product, in which scales may change along the sum."""
+    entries = attributes.entries(case.options[attributes.SCALES])
+    varying = [
+        own for key, own in entries.items() if key != "dst" and (own.groups or own.policy not in _STEADY)
+    ]
+    return factor_fills(terms, target.type, attributes.SPREAD ** len(varying))
 
 
 def choose_precision(case: Case, first: Memory, second: Memory) -> None:

@@ -24,7 +24,7 @@ def _inner_product(case: Case, problem: Sizes) -> None:
         return x.reshape(x.shape[0], depth)
 
     if case.is_forward:
-        (first, second), summed = factor_fills(depth, target.type), range(1, len(item) + 1)
+        (first, second), summed = factors.fills(case, depth, target), range(1, len(item) + 1)
         left = Factor.of(case, "src", case.input(source, first), summed, {})
         right = Factor.of(case, "wei", factors.weights(case, weights, second), summed, {"per_oc": 1})
         if left.is_bare and right.is_bare:

@@ -48,7 +48,7 @@ def _batched(left: Factor, right: Factor) -> tuple[Tensor, Tolerance]:
 
 def _dense(case: Case, memories: Memories, density: float) -> tuple[Tensor, Tolerance, list[Stage]]:
     source, weights, _, target = memories
-    (first, second), rank = factor_fills(source.shape[-1], target.type), len(source.shape)
+    (first, second), rank = factors.fills(case, source.shape[-1], target), len(source.shape)
     second = second._replace(density=density, kind="integer") if density < 1 else second
     left = Factor.of(case, "src", case.input(source, first), [rank - 1], _masks(rank))
     right = Factor.of(case, "wei", factors.weights(case, weights, second), [rank - 2], _masks(rank))
@@ -129,7 +129,7 @@ def _grouped(case: Case, left_shape: Shape, right_shape: Shape) -> None:
     source, weights, bias, target = Memories.of(
         case, left_shape, right_shape, (count, columns), shape, tags.PLAIN
     )
-    case.operations, (first, second) = 2 * math.prod(left_shape) * columns, factor_fills(depth, target.type)
+    case.operations, (first, second) = 2 * math.prod(left_shape) * columns, factors.fills(case, depth, target)
     left = Factor.of(case, "src", case.input(source, first), range(2), _masks(2))
     right = Factor.of(
         case, "wei", factors.weights(case, weights, second), range(len(right_shape)), _masks(len(right_shape))
