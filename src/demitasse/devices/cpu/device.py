@@ -43,6 +43,7 @@ class CpuDevice(Device):
             ("fp32", "bf16") if host.has_bfloat(self.instruction_set) else ("fp32",),
             libraries.installed("onednn"),
             host.byte_products(self.instruction_set),
+            host.has_bfloat_tiles(self.instruction_set),
         )
         if ceiling and host.MACHINE == "x86_64":
             precisions = tuple(
