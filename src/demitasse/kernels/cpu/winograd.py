@@ -110,6 +110,9 @@ def forms(problem: Correlation, traits: CpuTraits) -> list[Form]:
         tiles, (small, large) = _tiles(problem, points), _blocks(problem, points, traits)
         blocks = [small, large][: 1 + (tiles > small)]
         found += [*(Form(points, block, width) for block in blocks), Form(points, blocks[-1], 2)]
+        # Each of many cores waits for its own share of the weights, which the narrowest panels make least.
+        if not _stay_cached(problem, points) and problem.filters < 2 * traits.lanes * traits.threads:
+            found.append(Form(points, large, 1))
     return list(dict.fromkeys(found))
 
 
@@ -123,7 +126,8 @@ def _blocks_and_panels(
     blocks, panels = divide_up(tiles, form.block), divide_up(vectors, form.width)
     while True:
         pieces = groups * blocks * (1 if is_cached and tiles >= 4 * traits.threads else panels)
-        if pieces % traits.threads == 0 or pieces >= 8 * traits.threads:
+        fills_one_round = not is_cached and 0.8 * traits.threads <= pieces <= traits.threads
+        if fills_one_round or pieces % traits.threads == 0 or pieces >= 8 * traits.threads:
             return blocks, panels
         can_cut_tiles = blocks < tiles // (2 if pieces < traits.threads else 4)
         if panels < vectors // 2 and not (is_cached and can_cut_tiles):
