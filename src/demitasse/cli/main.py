@@ -1,6 +1,7 @@
 """The one program behind `demitasse`, `caffe` and the tools that Caffe installs under their own names."""
 
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -55,6 +56,7 @@ COMMANDS = {
     },
 }
 _NAMES = [name for group in COMMANDS.values() for name in group]
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Python's own 700 would add a tenth to a command's start
 
 
 def _overview() -> str:
@@ -114,6 +116,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A user's names may not fit the locale.
         sys.stdout.reconfigure(encoding=system.OUTPUT_ENCODING, errors="backslashreplace")
+    if arguments is None:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         return _run(_command_line() if arguments is None else arguments)
     except BrokenPipeError:

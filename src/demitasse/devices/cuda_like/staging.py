@@ -18,7 +18,7 @@ from demitasse.devices.kernel import Buffer
 _CHUNK = 4 << 20
 _CHUNKS = 16
 _LEAST_OVERLAPPED = 2 << 20  # bytes; a smaller copy takes less time than waiting for another stream
-_MOST_FOR_THE_DRIVER = 16 << 20  # bytes that its one thread stages sooner than ours wake up and share them
+_MOST_FOR_THE_DRIVER = 6 << 20  # bytes that its one thread stages sooner than ours wake up and share them
 
 
 class _Chunk(NamedTuple):
