@@ -119,6 +119,7 @@ def test_padding_that_is_not_zeros_fails(benchdnn, monkeypatch):
         ("--dt=f64", "SKIPPED"),
         ("--dir=BWD_D --attr-post-ops=relu", "SKIPPED"),
         ("--strides=1x1x1x1::", "SKIPPED"),
+        ("--mb=1000000000", "SKIPPED"),
         ("--attr-rounding-mode=dst:stochastic", "UNIMPLEMENTED"),
         ("--attr-scales=src1:common:2", "UNIMPLEMENTED"),
         ("--cold-cache=all", "UNIMPLEMENTED"),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from demitasse.devices.precision import Precision
 from demitasse.errors import ModelError
-from demitasse.ops.tensor import Operand, Read, Shape, Tensor, View, in_order
+from demitasse.ops.tensor import MAX_ELEMENTS, Operand, Read, Shape, Tensor, View, in_order
 from demitasse.passes.graph import unshaped
 from demitasse.runtime.variable import Variable
 from demitasse.system import memory_bytes
@@ -125,6 +125,8 @@ class Case:
         tag = preferred if tag in tags.FREE else tag
         format = tags.Strided.of(strides, shape) if strides else tags.Format.of(tag, shape)
         memory = Memory(role, shape, data_type, format, format.tag, is_chosen)
+        if max(format.size, memory.stored_size) > MAX_ELEMENTS:
+            raise NotRun("SKIPPED", f"Too large: a tensor is limited to {MAX_ELEMENTS:,} values")
         if role:
             self.memories.append(memory)
         return memory
