@@ -123,6 +123,13 @@ def to_proto(*tops: Top) -> Message:
     return _net(tops, {})
 
 
+_SSD_METHODS: dict[str, Callable[..., Any]] = {
+    "keys": list,
+    "vals": lambda tops: list(tops.values()),
+    "update": lambda tops, name, fields: tops[name].fn.params.update(fields),
+}
+
+
 class NetSpec:
     """Tops that are assigned to it, as attributes or items, get those names."""
 
@@ -145,6 +152,8 @@ class NetSpec:
 
     def __getattr__(self, name: str) -> Any:
         tops = vars(self).get("tops", {})
+        if name not in tops and name in _SSD_METHODS:  # a top of that name goes first
+            return functools.partial(_SSD_METHODS[name], tops)
         if name not in tops:
             raise AttributeError(f"the NetSpec has no top {name!r}.{suggestion(name, tops)}")
         return tops[name]

@@ -18,7 +18,7 @@ COMMANDS = {
     "Train and run": {
         "demo": "train a LeNet on a sample of MNIST, in seconds",
         "finetune": "train a classifier on a folder of pictures",
-        "evaluate": "score a classifier on a folder of pictures",
+        "evaluate": "score a classifier or a detector on pictures",
         "train": "run a solver",
         "test": "score a model on its own data layers",
         "predict": "classify images, or find objects in them",
@@ -35,6 +35,7 @@ COMMANDS = {
     },
     "Prepare data and files": {
         "convert_imageset": "make a database from images",
+        "convert_annoset": "make a detector's database from images and their boxes",
         "convert_mnist_data": "make a database from MNIST's files",
         "convert_mnist_siamese_data": "make a database of pairs from MNIST's files",
         "convert_cifar_data": "make databases from CIFAR-10's files",

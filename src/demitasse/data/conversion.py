@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from demitasse.data import images
+from demitasse.data.box_sets import Annotated
 from demitasse.data.image_list import Entry
 from demitasse.errors import FileError, ModelError, concerning
 from demitasse.formats import blobs, schema
+from demitasse.formats.schema import Message
 
 
 class Conversion(NamedTuple):
@@ -25,13 +27,15 @@ class Conversion(NamedTuple):
             pixels = entry.read(self.color, self.size)
         except FileError as error:
             return error
+        return pixels.shape, self.datum(entry, pixels, label).SerializeToString()
+
+    def datum(self, entry: Entry, pixels: images.Pixels, label: int) -> Message:
         if self.encoded:
             with concerning(entry.place):
-                datum = schema.Datum(data=self._encoded(entry.file, pixels), label=label, encoded=True)
-        else:
-            datum = blobs.array_to_datum(pixels, label)
-            datum.encoded = False  # Caffe writes the default too
-        return pixels.shape, datum.SerializeToString()
+                return schema.Datum(data=self._encoded(entry.file, pixels), label=label, encoded=True)
+        datum = blobs.array_to_datum(pixels, label)
+        datum.encoded = False  # Caffe writes the default too
+        return datum
 
     def _encoded(self, path: str, pixels: images.Pixels) -> bytes:
         content = images.read_file(path)
@@ -44,3 +48,44 @@ class Conversion(NamedTuple):
                 if np.array_equal(images.decode(content, None), pixels):
                     return content  # encoding again would lose quality
         return images.encode(pixels, wanted)
+
+
+class BoxConversion(NamedTuple):
+    plain: Conversion
+    shortest: int  # side, in pixels. 0 is no limit
+    longest: int
+
+    def _size(self, own: images.Size) -> images.Size | None:
+        zoom = max(self.shortest / min(own), 1)
+        if self.longest and int(zoom * max(own)) > self.longest:
+            zoom = self.longest / max(own)
+        height, width = (max(round(side * zoom), 1) for side in own)
+        images.check_size(height, width)
+        return self.plain.size if zoom == 1 else (height, width)
+
+    def record(
+        self, labelled: tuple[Annotated, list[int] | int]
+    ) -> tuple[images.Size, tuple[int, ...], bytes] | FileError:
+        """From a picture with its boxes' labels or its own, to its size, new shape and AnnotatedDatum."""
+        picture, labels = labelled
+        try:
+            pixels = picture.entry.read(self.plain.color)
+        except FileError as error:
+            return error
+        own = pixels.shape[1:]
+        pixels = images.resize(pixels, *size) if (size := self._size(own)) else pixels
+        label = labels if isinstance(labels, int) else -1
+        record = schema.AnnotatedDatum(
+            datum=self.plain._replace(size=size).datum(picture.entry, pixels, label)
+        )
+        record.datum.channels, record.datum.height, record.datum.width = pixels.shape
+        if isinstance(labels, list):
+            record.type = record.BBOX
+            groups = {
+                label: record.annotation_group.add(group_label=label).annotation
+                for label in dict.fromkeys(labels)
+            }
+            for label, box, corners in zip(labels, picture.annotation.boxes, picture.corners(own).tolist()):
+                fields = dict(zip(("xmin", "ymin", "xmax", "ymax"), corners), difficult=box.difficult)
+                groups[label].add(instance_id=len(groups[label]), bbox=fields)
+        return own, pixels.shape, record.SerializeToString()

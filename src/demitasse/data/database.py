@@ -22,6 +22,11 @@ _MAX_KEY_BYTES = 511  # LMDB's limit
 _WRITE_BYTES = 16 << 20
 
 
+def backend_of(path: FilePath) -> str | None:
+    """None if it is no database."""
+    return next((name for name, marker in _MARKERS.items() if os.path.isfile(Path(path, marker))), None)
+
+
 def _open(path: FilePath, backend: str) -> Reader:
     folder = Path(path).absolute()  # the working folder may change while a net lives
     if os.path.isfile(folder):

@@ -11,19 +11,25 @@ from demitasse.data.image_source import Framing, ImageSource, Records
 from demitasse.data.source import Array
 from demitasse.errors import FileError, concerning
 from demitasse.formats import blobs, schema, wire
+from demitasse.formats.schema import Message
 
 _DATA_FIELD = 4
 
 
-def decode(value: bytes, color: bool | None = None, then: images.Resize | None = None) -> tuple[Array, int]:
-    """The image and the label of a serialized Datum. `color` concerns only encoded images."""
-    datum = blobs.parse(schema.Datum, value)
+def pixels_of(datum: Message, color: bool | None = None, then: images.Resize | None = None) -> Array:
+    """`color` concerns only encoded images."""
     if datum.encoded:
-        return images.decode(datum.data, color, None, then), datum.label
+        return images.decode(datum.data, color, None, then)
     image = blobs.datum_to_array(datum)
     if not image.size:
         raise FileError("the record is not a Datum, or holds no values")
-    return then.of(image) if then else image, datum.label
+    return then.of(image) if then else image
+
+
+def decode(value: bytes, color: bool | None = None, then: images.Resize | None = None) -> tuple[Array, int]:
+    """The image and the label of a serialized Datum."""
+    datum = blobs.parse(schema.Datum, value)
+    return pixels_of(datum, color, then), datum.label
 
 
 def decode_record(

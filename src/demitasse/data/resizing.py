@@ -2,7 +2,8 @@
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 _ONE = 2048  # OpenCV's weights have 11 bits
 
 
-@functools.cache
-def _compiled() -> Callable[..., None]:
+def compiled(file: str, name: str, types: Sequence[Any]) -> Callable[..., None]:
+    """A function of a C file of this package."""
     # Most programs that read images resize none, and a worker process should start quickly.
     from demitasse.devices import cache
     from demitasse.devices.cpu import host
@@ -20,15 +21,20 @@ def _compiled() -> Callable[..., None]:
     from demitasse.devices.kernel import read_source
 
     compiler = Compiler([*host.instruction_set().flags, "-O3"])
-    source = read_source("demitasse.data", "resizing.c")
+    source = read_source("demitasse.data", file)
     binary = cache.binary(
         "the resizing of images", (compiler.identity, source), lambda: compiler.build(source)
     )
-    function = load_library("resizing", binary).resize_pixels
-    address, number = ctypes.c_void_p, ctypes.c_ssize_t
-    function.argtypes = [address, number, number, number, address, address, address, number, number]
+    function = getattr(load_library(file.removesuffix(".c"), binary), name)
+    function.argtypes = types
     function.restype = None
     return function
+
+
+@functools.cache
+def _compiled() -> Callable[..., None]:
+    address, number = ctypes.c_void_p, ctypes.c_ssize_t
+    return compiled("resizing.c", "resize_pixels", [address, *[number] * 3, *[address] * 3, number, number])
 
 
 @functools.lru_cache(256)

@@ -98,16 +98,17 @@ def put(blob: Blob, array: Array) -> None:
     blob.values.write(array)
 
 
-def _checked(options: Message) -> Message:
+def checked(options: Message) -> Message:
     if not options.source or not options.batch_size:
         raise ModelError(f"its {options.DESCRIPTOR.name} needs a source, and a batch_size above 0")
     return options
 
 
-class _Transforming(_Reading):
-    def __init__(self, spec: Message) -> None:
+class Transforming(_Reading):
+    def __init__(self, spec: Message, transform: Message | None = None) -> None:
+        """`transform` stands in for transform_param, if the layer carries out a part of that itself."""
         super().__init__(spec)
-        self.transformer = Transformer(spec.transform_param, self.phase)
+        self.transformer = Transformer(spec.transform_param if transform is None else transform, self.phase)
         self._key, self._choices = Blob((2,)), Blob()
 
     def start(self, source: ImageSource, batch_size: int, prefetch: int = _DEFAULT_PREFETCH) -> None:
@@ -125,17 +126,22 @@ class _Transforming(_Reading):
             self._choices.values.write(self.transformer.choose(self.upcoming(self._batch_size), self.seed))
         super().feed()
 
+    def distorted_part(self, trace: Trace, images: Tensor) -> Tensor | None:
+        """1 for the pixels that distort_param is for, or None if it is for all."""
+        return None
+
     def forward(self, trace: Trace) -> list[Tensor]:
         pixels, *labels = super().forward(trace)
-        return [self.transformer.apply(pixels, trace.read(self._key), trace.read(self._choices)), *labels]
+        key, choices = trace.read(self._key), trace.read(self._choices)
+        return [self.transformer.apply(pixels, key, choices, self.distorted_part(trace, pixels)), *labels]
 
 
 @register("Data")
-class Data(_Transforming):
+class Data(Transforming):
     """Images and labels from an LMDB or a LevelDB, transformed as `transform_param` says."""
 
     def setup(self) -> None:
-        options = _checked(self.spec.data_param)
+        options = checked(self.spec.data_param)
         self.warn_of_unused(options, TRANSFORM_FIELDS, "Move it to transform_param.")
         self.warn_of_unused(options, ["force_encoded_color"], "Use force_color in transform_param.")
         self.warn_of_unused(options, ["rand_skip"])
@@ -173,11 +179,11 @@ class Data(_Transforming):
 
 
 @register("ImageData")
-class ImageData(_Transforming):
+class ImageData(Transforming):
     """Image files and their labels, from a list. Labels may be fractions, and there may be several."""
 
     def setup(self) -> None:
-        options = _checked(self.spec.image_data_param)
+        options = checked(self.spec.image_data_param)
         self.warn_of_unused(options, TRANSFORM_FIELDS, "Move it to transform_param.")
         size = options.new_height, options.new_width
         if any(size):
@@ -204,7 +210,7 @@ class Hdf5Data(_Reading):
     tops = (1, MANY)
 
     def setup(self) -> None:
-        options = _checked(self.spec.hdf5_data_param)
+        options = checked(self.spec.hdf5_data_param)
         if self.spec.HasField("transform_param"):
             raise ModelError("it does not transform data: remove transform_param")
         self.start(Hdf5Source(located(options.source), self.spec.top, options.shuffle), options.batch_size)
@@ -217,7 +223,7 @@ class WindowData(_Reading):
     tops = (2, 2)
 
     def setup(self) -> None:
-        options, transform = _checked(self.spec.window_data_param), self.spec.transform_param
+        options, transform = checked(self.spec.window_data_param), self.spec.transform_param
         self.warn_of_unused(options, ["mean_file", "crop_size", "mirror"], "Move it to transform_param.")
         self.warn_of_unused(transform, ["scale"], "Move it to window_data_param.")
         refuse_recipes(transform)

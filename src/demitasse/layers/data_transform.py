@@ -15,7 +15,7 @@ from demitasse.layers.data_resizing import read_resizing
 from demitasse.ops import Tensor, describe
 
 _LAST_OF_CAFFE, _FIRST_WITHOUT_EFFECT = 7, 27100  # numbers of the fields of transform_param
-_FOR_BOXES = "expand_param", "emit_constraint", "crop_h", "crop_w"
+FOR_BOXES = "expand_param", "emit_constraint", "crop_h", "crop_w"
 _STREAM = 2  # tells these random numbers from the others that a seed gives
 
 
@@ -23,7 +23,8 @@ def refuse_recipes(options: Message) -> None:
     """For the layers that know only Caffe's part of a TransformationParameter."""
     for field, _ in options.ListFields():
         if _LAST_OF_CAFFE < field.number < _FIRST_WITHOUT_EFFECT:
-            raise ModelError(f"{field.name} works only in Data and ImageData layers")
+            layers = "AnnotatedData" if field.name in FOR_BOXES else "Data and ImageData"
+            raise ModelError(f"{field.name} works only in {layers} layers")
 
 
 def read_mean(options: Message) -> Array:
@@ -75,7 +76,7 @@ class Transformer:
         if options.force_color and options.force_gray:
             raise ModelError("give force_color or force_gray, not both")
         for field, _ in options.ListFields():
-            if field.name in _FOR_BOXES:
+            if field.name in FOR_BOXES:
                 raise ModelError(f"{field.name} works only in AnnotatedData layers")
         self.color = True if options.force_color else False if options.force_gray else None
         self._options, trains = options, phase == schema.TRAIN
@@ -113,13 +114,17 @@ class Transformer:
             start += item.rows
         return images
 
-    def apply(self, images: Tensor, key: Tensor, choices: Tensor) -> Tensor:
-        """`key` chooses the crop and the mirror, as in `ops.noise`. `choices` are from `choose`."""
+    def apply(self, images: Tensor, key: Tensor, choices: Tensor, part: Tensor | None = None) -> Tensor:
+        """`key` chooses the crop and the mirror, as in `ops.noise`. `choices` are from `choose`.
+
+        Only the `part` is distorted, if one is given.
+        """
         count, channels, height, width = images.shape
         check_channels(self._mean, channels)
         if len(self._scale) not in (1, channels):
             raise ModelError(f"scale_value has {len(self._scale)} channels, but the images have {channels}")
-        images = self._augmented(Distortion, images, choices)
+        distorted = self._augmented(Distortion, images, choices)
+        images = distorted if part is None or distorted is images else ops.where(part, distorted, images)
         if self._options.bgr2rgb:
             if channels not in (1, 3):
                 raise ModelError(f"bgr2rgb needs images of 3 channels, not {channels}")

@@ -54,6 +54,7 @@ class Predictor:
             )
         options = writer.layer.spec.detection_output_param
         self.classes = options.num_classes or math.prod(shape[1:])
+        self.least_score: float = options.confidence_threshold  # of the boxes that a detector gives
         has_background = self.detects and 0 <= options.background_label_id < self.classes
         self.background: int | None = options.background_label_id if has_background else None
 

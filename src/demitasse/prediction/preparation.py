@@ -14,7 +14,7 @@ from demitasse.formats import blobs, files
 from demitasse.formats.preparation import Preparation
 
 Floats = NDArray[np.float32]
-Picture = Any  # a path, a Pillow image, or an array of height x width (x red, green and blue) bytes
+Picture = Any  # a path, a file's bytes, a Pillow image, or an array of height x width (x RGB) bytes
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
@@ -51,6 +51,8 @@ def _pixels_of(picture: Picture, color: bool) -> images.Pixels:
 
     if isinstance(picture, str | os.PathLike):
         return images.read_image(picture, color)
+    if isinstance(picture, bytes):
+        return images.decode(picture, color)
     if isinstance(picture, Image.Image):
         picture = np.asarray(ImageOps.exif_transpose(picture).convert("RGB"))
     array = np.asarray(picture)
@@ -124,9 +126,12 @@ class Preparer:
         resized = self.resized(pixels[::-1] if self.preparation.channels == "RGB" else pixels)
         return Prepared(centre(resized - self._mean, *self.preparation.size) * self._scale, pixels.shape[1:])
 
-    def in_picture(self, box: Floats, size: images.Size) -> list[float]:
+    def boxes_in_picture(self, boxes: Floats, size: images.Size) -> NDArray[Any]:
         """From (left, top, right, bottom) as shares of the input to pixels of a picture of this size."""
         sizes = self.preparation.size, self.preparation.resize, self._kept(size), size
         crop, whole, kept, picture = (np.tile(sides[::-1], 2) for sides in sizes)
-        places = (box * crop + (whole - crop) // 2) / whole * kept + (picture - kept) // 2
-        return [round(float(place), 1) for place in places.clip(0, picture)]
+        places = (boxes * crop + (whole - crop) // 2) / whole * kept + (picture - kept) // 2
+        return places.clip(0, picture)
+
+    def in_picture(self, box: Floats, size: images.Size) -> list[float]:
+        return [round(float(place), 1) for place in self.boxes_in_picture(box, size)]

@@ -9,6 +9,17 @@ _MASK = np.arange(2 * 3 * 2 * 3).reshape(2, 3, 2, 3) * 5 % 18  # no place is tak
 _REGIONS = np.array(
     [[0, 0, 0, 13, 9], [1, 3, 1, 9, 7], [1, -5, -3, 4, 30], [0, 8, 6, 2, 2], [1, 40, 9, 50, 9]]
 )
+_CORNERS = np.random.RandomState(0).uniform(0, 0.45, (70, 4)) + np.array([0, 0, 0.55, 0.55])
+_PRIORS = np.stack([_CORNERS, np.tile([0.1, 0.1, 0.2, 0.2], (70, 1))]).reshape(1, 2, -1)
+_TRUE_BOXES = np.array(
+    [
+        [0, 1, 0, 0.1, 0.2, 0.7, 0.6, 0],
+        [0, 2, 0, 0.1, 0.21, 0.7, 0.62, 0],
+        [1, 2, 0, 0.5, 0.4, 0.8, 0.9, 1],
+        [-1] * 8,
+    ]
+).reshape(1, 1, -1, 8)
+_DETECTOR = (2, 70 * 4), (2, 70 * 3), _PRIORS, _TRUE_BOXES
 
 CASES = [
     Case("Permute", "permute_param { order: [0, 2, 3] }"),
@@ -31,6 +42,13 @@ CASES = [
     ),
     Case("SmoothL1Loss", bottoms=((3, 8), (3, 8))),
     Case("SmoothL1Loss", "smooth_l1_loss_param { sigma: 1.5 }", (_MASK.shape,) * 2 + (_MASK / 9, _MASK % 3)),
+    Case("MultiBoxLoss", "multibox_loss_param { num_classes: 3 code_type: CENTER_SIZE }", _DETECTOR),
+    Case(
+        "MultiBoxLoss",
+        "multibox_loss_param { num_classes: 3 conf_loss_type: LOGISTIC mining_type: HARD_EXAMPLE "
+        "sample_size: 8 nms_param { nms_threshold: 0.6 top_k: 30 } }",
+        _DETECTOR,
+    ),
     Case(
         "PriorBox",
         "prior_box_param { min_size: 3 max_size: 6 aspect_ratio: 2 clip: true }",

@@ -1,11 +1,16 @@
-"""The means of a test net's outputs over its batches, summed on the device."""
+"""The means of a test net's outputs over its batches, summed on the device. A detector gets its mAP."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from demitasse import interrupts
 from demitasse.blob import Blob
+from demitasse.formats.schema import Message
+from demitasse.layers.forks.detection_evaluate import DetectionEvaluate, average_precisions
 from demitasse.log import log
 from demitasse.net.net import Net
 from demitasse.net.node import Tape
@@ -38,12 +43,52 @@ def _trace_sums(net: Net, totals: dict[str, Blob], loss: Blob, tape: Tape) -> No
     add_loss(net, tape, loss)
 
 
+class Detections:
+    """Gathers the outputs that are verdicts on a detector's boxes."""
+
+    def __init__(self, net: Net, settings: Message) -> None:
+        """`settings` is a SolverParameter."""
+        self._net, self._settings = net, settings
+        self.names = [name for name in net.outputs if self._holds_verdicts(net.blobs[name])]
+        self._batches: dict[str, list[NDArray[Any]]] = {name: [] for name in self.names}
+
+    def _holds_verdicts(self, blob: Blob) -> bool:
+        if any(blob in node.tops and isinstance(node.layer, DetectionEvaluate) for node in self._net.nodes):
+            return True
+        return self._settings.eval_type == "detection" and blob.shape[3:] == (5,)
+
+    def clear(self) -> None:
+        for batches in self._batches.values():
+            batches.clear()
+
+    def add(self) -> None:
+        """Those of the last forward pass."""
+        for name, batches in self._batches.items():
+            batches.append(self._net.blobs[name].values.read().reshape(-1, 5).copy())
+
+    def means(self, communicator: Communicator) -> Outputs:
+        """Over the classes, from the batches of all ranks."""
+        means = {}
+        for name, batches in self._batches.items():
+            rows = np.concatenate([np.empty((0, 5), np.float32), *batches])
+            if communicator.size > 1:
+                rows = np.array([row for part in communicator.gather(rows.tolist()) for row in part])
+            precisions = average_precisions(rows.reshape(-1, 5), self._settings.ap_version)
+            if self._settings.show_per_class_result:
+                for label, precision in precisions.items():
+                    log.info(f"class{label}: {precision:g}")
+            if precisions:
+                means[name] = [sum(precisions.values()) / len(precisions)]
+        return means
+
+
 class Scorer:
-    def __init__(self, net: Net, batches: int) -> None:
+    def __init__(self, net: Net, batches: int, settings: Message) -> None:
         self.net = net
         self._batches = self._own_batches = batches
         self._communicator = Communicator()
-        self._totals = {name: Blob() for name in net.outputs}
+        self._detections = Detections(net, settings)
+        self._totals = {name: Blob() for name in net.outputs if name not in self._detections.names}
         self._loss = Blob((1,))
         self._add = self._adding()
 
@@ -74,6 +119,7 @@ class Scorer:
     def _sum_batches(self, interrupted: Callable[[], bool]) -> bool:
         net, device = self.net, self.net.device
         share = 0.25 / max(self._own_batches, 1)  # a whole test falls within one call
+        self._detections.clear()
         for batch in range(self._own_batches):
             interrupts.pause()
             if interrupted():
@@ -85,6 +131,7 @@ class Scorer:
                 else:
                     self._clear()
                 self._add.run(device, share)
+                self._detections.add()
         with net.running():
             net.raise_faults()
         return True
@@ -93,7 +140,8 @@ class Scorer:
         """None if it was interrupted on any rank."""
         if not all(self._communicator.gather(self._sum_batches(interrupted))):
             return None
-        outputs = self._mean(self._totals)
+        means = self._mean(self._totals) | self._detections.means(self._communicator)
+        outputs = {name: means[name] for name in self.net.outputs if name in means}
         return Scores(outputs, self._mean({"loss": self._loss}).get("loss", [0.0])[0])
 
     def _mean(self, totals: dict[str, Blob]) -> Outputs:

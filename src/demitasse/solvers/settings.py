@@ -8,10 +8,11 @@ from typing import Any
 from demitasse.data.paths import located
 from demitasse.devices.base import Device
 from demitasse.devices.precision import Precision
-from demitasse.errors import ModelError, concerning
+from demitasse.errors import ModelError, concerning, listing
 from demitasse.formats import prototxt, schema
 from demitasse.formats.files import FilePath
 from demitasse.formats.schema import Message
+from demitasse.layers.forks.detection_evaluate import AP_VERSIONS
 from demitasse.net.loading import load_net
 from demitasse.net.net import Net
 from demitasse.runtime.tuning import Options
@@ -56,6 +57,9 @@ def check(settings: Message) -> None:
         raise ModelError(f"ema_decay must be at least 0 and below 1, not {settings.ema_decay:g}")
     if settings.regularization_type not in ("L1", "L2"):
         raise ModelError(f'regularization_type must be "L1" or "L2", not {settings.regularization_type!r}')
+    for name, choices in ("eval_type", ("classification", "detection")), ("ap_version", AP_VERSIONS):
+        if getattr(settings, name) not in choices:
+            raise ModelError(f"{name} must be one of {listing(choices)}, not {getattr(settings, name)!r}")
     given = [name for name in _TRAIN_NET_FIELDS if settings.HasField(name)]
     if len(given) != 1:
         raise ModelError(f"give one of {', '.join(_TRAIN_NET_FIELDS)}, not {' and '.join(given) or 'none'}")

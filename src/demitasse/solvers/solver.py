@@ -86,7 +86,9 @@ class Solver:
         kept_losses = max(settings.average_loss, MOST_UNSEEN if self._schedule.plateau else 1)
         self._losses = Losses(self.net, kept_losses, settings.iter_size)
         self._program = Iteration(self.net, settings, self._update, self._losses)
-        self._scorers = [Scorer(net, batches) for net, batches in zip(self.test_nets, settings.test_iter)]
+        self._scorers = [
+            Scorer(net, batches, settings) for net, batches in zip(self.test_nets, settings.test_iter)
+        ]
         self._snapshots = Snapshots(
             settings, [self.net, *self.test_nets], self._update, self._schedule.plateau
         )

@@ -6,21 +6,25 @@ from demitasse.cli import caffe_flags
 from demitasse.cli.flags import Parser, positive
 from demitasse.cli.model_flags import MODEL_PURPOSE, require_weights
 from demitasse.formats import schema
+from demitasse.layers.forks.detection_evaluate import AP_VERSIONS
 from demitasse.log import log
 from demitasse.net.loading import load_net, read_model
 from demitasse.net.net import Net
 from demitasse.runtime.tuning import Options
+from demitasse.solvers.parallel.communicator import Communicator
 from demitasse.solvers.reporting import output_lines
-from demitasse.solvers.scoring import outputs_of, warn_of_resizing
+from demitasse.solvers.scoring import Detections, outputs_of, warn_of_resizing
 
 
-def _score(net: Net, batches: int) -> None:
+def _score(net: Net, batches: int, ap_version: str) -> None:
     log.info(f"Running for {batches} iterations.")
     loss, totals = 0.0, {}
+    detections = Detections(net, schema.SolverParameter(ap_version=ap_version, show_per_class_result=True))
     for batch in range(batches):
         net.forward()
         loss += net.loss()
-        outputs = outputs_of(net)
+        detections.add()
+        outputs = {name: values for name, values in outputs_of(net).items() if name not in detections.names}
         for line in output_lines(net, outputs, weighted=False):
             log.info(f"Batch {batch}, {line}")
         if not batch:
@@ -33,7 +37,8 @@ def _score(net: Net, batches: int) -> None:
                 warn_of_resizing(name)
                 del totals[name]
     log.info(f"Loss: {loss / batches:g}")
-    for line in output_lines(net, {name: (total / batches).tolist() for name, total in totals.items()}):
+    means = {name: (total / batches).tolist() for name, total in totals.items()}
+    for line in output_lines(net, means | detections.means(Communicator())):
         log.info(line)
     if spoilt := [name for name, total in totals.items() if not np.isfinite(total).all()]:
         log.warning(f"Not finite: {', '.join(map(repr, spoilt))}. Check the weights and the data.")
@@ -47,6 +52,12 @@ def main(arguments: list[str]) -> int:
     )
     parser.flag("model", MODEL_PURPOSE, metavar="MODEL", required=True)
     parser.flag("iterations", "how many batches (default 50)", metavar="N", type=positive, default=50)
+    parser.flag(
+        "ap_version",
+        "of a DetectionEvaluate layer's mAP (%(default)s)",
+        choices=AP_VERSIONS,
+        default="11point",
+    )
     parser.device_flags()
     caffe_flags.add(parser)
     flags = parser.parse(arguments)
@@ -69,5 +80,5 @@ def main(arguments: list[str]) -> int:
             log.warning(
                 "This model has no data layer, so its input is zeros. `evaluate` scores it on pictures."
             )
-        _score(net, flags.iterations)
+        _score(net, flags.iterations, flags.ap_version)
     return 0

@@ -32,7 +32,7 @@ class _Detection(NamedTuple):
         return " ".join(map(str, fields)) + "\n"
 
 
-def _read_images(path: str) -> list[_Image]:
+def read_sizes(path: str) -> list[_Image]:
     images = []
     for number, line in files.read_lines(path):
         name, *sizes = line.rsplit(maxsplit=2)
@@ -42,7 +42,7 @@ def _read_images(path: str) -> list[_Image]:
     return images
 
 
-def _in_pixels(boxes: NDArray[Any], image: _Image, resize: Message) -> NDArray[Any]:
+def in_pixels(boxes: NDArray[Any], image: _Image, resize: Message) -> NDArray[Any]:
     """Undo the way in which the image was fitted to the net's input."""
     size = np.array([image.width, image.height] * 2)
     mode = schema.enum_name(resize, "resize_mode")
@@ -81,7 +81,7 @@ class DetectionFiles:
         ):
             if "/" in part:
                 raise ModelError(f"{part!r} becomes part of a file's name, so it cannot hold a slash")
-        images = _read_images(saving.name_size_file)
+        images = read_sizes(saving.name_size_file)
         count = saving.num_test_image if saving.HasField("num_test_image") else len(images)
         if not 0 < count <= len(images):
             raise FileError(f"{saving.name_size_file}: it lists {len(images)} images, not {count or 'any'}")
@@ -103,7 +103,7 @@ class DetectionFiles:
     def add(self, rows: NDArray[Any]) -> None:
         """The rows of the next image."""
         image = self.images[self.seen]
-        boxes = _in_pixels(rows[:, 3:], image, self.options.resize_param)
+        boxes = in_pixels(rows[:, 3:], image, self.options.resize_param)
         boxes[:, 2:] -= boxes[:, :2]
         for row, box in zip(rows, boxes.round(2).tolist()):
             self.detections.append(_Detection(image.name, int(row[1]), float(row[2]), box))

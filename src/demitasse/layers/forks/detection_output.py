@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from demitasse.blob import Blob
 from demitasse.errors import ModelError
 from demitasse.formats import schema
+from demitasse.layers.forks.checks import prior_count
 from demitasse.layers.forks.detection_files import DetectionFiles
 from demitasse.layers.layer import HostLayer
 from demitasse.layers.registry import register
 from demitasse.log import log
-from demitasse.ops import describe
 
 Values = NDArray[Any]
 
@@ -82,16 +82,7 @@ class DetectionOutput(HostLayer):
 
     def reshape_blobs(self, bottom: list[Blob], top: list[Blob]) -> None:
         offsets, scores, priors = (blob.shape for blob in bottom[:3])
-        if len(priors) < 3 or priors[1] != 2 or not priors[0] or math.prod(priors[2:]) % 4:
-            raise ModelError(f"the third bottom must be priors of 1 x 2 x 4P, not {describe(priors)}")
-        count = math.prod(priors[2:]) // 4
-        for name, shape, each in (
-            ("box offsets", offsets, 4 * self.locations),
-            ("scores", scores, self.options.num_classes),
-        ):
-            if len(shape) < 2 or shape[0] != offsets[0] or math.prod(shape[1:]) != count * each:
-                wanted = describe((*offsets[:1], count * each))
-                raise ModelError(f"{count} priors need {name} of {wanted}, not {describe(shape)}")
+        prior_count(offsets, scores, priors, self.locations, self.options.num_classes)
         top[0].reshape(1, 1, 1, 7)
 
     def _decode(self, offsets: Values, priors: Values, variances: Values) -> Values:

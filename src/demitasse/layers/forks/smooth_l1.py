@@ -30,6 +30,10 @@ class SmoothL1Loss(Loss):
     def allows_forced_backward(self, bottom: int) -> bool:
         return bottom < 2
 
+    def _divisor(self, x: Tensor) -> int:
+        options = self.spec.loss_param
+        return 1 if options.normalization == options.NONE else batch_size(x)  # as in Intel's fork
+
     def _terms(self, trace: Trace) -> tuple[Tensor, list[Tensor]]:
         """The weighted differences, and the weights."""
         x = trace.bottom(0)
@@ -39,11 +43,11 @@ class SmoothL1Loss(Loss):
     def forward(self, trace: Trace, x: Tensor, *others: Tensor) -> Tensor:
         difference, weights = self._terms(trace)
         terms = smooth_l1(difference, self.sigma)
-        return scalar(ops.total(terms * weights[1] if len(weights) == 2 else terms), batch_size(x))
+        return scalar(ops.total(terms * weights[1] if len(weights) == 2 else terms), self._divisor(x))
 
     def backward(self, trace: Trace, weight: Tensor) -> list[Tensor]:
         difference, weights = self._terms(trace)
-        gradient = smooth_l1_slope(difference, self.sigma) * weight / batch_size(difference)
-        if len(weights) == 2:  # the forks that take only a third bottom, of zeros and ones, leave it out here
+        gradient = smooth_l1_slope(difference, self.sigma) * weight / self._divisor(difference)
+        if len(weights) == 2:  # Fast R-CNN, whose only weights are zeros and ones, leaves them out here
             gradient = gradient * weights[0] * weights[1]
         return [gradient, -gradient, *(ops.full(difference.shape, 0) for _ in weights)]

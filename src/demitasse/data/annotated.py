@@ -1,0 +1,101 @@
+"""The source of the AnnotatedData layer: AnnotatedDatum messages in a database."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from demitasse.data import datums
+from demitasse.data.box_views import Viewing
+from demitasse.data.database import Database
+from demitasse.data.image_source import Framing, ImageSource, Records
+from demitasse.data.source import Array, random_for
+from demitasse.errors import FileError, concerning
+from demitasse.formats import blobs, schema
+from demitasse.formats.schema import Message
+
+# What comes with each image. The rows of its boxes are bytes, so that workers send only pixels as arrays.
+NOTES = np.dtype([("picture", np.float32, 4), ("label", np.int32), ("rows", object)])
+
+_STREAM = 3  # tells these random numbers from the others that a seed gives
+
+_Notes = tuple[list[float], int, bytes]
+
+
+def parse(value: bytes) -> Message:
+    record = blobs.parse(schema.AnnotatedDatum, value)
+    if not record.HasField("datum"):
+        raise FileError("the record is no AnnotatedDatum. Make the database with convert_annoset")
+    return record
+
+
+def rows_of(record: Message) -> Array:
+    """Image (0), label, instance, left, top, right, bottom and difficult, for each box."""
+    rows = [
+        (0, group.group_label, item.instance_id, box.xmin, box.ymin, box.xmax, box.ymax, box.difficult)
+        for group in record.annotation_group
+        for item in group.annotation
+        for box in [item.bbox]
+    ]
+    if not np.isfinite(table := np.array(rows, np.float32).reshape(-1, 8)).all():
+        raise FileError("the corner of a box is NaN or infinite")
+    return table
+
+
+def _view(viewing: Viewing, color: bool | None, item: tuple[str, bytes, int, int]) -> tuple[Array, _Notes]:
+    name, value, number, seed = item
+    with concerning(name):
+        record = parse(value)
+        pixels = datums.pixels_of(record.datum, color)
+        if pixels.dtype != np.uint8:
+            raise FileError("its pixels are floats, and AnnotatedData takes bytes")
+        pixels, rows, picture = viewing(pixels, rows_of(record), random_for(seed, number, _STREAM))
+    return pixels, (picture.tolist(), record.datum.label, rows.astype(np.float32).tobytes())
+
+
+def table_of(notes: Array) -> Array:
+    """The boxes of a batch, each with its image's place."""
+    rows = np.frombuffer(bytearray().join(notes["rows"]), np.float32).reshape(-1, 8)
+    rows[:, 0] = np.arange(len(notes)).repeat([len(one) // rows.strides[0] for one in notes["rows"]])
+    return rows
+
+
+class AnnotatedSource(ImageSource):
+    """Its labels are NOTES."""
+
+    def __init__(
+        self, database: Database, viewing: Viewing, framing: Framing, color: bool | None, shuffle: bool
+    ) -> None:
+        self._database, self._view = database, functools.partial(_view, viewing, color)
+        if shuffle:
+            database.index()
+        (key,), (value,) = database.read(range(1))
+        self._start = database.describe(key), value, 0, 0
+        with concerning(self._start[0]):
+            self.first = parse(value)
+        super().__init__(framing, shuffle)
+        if viewing.is_random:
+            self._capacity = 0
+
+    @property
+    def count(self) -> int | None:
+        return self._database.count
+
+    def _first(self) -> Records:
+        image, notes = self._view(self._start)
+        return Records([image], np.array([notes], NOTES), lambda _: self._start[0])
+
+    def _read(self, numbers: range, seed: int) -> Callable[[], Records]:
+        if self._shuffle:
+            keys, values = self._database.pick(np.asarray(self._indices(numbers, seed)).tolist())
+        else:
+            keys, values = self._database.read(numbers)
+        names: Sequence[str] = list(map(self._database.describe, keys))
+        items = [(*record, seed) for record in zip(names, values, numbers)]
+        wait = self._decoder.begin(self._view, items, names.__getitem__)
+
+        def finish() -> Records:
+            pictures, notes = wait()
+            return Records(pictures, np.array(notes, NOTES), names.__getitem__)
+
+        return finish

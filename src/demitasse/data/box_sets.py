@@ -1,0 +1,126 @@
+"""Pictures with their boxes, from a list, a folder or a COCO file."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from demitasse.data import folders, images
+from demitasse.data.image_list import Entry, root_prefix
+from demitasse.data.paths import located
+from demitasse.data.source import Array
+from demitasse.errors import DataError, FileError, concerning
+from demitasse.formats import annotations, files, tables
+from demitasse.formats.annotations import Annotation, Category
+from demitasse.log import log
+
+VOC_IMAGES, VOC_ANNOTATIONS = "JPEGImages", "Annotations"
+
+# A picture's path ends where the other one may start. Either may hold blanks.
+_PAIR = re.compile(
+    rf"""(?i)(.*?(?:{"|".join(map(re.escape, sorted(images.SUFFIXES)))})["']?)[\s,;]+(\S.*?)[,;]*"""
+    r"|(\S+)\s+(\S+\.(?:xml|json|txt))"
+)
+
+
+class Annotated(NamedTuple):
+    entry: Entry
+    name: str  # by which a scoring kit knows the picture
+    annotation: Annotation
+
+    def corners(self, size: images.Size) -> Array:
+        """As shares of the picture, which has this size."""
+        height, width = stated = self.annotation.size or size
+        if stated != size:
+            own = images.shape_words(size)
+            fault = f"{self.entry.describe()} is {own}, but its boxes are for {height:g} x {width:g}"
+            if stated == size[::-1]:
+                raise DataError(f"{fault}. One of them is turned: look at the picture's EXIF orientation")
+            log.warning(f"{fault}. They are scaled to fit.")
+        corners = np.reshape([box.corners for box in self.annotation.boxes], (-1, 4))
+        return corners.astype(np.float32) / np.array([width, height] * 2, np.float32)
+
+
+class BoxSet(NamedTuple):
+    pictures: list[Annotated]
+    categories: list[Category]
+
+
+_Pairs = list[tuple[Entry, str]]  # with the path of each one's annotation
+
+
+def _in_folder(root: str) -> _Pairs:
+    """Each XML file is beside its picture, or in PASCAL VOC's folder for them."""
+    inner = f"{VOC_IMAGES}/" * os.path.isdir(Path(root, VOC_IMAGES))
+    pairs = []
+    for name in folders.picture_names(Path(root, inner)):
+        stem = os.path.splitext(name)[0]
+        places = [
+            Path(root, folder, stem + end) for folder in (inner, VOC_ANNOTATIONS) for end in (".xml", ".XML")
+        ]
+        entry = Entry(root, os.path.join(root, ""), inner + name, False)
+        pairs.append((entry, str(next(filter(os.path.exists, places), places[0]))))
+    return pairs
+
+
+def _listed(root: str, path: str) -> _Pairs:
+    """A line is a picture and its annotation, or only a picture's name, as in PASCAL VOC's ImageSets."""
+    pairs: _Pairs = []
+    by_name: dict[str, tuple[Entry, str]] = {}
+    for number, line in files.read_lines(path):
+        if line.startswith("#"):
+            continue
+        if found := _PAIR.fullmatch(line):
+            picture, annotation = map(tables.unquoted, filter(None, found.groups()))
+            prefix = root_prefix(root, picture)
+            pairs.append((Entry(f"{path}:{number}", prefix, picture, True), located(annotation, prefix)))
+            continue
+        by_name = by_name or {
+            name: pair
+            for pair in _in_folder(root)
+            for whole in (pair[0].name, pair[0].name.removeprefix(f"{VOC_IMAGES}/"))
+            for name in (whole, os.path.splitext(whole)[0])
+        }
+        if (name := tables.unquoted(line).replace("\\", "/")) not in by_name:
+            raise FileError(
+                f"{path}:{number}: {line[:200]!r} is neither the paths of a picture and its annotation, "
+                f"nor the name of a picture in {root}"
+            )
+        pairs.append(by_name[name])
+    return pairs
+
+
+def _natural(category: Category) -> tuple[int, str]:
+    """Numbers go by their value."""
+    return len(category.name) if category.name.isdecimal() else 100, category.name
+
+
+def read(root: str, path: str | None, kind: str | None = None) -> BoxSet:
+    """The pictures under `root` that a list or a COCO file names, or all. `kind` is of the annotations."""
+    if path and path.lower().endswith(".json"):
+        coco = annotations.read_coco(path)
+        pictures = [
+            Annotated(Entry(path, os.path.join(root, ""), file, True), name, annotation)
+            for name, file, annotation in coco.images
+        ]
+        categories = coco.categories
+    else:
+        pairs = _listed(root, path) if path else _in_folder(root)
+        missing = [file for _, file in pairs if not os.path.exists(file)]
+        if missing and len(missing) == len(pairs):
+            raise FileError(f"{path or root}: no picture has its annotation. The first would be {missing[0]}")
+        if missing:
+            log.warning(
+                f"{len(missing)} picture(s) have no annotation, such as {missing[0]}, and so no objects."
+            )
+        pictures, absent = [], set(missing)
+        for entry, file in pairs:
+            with concerning(entry.place):
+                annotation = Annotation([]) if file in absent else annotations.read(file, kind)
+            pictures.append(Annotated(entry, Path(entry.name.replace("\\", "/")).stem, annotation))
+        categories = list({box.category for picture in pictures for box in picture.annotation.boxes})
+    if not pictures:
+        raise FileError(f"{path or root}: it has no pictures")
+    return BoxSet(pictures, sorted(categories, key=_natural))

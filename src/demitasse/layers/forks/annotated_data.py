@@ -1,0 +1,154 @@
+"""The data layer of SSD. Workers choose what is seen of each image, and the device changes its colours."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from demitasse import ops
+from demitasse.blob import Blob
+from demitasse.data import annotated, label_maps
+from demitasse.data.box_views import Sampler, Viewing
+from demitasse.data.database import Database
+from demitasse.data.paths import located
+from demitasse.data.resampling import Size
+from demitasse.data.source import Array
+from demitasse.errors import ModelError, concerning
+from demitasse.formats import schema
+from demitasse.formats.schema import Message
+from demitasse.formats.upgrade import TRANSFORM_FIELDS
+from demitasse.layers.data import Transforming, checked
+from demitasse.layers.data_resizing import read_resizing
+from demitasse.layers.data_transform import FOR_BOXES, read_mean
+from demitasse.layers.layer import Trace
+from demitasse.layers.ranges import span, within
+from demitasse.layers.registry import register
+from demitasse.log import log
+from demitasse.ops import Tensor
+
+_MEASURES = "jaccard_overlap", "sample_coverage", "object_coverage"
+_MOST_TRIALS, _MOST_EXPANSION = 10_000, 100
+
+
+def _sampler(options: Message) -> Sampler:
+    shape, constraint = options.sampler, options.sample_constraint
+    within(shape, "min_scale", 0, 1, above=True)
+    within(shape, "min_aspect_ratio", 0, above=True)
+    scales, aspects = (
+        span(shape, "min_scale", "max_scale", 1),
+        span(shape, "min_aspect_ratio", "max_aspect_ratio"),
+    )
+    given = {field.name: within(constraint, field.name, 0, 1) for field, _ in constraint.ListFields()}
+    measure, *others = [name for name in _MEASURES if {f"min_{name}", f"max_{name}"} & {*given}] or [""]
+    if others:
+        log.warning(f"A sample_constraint on {measure} turns off that on {others[0]}, as in SSD's fork.")
+    limits = given.get(f"min_{measure}", 0), given.get(f"max_{measure}", math.inf)
+    trials = int(within(options, "max_trials", 0, _MOST_TRIALS))
+    most = options.max_sample if options.HasField("max_sample") else trials
+    return Sampler(scales, aspects, measure, limits, trials, most)
+
+
+def _crop(options: Message) -> Size | None:
+    height, width = (options.crop_size,) * 2 if options.crop_size else (options.crop_h, options.crop_w)
+    if bool(height) != bool(width):
+        raise ModelError("give both crop_h and crop_w, or neither")
+    return (height, width) if height else None
+
+
+def _viewing(spec: Message, trains: bool) -> Viewing:
+    options = spec.transform_param
+    for name in "random_resize_param", "random_aspect_ratio_param", "max_rotation_angle":
+        if options.HasField(name):
+            raise ModelError(f"{name} would not move the boxes with the image: remove it")
+    expansion, resize, emit = options.expand_param, options.resize_param, options.emit_constraint
+    with concerning("expand_param"):
+        most = within(expansion, "max_expand_ratio", 1, _MOST_EXPANSION)
+        chance = within(expansion, "prob", 0, 1) * (most > 1)
+    with concerning("batch_sampler"):
+        samplers = [
+            _sampler(one) for one in spec.annotated_data_param.batch_sampler if one.use_original_image
+        ]
+    sizing = schema.TransformationParameter(bgr2rgb=options.bgr2rgb)
+    if options.HasField("resize_param"):
+        sizing.resize_param.CopyFrom(resize)
+        for name in "prob", "height_scale", "width_scale":  # the fork never reads the first
+            sizing.resize_param.ClearField(name)
+        if resize.resize_mode != resize.FIT_LARGE_SIZE_AND_PAD:
+            for name in "pad_mode", "pad_value":
+                sizing.resize_param.ClearField(name)
+    mean = read_mean(options).mean((1, 2)).round().clip(0, 255).astype(int).tolist()
+    crop, emits = _crop(options), options.HasField("emit_constraint")
+    return Viewing(
+        expansion=(chance, most),
+        canvas=tuple(mean[::-1] if options.bgr2rgb and options.mean_value else mean),
+        samplers=tuple(samplers),
+        keeps_centred=emits and emit.emit_type == emit.CENTER,
+        least_kept=within(emit, "emit_overlap", 0, 1) if emit.emit_type == emit.MIN_OVERLAP else None,
+        resizing=read_resizing(sizing, trains),
+        unit=(resize.height_scale, resize.width_scale)
+        if resize.height_scale and resize.width_scale
+        else None,
+        crop=crop,
+        crops_at_random=trains and bool(crop),
+        mirror=options.mirror,
+    )
+
+
+def _room_for(rows: int) -> int:
+    return 1 << (rows * 3 // 2).bit_length()
+
+
+@register("AnnotatedData")
+class AnnotatedData(Transforming):
+    """Images, and rows of (image, label, instance, x1, y1, x2, y2, difficult) or of -1. From SSD."""
+
+    def __init__(self, spec: Message) -> None:
+        on_device = schema.TransformationParameter()
+        on_device.CopyFrom(spec.transform_param)
+        for name in *FOR_BOXES, "resize_param", "crop_size", "mirror":
+            on_device.ClearField(name)
+        self._viewing = _viewing(spec, spec.phase == schema.TRAIN)
+        super().__init__(spec, on_device)
+
+    def setup(self) -> None:
+        options, transformer = checked(self.spec.data_param), self.transformer
+        self.warn_of_unused(options, TRANSFORM_FIELDS, "Move it to transform_param.")
+        self.warn_of_unused(options, ["force_encoded_color"], "Use force_color in transform_param.")
+        self.warn_of_unused(options, ["rand_skip"])
+        database = Database(located(options.source), schema.enum_name(options, "backend").lower())
+        label_maps.check_same(database.path, located(self.spec.annotated_data_param.label_map_file))
+        source = annotated.AnnotatedSource(
+            database, self._viewing, transformer.framing, transformer.color, options.shuffle
+        )
+        count = options.batch_size
+        self._has_boxes = source.first.HasField("type") or self.spec.annotated_data_param.HasField(
+            "anno_type"
+        )
+        self._rows = _room_for(len(annotated.rows_of(source.first)) * count)
+        self.start(source, count, options.prefetch)
+        labels = Blob((1, 1, self._rows, 8) if self._has_boxes else (count, 1, 1, 1))
+        self._fed, self._pictures = [self._fed[0], labels][: len(self.spec.top)], Blob((count, 4))
+
+    def _next_batch(self) -> Sequence[Array]:
+        pixels, notes = super()._next_batch()
+        self._pictures.values.write(notes["picture"])
+        if not self._has_boxes:
+            return pixels, notes["label"].reshape(-1, 1, 1, 1)
+        # Rows of -1 keep the shape steady. A new shape for each batch would need a new plan for the net.
+        rows = annotated.table_of(notes)
+        self._rows = self._rows if len(rows) <= self._rows else _room_for(len(rows))
+        labels = np.full((1, 1, self._rows, 8), -1, np.float32)
+        labels[0, 0, : len(rows)] = rows
+        return pixels, labels
+
+    def distorted_part(self, trace: Trace, images: Tensor) -> Tensor:
+        count, _, height, width = images.shape
+        left, top, right, bottom = (
+            trace.read(self._pictures).slice(1, at, at + 1).reshape(count, 1, 1, 1) for at in range(4)
+        )
+        down, across = (ops.positions(images.shape, axis) + 0.5 for axis in (2, 3))
+        return (
+            (down > top * height)
+            * (down < bottom * height)
+            * ((across > left * width) * (across < right * width))
+        )

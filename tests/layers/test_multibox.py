@@ -1,0 +1,64 @@
+"""Matching and mining, which avoid sorting, against statements that sort."""
+
+import numpy as np
+import pytest
+
+from demitasse.data import boxes
+from demitasse.errors import Error
+from demitasse.selftest.layer_case import Case
+
+PRIORS = 1000
+
+
+def random_boxes(random, count, spread, sides):
+    centres, reaches = random.uniform(*spread, (count, 2)), random.uniform(*sides, (count, 2)) / 2
+    return np.hstack([centres - reaches, centres + reaches]).astype(np.float32)
+
+
+def trained(options, scores, priors, rows):
+    table = np.stack([priors, np.full_like(priors, 0.1)]).reshape(1, 2, -1)
+    bottoms = np.zeros((len(scores), priors.size)), scores.reshape(len(scores), -1), table, rows[None, None]
+    net = Case("MultiBoxLoss", f"multibox_loss_param {{ {options} }}", bottoms, smooth_tops=0).net()
+    net.forward()
+    net.backward()
+    return net.blobs["x1"].diff.reshape(scores.shape)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("levels", [1, 5, 10_000])
+def test_a_crowd_is_paired_greedily_and_the_hardest_negatives_count(seed, levels):
+    random, counts = np.random.default_rng(seed), [150, 1, 0, 20]
+    priors, rows = random_boxes(random, PRIORS, (0, 1), (0.1, 0.5)), np.zeros((sum(counts), 8), np.float32)
+    rows[:, 0], rows[:, 1] = np.arange(4).repeat(counts), random.integers(1, 3, len(rows))
+    rows[:, 3:7] = random_boxes(random, len(rows), (0.3, 0.7), (0.1, 0.3))
+    scores = np.zeros((4, PRIORS, 3))
+    scores[..., 0] = random.integers(levels, size=(4, PRIORS)) / levels
+    gradients = trained("num_classes: 3 match_type: BIPARTITE neg_overlap: 0.4", scores, priors, rows)
+    for image, gradient in enumerate(gradients):
+        own, labels = rows[rows[:, 0] == image], np.full(PRIORS, -1)
+        overlaps = boxes.overlaps(priors, own[:, 3:7])
+        far = overlaps.max(1, initial=0) < 0.4
+        for _ in own:
+            prior, row = np.unravel_index(overlaps.argmax(), overlaps.shape)
+            labels[prior], overlaps[prior], overlaps[:, row] = own[row, 1], -1, -1
+        order = np.argsort(scores[image, :, 0], kind="stable")
+        labels[order[(far & (labels < 0))[order]][: 3 * len(own)]] = 0
+        np.testing.assert_array_equal(np.where(gradient.any(1), gradient.argmin(1), -1), labels)
+
+
+@pytest.mark.parametrize(
+    ("options", "row", "words"),
+    [
+        ("num_classes: 3", (0, 3), "has the label 3, but num_classes is 3"),
+        ("num_classes: 3", (0, 0), "has the label 0, .* 0 is the background"),
+        ("num_classes: 3", (1, 1), "names image 1"),
+        ("", (0, 1), "give num_classes"),
+        ("num_classes: 4", (0, 1), "2 priors need scores of 1 x 8"),
+        ("num_classes: 3 share_location: false", (0, 1), "mining_type: NONE"),
+        ("num_classes: 3 do_neg_mining: false", (0, 1), "disagree"),
+    ],
+)
+def test_faults_are_named(options, row, words):
+    priors = np.array([[0, 0, 0.5, 0.5], [0.5, 0.5, 1, 1]])
+    with pytest.raises(Error, match=words):
+        trained(options, np.zeros((1, 2, 3)), priors, np.array([[*row, 0, 0, 0, 0.5, 0.5, 0]]))
