@@ -100,6 +100,17 @@ def test_each_form_gives_the_same_records(listed):
     assert [item.label for item in read_label_map("map.prototxt")] == [0, 1, 2]
 
 
+def test_get_image_size_writes_what_the_database_has():
+    write_voc()
+    convert()
+    words = ["get_image_size", "voc", "voc/ImageSets/Main/all.txt", "sizes.txt"]
+    assert main(words) == 0
+    assert Path("sizes.txt").read_text() == Path("db/name_size.txt").read_text()
+    write_text("ids.txt", "d 3\nb c 2\na 1")
+    assert main([*words, "-name_id_file", "ids.txt"]) == 0
+    assert Path("sizes.txt").read_text() == "1 40 50\n2 40 50\n3 40 50\n"
+
+
 def test_a_label_map_that_exists_gives_the_numbers():
     write_voc()
     write_text("map.prototxt", 'item { name: "dog" label: 1 } item { name: "cat" label: 5 }')
@@ -165,6 +176,18 @@ def test_boxes_move_with_the_image(fit):
             np.testing.assert_allclose(
                 seen, np.array([left, top, right, bottom]) * ([width, height] * 2), atol=2
             )
+
+
+def test_jitter_leaves_a_fifth_whole_and_cuts_the_rest_by_up_to_its_share():
+    write_voc({"a": [("cat", (24, 19, 26, 21), 0)]})
+    convert()
+    text = "annotated_data_param { yolo_data_jitter: 0.4 }"
+    text += "transform_param { resize_param { height: 2 width: 2 } }"
+    rows = batch(source(400, text))[1]
+    widths = 0.04 / (rows[:, 5] - rows[:, 3])
+    assert 0.6 <= widths.min() < 0.63
+    assert np.isclose(widths, 1).mean() == pytest.approx(0.2, abs=0.06)
+    assert widths.mean() == pytest.approx(0.86, abs=0.02)
 
 
 def test_only_the_picture_is_distorted():

@@ -36,6 +36,7 @@ COMMANDS = {
     "Prepare data and files": {
         "convert_imageset": "make a database from images",
         "convert_annoset": "make a detector's database from images and their boxes",
+        "get_image_size": "list images' sizes, for a detector's tests",
         "convert_mnist_data": "make a database from MNIST's files",
         "convert_mnist_siamese_data": "make a database of pairs from MNIST's files",
         "convert_cifar_data": "make databases from CIFAR-10's files",

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from demitasse.data.source import Array
 from demitasse.errors import DataError, FileError, concerning
 from demitasse.formats import annotations, files, tables
 from demitasse.formats.annotations import Annotation, Category
+from demitasse.formats.files import FilePath
 from demitasse.log import log
 
 VOC_IMAGES, VOC_ANNOTATIONS = "JPEGImages", "Annotations"
@@ -65,7 +67,7 @@ def _in_folder(root: str) -> _Pairs:
     return pairs
 
 
-def _listed(root: str, path: str) -> _Pairs:
+def listed(root: str, path: str) -> _Pairs:
     """A line is a picture and its annotation, or only a picture's name, as in PASCAL VOC's ImageSets."""
     pairs: _Pairs = []
     by_name: dict[str, tuple[Entry, str]] = {}
@@ -92,6 +94,21 @@ def _listed(root: str, path: str) -> _Pairs:
     return pairs
 
 
+def name_of(entry: Entry) -> str:
+    return Path(entry.name.replace("\\", "/")).stem
+
+
+def size_of(entry: Entry) -> images.Size:
+    return entry.read(False).shape[1:]
+
+
+def write_sizes(path: FilePath, sizes: Iterable[tuple[str, images.Size]]) -> None:
+    """A name_size_file."""
+    lines = [f"{' '.join(name.split()) or '_'} {height} {width}\n" for name, (height, width) in sizes]
+    with files.atomic_write(path) as file:
+        file.write("".join(lines).encode(errors="surrogateescape"))
+
+
 def _natural(category: Category) -> tuple[int, str]:
     """Numbers go by their value."""
     return len(category.name) if category.name.isdecimal() else 100, category.name
@@ -107,7 +124,7 @@ def read(root: str, path: str | None, kind: str | None = None) -> BoxSet:
         ]
         categories = coco.categories
     else:
-        pairs = _listed(root, path) if path else _in_folder(root)
+        pairs = listed(root, path) if path else _in_folder(root)
         missing = [file for _, file in pairs if not os.path.exists(file)]
         if missing and len(missing) == len(pairs):
             raise FileError(f"{path or root}: no picture has its annotation. The first would be {missing[0]}")
@@ -119,7 +136,7 @@ def read(root: str, path: str | None, kind: str | None = None) -> BoxSet:
         for entry, file in pairs:
             with concerning(entry.place):
                 annotation = Annotation([]) if file in absent else annotations.read(file, kind)
-            pictures.append(Annotated(entry, Path(entry.name.replace("\\", "/")).stem, annotation))
+            pictures.append(Annotated(entry, name_of(entry), annotation))
         categories = list({box.category for picture in pictures for box in picture.annotation.boxes})
     if not pictures:
         raise FileError(f"{path or root}: it has no pictures")

@@ -26,6 +26,10 @@ class Sampler(NamedTuple):
     trials: int
     most: int
 
+    @property
+    def moves(self) -> bool:
+        return self.scales[0] < 1
+
     def frames(self, objects: Array, random: np.random.Generator) -> Array:
         draws = random.random((4, self.trials if self.measure else min(self.trials, self.most)))
         scale, aspect = (
@@ -45,6 +49,23 @@ class Sampler(NamedTuple):
         return frames[((measured >= self.limits[0]) & (measured <= self.limits[1])).any(1)][: self.most]
 
 
+class Jitter(NamedTuple):
+    """Draws one frame, whose sides lack up to `most` of the image's: or half of that, or nothing."""
+
+    most: float
+    keeps_aspect: bool
+
+    @property
+    def moves(self) -> bool:
+        return self.most > 0
+
+    def frames(self, objects: Array, random: np.random.Generator) -> Array:
+        reach = self.most * (0, 0.5, 1, 1, 1)[random.integers(5)]
+        sides = 1 - reach * random.random(1 if self.keeps_aspect else 2)
+        start = random.random(2) * (1 - sides)
+        return np.concatenate([start, start + sides])[None]
+
+
 class View(NamedTuple):
     pixels: Pixels
     rows: Array
@@ -55,7 +76,7 @@ class View(NamedTuple):
 class Viewing:
     expansion: tuple[float, float] = (0, 1)  # its chance, and the most that it multiplies the sides by
     canvas: tuple[int, ...] = (0,)  # its colour: one value, or one for each channel
-    samplers: tuple[Sampler, ...] = ()
+    samplers: tuple[Sampler | Jitter, ...] = ()
     keeps_centred: bool = False  # whether a box is dropped when its centre is cut off
     least_kept: float | None = None  # a box is dropped when no more than this share of it is left
     resizing: Resizing | None = None
@@ -66,7 +87,7 @@ class Viewing:
 
     @property
     def is_random(self) -> bool:
-        moves = any(sampler.scales[0] < 1 for sampler in self.samplers) or self.expansion[0] > 0
+        moves = any(sampler.moves for sampler in self.samplers) or self.expansion[0] > 0
         return moves or self.mirror or self.crops_at_random or bool(self.resizing and self.resizing.is_random)
 
     def _seen_in(self, frame: Array, rows: Array) -> Array:

@@ -1,7 +1,12 @@
 """Boxes as arrays whose last axis is left, top, right and bottom."""
 
+import ctypes
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
+from demitasse.data.resizing import compiled
 from demitasse.data.source import Array
 
 
@@ -33,3 +38,21 @@ def within(frame: Array, boxes: Array) -> Array:
     """As shares of a frame's sides, counted from its corner."""
     left, top, right, bottom = frame
     return (boxes - [left, top] * 2) / ([right - left, bottom - top] * 2)
+
+
+@functools.cache
+def _suppression() -> Callable[..., None]:
+    address, number, real = ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_double
+    return compiled("suppression.c", "suppress", [address, number, number, real, real, address, address])
+
+
+def suppress(boxes: Array, threshold: float, eta: float, most: float) -> list[int]:
+    """Of boxes in falling order of score, up to `most` that overlap no better one that was kept.
+
+    While the threshold is above 0.5, each box that is kept multiplies it by `eta`.
+    """
+    boxes, count = np.ascontiguousarray(boxes, np.float32).reshape(len(boxes), 4), len(boxes)
+    room, kept = np.empty(5 * count, np.float32), np.zeros(count + 1, np.int32)
+    limit = int(min(most, count))
+    _suppression()(boxes.ctypes.data, count, limit, threshold, eta, room.ctypes.data, kept.ctypes.data)
+    return kept[: kept.argmin()].tolist()

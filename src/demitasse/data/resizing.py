@@ -22,9 +22,7 @@ def compiled(file: str, name: str, types: Sequence[Any]) -> Callable[..., None]:
 
     compiler = Compiler([*host.instruction_set().flags, "-O3"])
     source = read_source("demitasse.data", file)
-    binary = cache.binary(
-        "the resizing of images", (compiler.identity, source), lambda: compiler.build(source)
-    )
+    binary = cache.binary(name, (compiler.identity, source), lambda: compiler.build(source))
     function = getattr(load_library(file.removesuffix(".c"), binary), name)
     function.argtypes = types
     function.restype = None

@@ -14,7 +14,7 @@ from demitasse.data.conversion import BoxConversion, Conversion
 from demitasse.data.image_list import read_list
 from demitasse.data.workers import shared_pool
 from demitasse.errors import DataError, Error, FileError, ModelError
-from demitasse.formats import annotations, files
+from demitasse.formats import annotations
 from demitasse.formats.labels import read_label_map
 from demitasse.formats.schema import Message
 from demitasse.log import log
@@ -131,7 +131,7 @@ def main(arguments: list[str]) -> int:
             if isinstance(record, Error):
                 log.warning("Skipped: %s", record)
                 continue
-            (height, width), shape, value = record
+            size, shape, value = record
             first_shape = first_shape or shape
             if flags.check_size and shape != first_shape:
                 raise DataError(
@@ -139,13 +139,12 @@ def main(arguments: list[str]) -> int:
                     f"but the first image is {images.shape_words(first_shape)}"
                 )
             new.put(f"{number:08d}_{picture.entry.name}", value)
-            sizes.append(f"{' '.join(picture.name.split()) or number} {height} {width}\n")
+            sizes.append((picture.name, size))
             if new.count % 1000 == 0:
                 log.info("Processed %d files.", new.count)
         if not new.count:
             raise FileError(f"{flags.list_file or flags.root_folder}: none of its images could be read")
-        with files.atomic_write(new.folder / SIZES) as file:
-            file.write("".join(sizes).encode(errors="surrogateescape"))
+        box_sets.write_sizes(new.folder / SIZES, sizes)
         if items:
             label_maps.write(new.folder / label_maps.FILE, items)
     if items and flags.label_map_file and not os.path.exists(flags.label_map_file):

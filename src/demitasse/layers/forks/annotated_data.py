@@ -8,7 +8,7 @@ import numpy as np
 from demitasse import ops
 from demitasse.blob import Blob
 from demitasse.data import annotated, label_maps
-from demitasse.data.box_views import Sampler, Viewing
+from demitasse.data.box_views import Jitter, Sampler, Viewing
 from demitasse.data.database import Database
 from demitasse.data.paths import located
 from demitasse.data.resampling import Size
@@ -48,6 +48,13 @@ def _sampler(options: Message) -> Sampler:
     return Sampler(scales, aspects, measure, limits, trials, most)
 
 
+def _samplers(options: Message, keeps_aspect: bool) -> tuple[Sampler | Jitter, ...]:
+    if within(options, "yolo_data_jitter", 0, 1) and not options.batch_sampler:
+        return (Jitter(options.yolo_data_jitter, keeps_aspect),)
+    with concerning("batch_sampler"):
+        return tuple(_sampler(one) for one in options.batch_sampler if one.use_original_image)
+
+
 def _crop(options: Message) -> Size | None:
     height, width = (options.crop_size,) * 2 if options.crop_size else (options.crop_h, options.crop_w)
     if bool(height) != bool(width):
@@ -64,10 +71,6 @@ def _viewing(spec: Message, trains: bool) -> Viewing:
     with concerning("expand_param"):
         most = within(expansion, "max_expand_ratio", 1, _MOST_EXPANSION)
         chance = within(expansion, "prob", 0, 1) * (most > 1)
-    with concerning("batch_sampler"):
-        samplers = [
-            _sampler(one) for one in spec.annotated_data_param.batch_sampler if one.use_original_image
-        ]
     sizing = schema.TransformationParameter(bgr2rgb=options.bgr2rgb)
     if options.HasField("resize_param"):
         sizing.resize_param.CopyFrom(resize)
@@ -81,7 +84,7 @@ def _viewing(spec: Message, trains: bool) -> Viewing:
     return Viewing(
         expansion=(chance, most),
         canvas=tuple(mean[::-1] if options.bgr2rgb and options.mean_value else mean),
-        samplers=tuple(samplers),
+        samplers=_samplers(spec.annotated_data_param, resize.resize_mode == resize.FIT_LARGE_SIZE_AND_PAD),
         keeps_centred=emits and emit.emit_type == emit.CENTER,
         least_kept=within(emit, "emit_overlap", 0, 1) if emit.emit_type == emit.MIN_OVERLAP else None,
         resizing=read_resizing(sizing, trains),

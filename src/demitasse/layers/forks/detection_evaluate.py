@@ -90,6 +90,7 @@ class DetectionEvaluate(Counted, HostLayer):
             options.resize_param.height and options.resize_param.width
         ):
             raise ModelError("resize_param needs a height and a width")
+        self._batch_size = 1
         self.sizes = read_sizes(located(options.name_size_file)) if options.name_size_file else []
 
     def reshape_blobs(self, bottom: list[Blob], top: list[Blob]) -> None:
@@ -117,7 +118,8 @@ class DetectionEvaluate(Counted, HostLayer):
             )
         images = np.unique(np.concatenate([found[:, 0], truth[:, 0]]))
         images = images[(images >= 0) & (images < 2**24)].astype(int).tolist()
-        count = max(images, default=0) + 1  # the layer is not told the batch's size
+        # The layer is not told the batch's size, and a batch's last images may have no rows.
+        count = self._batch_size = max([self._batch_size, *(image + 1 for image in images)])
         parts = [totals(truth, self.labels, options.evaluate_difficult_gt)]
         with np.errstate(all="ignore"):  # untrained nets give boxes without end
             for image in images:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demitasse.blob import Blob
+from demitasse.data.boxes import suppress
 from demitasse.errors import ModelError
 from demitasse.formats import schema
 from demitasse.layers.forks.checks import prior_count
@@ -16,40 +17,6 @@ from demitasse.layers.registry import register
 from demitasse.log import log
 
 Values = NDArray[Any]
-
-_BLOCK = 128  # the boxes whose overlaps are computed in one go
-
-
-def _overlaps(boxes: Values, others: Values) -> Values:
-    """Intersection over union of each box with each of the others. Both are (x1, y1, x2, y2) by boxes."""
-    sides = np.minimum(boxes[2:, :, None], others[2:, None]) - np.maximum(
-        boxes[:2, :, None], others[:2, None]
-    )
-    np.maximum(sides, 0, out=sides)
-    common = sides[0] * sides[1]
-    areas, other_areas = (
-        (corners[2] - corners[0]) * (corners[3] - corners[1]) for corners in (boxes, others)
-    )
-    return np.where(common > 0, common / (areas[:, None] + other_areas - common), 0)
-
-
-def _suppress(boxes: Values, threshold: float, eta: float, most: float) -> list[int]:
-    """Of boxes in falling order of score, up to `most` that overlap no better one that was kept."""
-    corners = np.ascontiguousarray(boxes.T)
-    kept: list[int] = []
-    for start in range(0, len(boxes), _BLOCK):
-        block = corners[:, start : start + _BLOCK]
-        within = _overlaps(block, block)
-        worst = _overlaps(corners[:, kept], block).max(0) if kept else np.zeros_like(within[0])
-        for index in range(len(within)):
-            if len(kept) >= most:
-                return kept
-            if worst[index] <= threshold:
-                kept.append(start + index)
-                np.maximum(worst, within[index], out=worst)
-                if threshold > 0.5:
-                    threshold *= eta
-    return kept
 
 
 def _best(scores: Values, count: int) -> Values:
@@ -107,7 +74,7 @@ class DetectionOutput(HostLayer):
                 chosen = np.flatnonzero(passed[label])
                 chosen = chosen[_best(scores[chosen, label], self.top_k)]
                 boxes = self._decode(offsets[chosen, label % self.locations], *priors[:, chosen])
-                kept = _suppress(boxes, options.nms_param.nms_threshold, options.nms_param.eta, most)
+                kept = suppress(boxes, options.nms_param.nms_threshold, options.nms_param.eta, most)
                 rows = np.empty((len(kept), 7), np.float32)
                 rows[:, :2], rows[:, 2], rows[:, 3:] = (
                     (image, label),
