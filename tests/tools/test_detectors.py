@@ -64,7 +64,7 @@ def write_voc(boxes=BOXES, size=(HEIGHT, WIDTH)):
             pixels[2 * (kind == "dog") :, top:bottom, left:right] = 250
         write_image(f"voc/JPEGImages/{name}.png", pixels)
         write_text(f"voc/Annotations/{name}.xml", xml_of(objects, size))
-    write_text("voc/ImageSets/Main/all.txt", "\ufeff" + " \r\n\r\n".join(boxes))
+    write_text("voc/ImageSets/Main/all.txt", "\ufeff# all\n,,\n" + " \r\n\r\n".join(boxes))
     coco = {
         "images": [{"id": at, "file_name": f"JPEGImages/{name}.png"} for at, name in enumerate(boxes)],
         "categories": [{"id": 17, "name": "dog"}, {"id": 3, "name": "cat"}],
@@ -117,6 +117,14 @@ def test_a_label_map_that_exists_gives_the_numbers():
     assert convert("voc/coco.json", "-max_dim", "25", "-noencoded") == 0
     assert annotated.rows_of(first := records()[0])[:, 1].tolist() == [1, 1, 5]
     assert (first.datum.height, first.datum.width, len(first.datum.data)) == (20, 25, 1500)
+
+
+def test_a_coco_id_that_the_label_map_has_for_another_class_is_refused(capsys):
+    write_voc()
+    convert("voc/coco.json")
+    write_text("voc/other.json", Path("voc/coco.json").read_text().replace("dog", "bird"))
+    assert convert("voc/other.json", database="other") == 1
+    assert "boxes of 'bird'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +23,7 @@ VOC_IMAGES, VOC_ANNOTATIONS = "JPEGImages", "Annotations"
 
 # A picture's path ends where the other one may start. Either may hold blanks.
 _PAIR = re.compile(
-    rf"""(?i)(.*?(?:{"|".join(map(re.escape, sorted(images.SUFFIXES)))})["']?)[\s,;]+(\S.*?)[,;]*"""
+    rf"""(?i)(.*?(?:{"|".join(map(re.escape, sorted(images.SUFFIXES)))})["']?)[\s,;]+(\S.*)"""
     r"|(\S+)\s+(\S+\.(?:xml|json|txt))"
 )
 
@@ -72,25 +73,28 @@ def listed(root: str, path: str) -> _Pairs:
     pairs: _Pairs = []
     by_name: dict[str, tuple[Entry, str]] = {}
     for number, line in files.read_lines(path):
-        if line.startswith("#"):
+        if not (line := line.rstrip(",;\t ")):  # a spreadsheet's empty cells
             continue
         if found := _PAIR.fullmatch(line):
             picture, annotation = map(tables.unquoted, filter(None, found.groups()))
             prefix = root_prefix(root, picture)
+            if line[0] == "#" and not os.path.exists(located(picture, prefix)):
+                continue
             pairs.append((Entry(f"{path}:{number}", prefix, picture, True), located(annotation, prefix)))
             continue
         by_name = by_name or {
-            name: pair
+            unicodedata.normalize("NFC", name): pair
             for pair in _in_folder(root)
             for whole in (pair[0].name, pair[0].name.removeprefix(f"{VOC_IMAGES}/"))
             for name in (whole, os.path.splitext(whole)[0])
         }
-        if (name := tables.unquoted(line).replace("\\", "/")) not in by_name:
+        if (name := unicodedata.normalize("NFC", tables.unquoted(line)).replace("\\", "/")) in by_name:
+            pairs.append(by_name[name])
+        elif line[0] != "#":
             raise FileError(
                 f"{path}:{number}: {line[:200]!r} is neither the paths of a picture and its annotation, "
                 f"nor the name of a picture in {root}"
             )
-        pairs.append(by_name[name])
     return pairs
 
 

@@ -53,7 +53,9 @@ def numbers(categories: Iterable[Category], items: Sequence[Message], source: st
     found = {}
     for category in categories:
         name, title = _tidy(category.name), _tidy(category.title)
-        choices = category.label, titles.get(title), known.get(title), known.get(name), titles.get(name)
+        # Another COCO file may give the same id to another class.
+        by_name = None if title and known.get(name) in titles.values() else known.get(name, titles.get(name))
+        choices = category.label, titles.get(title), known.get(title), by_name
         if (label := next((choice for choice in choices if choice is not None), None)) is None:
             raise DataError(
                 f"there are boxes of {title or name!r}, but the classes of {source} are "
