@@ -72,6 +72,7 @@ def test_images_and_their_boxes(case):
     assert_close(rows, case["label"])
 
 
+@pytest.mark.slow
 @each("views")
 def test_random_views_have_the_same_boxes_on_average(case):
     count = 1500

@@ -23,7 +23,10 @@ def overlap(
     width, height = min(x2, right) - max(x1, left), min(y2, bottom) - max(y1, top)
     if not (width > 0 and height > 0):
         return 0.0
-    return width * height / ((x2 - x1) * (y2 - y1) + (right - left) * (bottom - top) - width * height)
+    # `max` keeps each product from being fused with a sum. A small box lies in many priors of one area, and
+    # rounding alone chooses among them, so it should round alike everywhere.
+    common, own = max(width * height, 0), max((x2 - x1) * (y2 - y1), 0)
+    return common / (own + max((right - left) * (bottom - top), 0) - common)
 
 
 def _crosses_border(group: int, box: int, boxes: Array) -> bool:
