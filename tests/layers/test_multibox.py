@@ -46,6 +46,27 @@ def test_a_crowd_is_paired_greedily_and_the_hardest_negatives_count(seed, levels
         np.testing.assert_array_equal(np.where(gradient.any(1), gradient.argmin(1), -1), labels)
 
 
+def test_rows_of_minus_one_change_nothing_however_often_their_number_changes():
+    random = np.random.default_rng(0)
+    priors, rows = random_boxes(random, 90, (0, 1), (0.1, 0.5)), np.full((1, 1, 80, 8), -1.0)
+    rows[0, 0, :5] = np.hstack([[[0, 1, 0]] * 5, random_boxes(random, 5, (0.3, 0.7), (0.1, 0.3)), [[0]] * 5])
+    table = np.stack([priors, np.full_like(priors, 0.1)]).reshape(1, 2, -1)
+    net = Case(
+        "MultiBoxLoss", "multibox_loss_param { num_classes: 2 }", ((2, 360), (2, 180), table, rows)
+    ).net()
+    results = set()
+    for count in 80, 5, 6, 7, 9, 8, 70, 75, 71:
+        net.blobs["x3"].reshape(1, 1, count, 8)
+        net.blobs["x3"].values.write(rows[:, :, :count])
+        net.forward()
+        net.backward()
+        results.add(
+            (float(net.blobs["y0"].data), net.blobs["x0"].diff.tobytes(), net.blobs["x1"].diff.tobytes())
+        )
+    assert len(results) == 1
+    assert net.blobs["x0"].diff.any()
+
+
 @pytest.mark.parametrize(
     ("options", "row", "words"),
     [

@@ -111,7 +111,7 @@ def test_nvidias_batch_norm_on_the_batchs_statistics(runtime):
 
 
 def test_only_training_layers_and_code_have_no_onnx_form():
-    names = ("Input", "Python", "Accuracy", "HDF5Output", "Mixup")
+    names = ("Input", "Python", "Accuracy", "HDF5Output", "Mixup", "DetectionEvaluate")
     built_in = [name for name, maker in registry.types().items() if maker.__module__.startswith("demitasse.")]
     left = [name for name in built_in if name not in converters]
     assert [name for name in left if name not in names and not name.endswith(("Loss", "Data"))] == []

@@ -28,6 +28,7 @@ from demitasse.ops import Tensor
 
 _MEASURES = "jaccard_overlap", "sample_coverage", "object_coverage"
 _MOST_TRIALS, _MOST_EXPANSION = 10_000, 100
+_USUAL_BOXES = 16  # a first record with more may be a crowd, which says little of the others
 
 
 def _sampler(options: Message) -> Sampler:
@@ -127,7 +128,7 @@ class AnnotatedData(Transforming):
         self._has_boxes = source.first.HasField("type") or self.spec.annotated_data_param.HasField(
             "anno_type"
         )
-        self._rows = _room_for(len(annotated.rows_of(source.first)) * count)
+        self._rows = _room_for(min(len(annotated.rows_of(source.first)), _USUAL_BOXES) * count)
         self.start(source, count, options.prefetch)
         labels = Blob((1, 1, self._rows, 8) if self._has_boxes else (count, 1, 1, 1))
         self._fed, self._pictures = [self._fed[0], labels][: len(self.spec.top)], Blob((count, 4))
