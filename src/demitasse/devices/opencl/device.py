@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from demitasse.devices.base import Device, GpuTraits, Replay
 from demitasse.devices.bundles import Member
 from demitasse.devices.kernel import Buffer, Call, Kernel
-from demitasse.devices.opencl.library import binary_of, launch_all, launch_arguments
+from demitasse.devices.opencl.library import binary_of, launcher
 from demitasse.devices.opencl.source import OPTIONS, PRELUDE, translate, with_scalars_in_an_array
 from demitasse.devices.queues import Queues, Uses
 from demitasse.errors import CompileError, DeviceError
@@ -31,6 +31,12 @@ _BUILD_IN_BUNDLES = ("NVIDIA CUDA", "Portable Computing Language")
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
 
+def _mark(queue: Any) -> Any:
+    event = cl.enqueue_marker(queue)
+    queue.flush()
+    return event
+
+
 class OpenClDevice(Device):
     traits: GpuTraits
     source_suffix, binary_suffix = ".cl", ".bin"
@@ -41,7 +47,7 @@ class OpenClDevice(Device):
         self.name, self.description, self._handle = name, handle.name.strip(), handle
         with self._reporting("open the device"):
             self._context = cl.Context([handle])
-            self._queues = Queues(partial(cl.CommandQueue, self._context), cl.CommandQueue.finish)
+            self._queues = Queues(partial(cl.CommandQueue, self._context), cl.CommandQueue.finish, _mark)
             self._queues.own()
         self.traits = GpuTraits(
             min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
@@ -153,7 +159,7 @@ class OpenClDevice(Device):
     def may_turn_down(self, kernel: Kernel) -> bool:
         return (kernel.fewest_threads or kernel.threads) > 1
 
-    def _launch(self, call: Call) -> tuple[Any, tuple[int], tuple[int], list[Any]]:
+    def _launch(self, call: Call) -> tuple[Any, int, int, list[Any]]:
         """With a kernel object of the call's own, so that its arguments are set once and for all."""
         program, name, threads = self.program(call.kernel)
         with np.errstate(over="ignore"):  # a constant past float32's range is infinite
@@ -167,22 +173,18 @@ class OpenClDevice(Device):
         for index, value in enumerate(arguments):
             bound.set_arg(index, value)
         # A kernel object does not keep its buffers alive.
-        return bound, (call.tasks * call.kernel.threads,), (threads,), arguments
+        return bound, call.tasks * call.kernel.threads, threads, arguments
 
     def record(self, calls: Sequence[Call]) -> Replay:
         with self._reporting("prepare a launch"):
             launches = [self._launch(call) for call in calls]
         buffers = [buffer.owner for buffer in {buffer for call in calls for buffer in call.buffers}]
+        launch_all = launcher([launch[:3] for launch in launches])
 
-        leading = [launch_arguments(bound, size[0], block[0]) for bound, size, block, _ in launches[:-1]]
-
-        def enqueue(queue: Any) -> Any:
-            if status := launch_all(queue, leading):
+        def enqueue(queue: Any) -> None:
+            if status := launch_all(queue.int_ptr):
                 reason = cl.status_code.to_string(status, "error %d")  # type: ignore[operator]
                 raise DeviceError(f"{self.name} ({self.description}) could not launch a kernel: {reason}")
-            event = cl.enqueue_nd_range_kernel(queue, *launches[-1][:3])
-            queue.flush()
-            return event
 
         def replay() -> None:
             try:

@@ -3,10 +3,14 @@
 import ctypes
 import functools
 import importlib
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from demitasse import system
+from demitasse.devices import cache
+from demitasse.devices.cpu.compiler import SYSTEM_HEADER, Compiler
+from demitasse.devices.cpu.loading import load_library
+from demitasse.devices.kernel import read_source
 
 _PROGRAM_BINARY_SIZES, _PROGRAM_BINARIES = 0x1165, 0x1166
 
@@ -24,19 +28,24 @@ def _query(name: str) -> Any:
     return function
 
 
-def launch_arguments(kernel: Any, size: int, block: int) -> tuple[object, ...]:
-    """Those of clEnqueueNDRangeKernel after the queue, converted once."""
-    sizes = [ctypes.byref(ctypes.c_size_t(number)) for number in (size, block)]
-    return ctypes.c_void_p.from_param(kernel.int_ptr), 1, None, *sizes, 0, None, None
+@functools.cache
+def _launch_all() -> Any:
+    compiler, source = Compiler([]), SYSTEM_HEADER + read_source("demitasse.devices.opencl", "launch.c")
+    binary = cache.binary("OpenCL's launcher", (compiler.identity, source), lambda: compiler.build(source))
+    function = load_library("launch", binary).launch_all
+    function.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
+    return function
 
 
-def launch_all(queue: Any, launches: Iterable[tuple[object, ...]]) -> int:
-    """Without the event that pyopencl asks for, which costs as much as the launch. Returns the status."""
-    enqueue, handle = _function("clEnqueueNDRangeKernel"), ctypes.c_void_p.from_param(queue.int_ptr)
-    for arguments in launches:
-        if status := enqueue(handle, *arguments):
-            return int(status)
-    return 0
+def launcher(launches: Sequence[tuple[Any, int, int]]) -> Callable[[int], int]:
+    """From a queue's address to the status of giving it these kernels, with their sizes and their blocks'.
+
+    It asks for no event, which would cost as much as a launch. It does not keep the kernels alive.
+    """
+    calls = [ctypes.cast(_function(name), ctypes.c_void_p) for name in ("clEnqueueNDRangeKernel", "clFlush")]
+    words: list[Any] = [*(call.value for call in calls), len(launches)]
+    words += [word for kernel, size, block in launches for word in (kernel.int_ptr, size, block)]
+    return functools.partial(_launch_all(), (ctypes.c_size_t * len(words))(*words))
 
 
 def device_info(device: Any, code: int, size: int) -> bytes | None:
