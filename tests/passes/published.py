@@ -59,7 +59,7 @@ def lean_training(name, target, **fields):
 
 def traffic(steps):
     """The bytes that the steps read and write."""
-    views = [view for step in steps for view in step.sources + step.outputs]
+    views = [view for step in steps for view in step.sources + step.outputs + step.kept]
     return sum(min(view.size, view.buffer.size) * view.buffer.dtype.itemsize for view in views)
 
 

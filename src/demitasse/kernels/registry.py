@@ -16,9 +16,8 @@ from demitasse.ops.types import FLOATS
 
 APART = "apart"
 
-Pattern = tuple[
-    type[Op], ...
-]  # the op; before it, that of the step that gives it its first input; or nothing
+# The op; before it, that of the step that gives it its first input, or NoneType for a map; or nothing.
+Pattern = tuple[type[Op] | type[None], ...]
 
 
 class Signature(NamedTuple):
@@ -29,6 +28,7 @@ class Signature(NamedTuple):
     images: tuple[bool, ...] = ()
     gives_images: bool = False
     is_row_major: bool = False  # all of the inputs, however many
+    keeps_first: bool = False  # whether a kernel for a pair can also store the input that it computes
 
 
 class Rank(enum.IntEnum):
@@ -107,7 +107,7 @@ def knows_pair(producer: Step, step: Step) -> bool:
 
 def fused_candidates(step: Step, traits: Traits) -> list[Candidate]:
     """The kernels that run a step together with its producer."""
-    assert step.producer and step.producer.op and step.op
+    assert step.producer and step.op
     return _offered((type(step.producer.op), type(step.op)), step, traits)
 
 

@@ -44,9 +44,10 @@ class Step:
     precision: Precision = "fp32"  # the least in which products may be taken
     # Launches that read only these buffers, or what follows from them, run once.
     constant_buffers: frozenset[VirtualBuffer] = frozenset()
-    # Outputs that no later step reads: they are stored only in case the user looks.
+    # Outputs that no later step reads: they are stored only in case the user looks. A producer's output
+    # is among them if nobody else needs it, and then a kernel for both steps does not store it.
     unread: frozenset[VirtualBuffer] = frozenset()
-    # A step whose one output is the first input here, and is needed nowhere else. It is part of this one.
+    # A step whose one output is the first input here. It is part of this one.
     producer: Step | None = None
     body: LoopBody | None = None
 
@@ -63,6 +64,11 @@ class Step:
         """All that must be there before it runs."""
         inputs = self.producer.sources + self.inputs[1:] if self.producer else self.inputs
         return inputs + self.operands
+
+    @property
+    def kept(self) -> tuple[StridedView, ...]:
+        """The producer's output, if it must be stored too."""
+        return self.inputs[:1] if self.producer and self.inputs[0].buffer not in self.unread else ()
 
     @property
     def operations(self) -> int:

@@ -10,6 +10,7 @@ from demitasse.layers.layer import Layer, Trace
 from demitasse.layers.powers import power
 from demitasse.layers.registry import register
 from demitasse.ops import Shape, Tensor, Window, describe
+from demitasse.ops.reduction import standardizing
 
 
 def _count(x: Tensor, axes: list[int]) -> int:
@@ -89,9 +90,8 @@ class BatchNorm(Layer):
                 factor, offset = self._per_channel(trace, x, 3, 4)
                 scale, shift = scale * factor, shift * factor + offset
             return x * scale + shift
-        mean, variance = ops.channel_moments(x)
+        mean, variance, scale = standardizing(x, self.options.eps)
         self._update(trace, x, mean, variance)
-        scale = 1 / ops.sqrt(variance + self.options.eps)
         trace.save("scale", scale)
         if not self.scales:
             return (x - mean) * scale

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from demitasse.ops.elementwise import exp, maximum
+from demitasse.ops.elementwise import exp, maximum, sqrt
 from demitasse.ops.tensor import Op, Shape, Tensor, Values, common_shape
 
 
@@ -46,6 +46,22 @@ class SumAndDot(Op):
     def reference(self, shape: Shape, *inputs: Values) -> Values:
         x, y = (inputs[0] - inputs[1],) * 2 if self.centred else (inputs[0], inputs[1] - sum(inputs[2:]))
         return np.stack([np.sum(terms, self.axes, keepdims=True) for terms in (x, x * y)])
+
+    def operations(self, shape: Shape, *inputs: Shape) -> int:
+        return 3 * math.prod(inputs[0])
+
+
+@dataclass(frozen=True)
+class Moments(Op):
+    """The mean, the variance and 1 / sqrt(variance + eps) of each channel, stacked on the first axis."""
+
+    axes: tuple[int, ...]  # all but the channels'
+    eps: float
+
+    def reference(self, shape: Shape, *inputs: Values) -> Values:
+        x = inputs[0] if inputs[0].size else np.zeros((1, *shape[1:]))
+        mean, variance = x.mean(self.axes, keepdims=True), x.var(self.axes, keepdims=True)
+        return np.concatenate([mean, variance, 1 / np.sqrt(variance + self.eps)])
 
     def operations(self, shape: Shape, *inputs: Shape) -> int:
         return 3 * math.prod(inputs[0])
@@ -103,7 +119,20 @@ def sum_and_dot(x: Tensor, y: Tensor, axes: Iterable[int], *, centred: bool = Fa
 
 
 def channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and the variance of each channel, in little more than one pass.
+    """The mean and the variance of each channel."""
+    return standardizing(x, 1.0)[:2]
+
+
+def standardizing(x: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The three `Moments`."""
+    if x.rank < 2:
+        return standardizing_by_sums(x, eps)
+    stack = Tensor(Moments(tuple(other_axes(x, 1)), float(eps)), [x], (3, x.shape[1], *[1] * (x.rank - 2)))
+    return stack.slice(0, 0, 1), stack.slice(0, 1, 2), stack.slice(0, 2, 3)
+
+
+def standardizing_by_sums(x: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Likewise by plain sums, in little more than one pass.
 
     The sums are taken around the mean of the first sixteenth of the batch. That is at most four deviations
     from the true one, so little is lost when its error is subtracted.
@@ -113,7 +142,8 @@ def channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     sampled, count = (max(math.prod(part.shape[axis] for axis in axes), 1) for part in (sample, x))
     centre = total(sample, axes) / sampled
     offset, square = (part / count for part in sum_and_dot(x, centre, axes, centred=True))
-    return centre + offset, maximum(square - offset * offset, 0)
+    mean, variance = centre + offset, maximum(square - offset * offset, 0)
+    return mean, variance, 1 / sqrt(variance + eps)
 
 
 def other_axes(x: Tensor, *kept: int) -> list[int]:

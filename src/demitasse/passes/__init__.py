@@ -9,6 +9,7 @@ from demitasse.errors import ModelError
 from demitasse.passes import (
     constants,
     decompose,
+    defer,
     fuse,
     hoist,
     layouts,
@@ -20,6 +21,7 @@ from demitasse.passes import (
     recompute,
     schedule,
     share,
+    siblings,
     simplify,
     store,
     types,
@@ -41,7 +43,9 @@ PASSES: dict[str, Callable[[Any, Target], Any]] = {
     "store": store.run,
     "constants": constants.run,
     "loops": lambda steps, target: loops.run(steps, target, lower),
+    "defer": defer.run,
     "pairs": pairs.run,
+    "siblings": siblings.run,
     "schedule": schedule.run,
 }
 # Before the passes, and after the runtime has chosen the kernels and placed their buffers.

@@ -1,10 +1,12 @@
-"""Take apart the ops that no kernel runs."""
+"""Take apart the ops that no kernel of the target runs."""
 
+import functools
 import math
 
+from demitasse.devices.base import GpuTraits
 from demitasse.ops.normalization import StandardizedGradient
-from demitasse.ops.reduction import sum_and_dot
-from demitasse.ops.tensor import Elementwise, Tensor
+from demitasse.ops.reduction import Moments, standardizing_by_sums, sum_and_dot
+from demitasse.ops.tensor import Elementwise, Slice, Tensor
 from demitasse.passes.graph import Graph, Target
 
 _MULTIPLY = Elementwise("multiply")
@@ -22,5 +24,27 @@ def _rule(tensor: Tensor, _: Tensor) -> Tensor:
     return (diff - (y * along_y + total) * (1 / count)) * scale
 
 
+def _without_moments(graph: Graph, target: Target) -> Graph:
+    """Only a GPU has a kernel for them, and only for several channels."""
+    is_gpu, by_sums = isinstance(target.traits, GpuTraits), functools.cache(standardizing_by_sums)
+    lacking = {
+        stack
+        for stack in graph.of_kind(Moments)
+        if not (is_gpu and stack.shape[1] > 1 and stack.inputs[0].size)
+    }
+
+    def rule(moment: Tensor, _: Tensor) -> Tensor:
+        (stack,) = moment.inputs
+        assert isinstance(moment.op, Slice) and isinstance(stack.op, Moments)
+        return by_sums(stack.inputs[0], stack.op.eps)[moment.op.start]
+
+    return (
+        graph.rewritten(rule, [own for own in graph.of_kind(Slice) if own.inputs[0] in lacking])
+        if lacking
+        else graph
+    )
+
+
 def run(graph: Graph, target: Target) -> Graph:
+    graph = _without_moments(graph, target)
     return graph.rewritten(_rule, graph.of_kind(StandardizedGradient))

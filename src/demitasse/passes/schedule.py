@@ -27,10 +27,10 @@ def _earliest(step_list: StepList, places: list[float], keeps_place: list[bool])
         sources = [view.buffer for view in step.sources]
         if not keeps_place[number]:
             earlier = [written.get(buffer, -1) for buffer in sources] + [
-                read.get(r.buffer, -1) for r in step.outputs
+                read.get(r.buffer, -1) for r in step.outputs + step.kept
             ]
             places[number] = max(earlier) + 1
-        for view in step.outputs:
+        for view in step.outputs + step.kept:
             written[view.buffer] = max(written.get(view.buffer, -1), places[number])
         for buffer in (twins[buffer] for buffer in sources if buffer in twins):
             read[buffer] = max(read.get(buffer, -1), places[number])
@@ -45,7 +45,7 @@ def _delay_maps(step_list: StepList, places: list[float]) -> None:
     first_read: dict[VirtualBuffer, float] = {}
     overwritten: dict[VirtualBuffer, float] = {}
     for number, step in reversed(list(enumerate(step_list.steps))):
-        buffers = [view.buffer for view in step.outputs]
+        buffers = [view.buffer for view in step.outputs + step.kept]
         if not step.op and symbols.sample(buffers[0].bytes) >= _WORTH_DELAYING and bound.isdisjoint(buffers):
             later = [first_read[buffer] for buffer in buffers if buffer in first_read]
             later += [overwritten[r.buffer] for r in step.operands if r.buffer in overwritten]
@@ -56,7 +56,7 @@ def _delay_maps(step_list: StepList, places: list[float]) -> None:
 
 
 def _is_final(step: Step, read: set[VirtualBuffer]) -> bool:
-    return all(view.buffer not in read for view in step.outputs)
+    return all(view.buffer not in read for view in step.outputs + step.kept)
 
 
 def run(step_list: StepList, target: Target) -> StepList:

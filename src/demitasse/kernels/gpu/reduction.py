@@ -74,11 +74,19 @@ def _launch(
 
 
 def add_parts(
-    buffer: VirtualBuffer, parts: int, rows: int, columns: int, epilogue: Epilogue, op: Op | None = None
+    buffer: VirtualBuffer,
+    parts: int,
+    rows: int,
+    columns: int,
+    epilogue: Epilogue,
+    op: Op | None = None,
+    *,
+    always: bool = False,
 ) -> Launch:
     """Finish a result that is stored as (parts, rows, columns).
 
-    A single part is finished already. Its launch has no blocks, but has the kernel compiled for other sizes.
+    Unless `always`, a single part is finished already. Its launch has no blocks, but has the kernel compiled
+    for other sizes.
     """
     source = StridedView.dense((1, parts, rows, columns), buffer).transpose([2, 3, 0, 1])
     launch = _launch(
@@ -89,7 +97,7 @@ def add_parts(
         VirtualBuffer(1),
         op if isinstance(op, Reduce) else None,
     )
-    return launch if parts > 1 else launch._replace(tasks=0)
+    return launch if always or parts > 1 else launch._replace(tasks=0)
 
 
 @free.computed

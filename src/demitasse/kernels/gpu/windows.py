@@ -14,10 +14,13 @@ from demitasse.kernels.portable.elements import run_map
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
 from demitasse.ops import pooling
+from demitasse.ops.types import FLOAT32
 from demitasse.ops.window import Window
 
 _WINDOWS = Template("windows")
 _EXACT_INTEGERS = 1 << 24  # a tap's number is kept in a float
+_EXACT_IN_16_BITS = 1 << 8
+_MOST_TAPS_READ_AGAIN = 9
 
 
 def gather(
@@ -80,7 +83,9 @@ def depthwise_candidates(step: Step, window: Window, traits: GpuTraits, *, backw
 def _pool(step: Step, window: Window, *, fixed: bool) -> list[Launch]:
     source = step.inputs[-1]
     if isinstance(step.op, pooling.MaxPoolGradient):
-        winners = StridedView.dense(source.shape, channels_last=True)
+        # A type with few digits is enough for the number of a tap.
+        dtype = source.buffer.dtype if window.taps <= _EXACT_IN_16_BITS else FLOAT32
+        winners = StridedView.dense(source.shape, channels_last=True, dtype=dtype)
         choosing = replace(step, shape=source.shape).split(winners)[0]
         return [
             gather("WINNING_TAP", step.inputs[0], choosing, window, fixed=fixed),
@@ -92,8 +97,19 @@ def _pool(step: Step, window: Window, *, fixed: bool) -> list[Launch]:
     ]
 
 
+def _in_one_pass(step: Step, window: Window) -> list[Launch]:
+    images, gradients = step.inputs
+    return [
+        gather("SUM_WHERE_GREATEST", gradients, step, window, backward=True, extra=images.buffer, fixed=True)
+    ]
+
+
 def pooling_candidates(step: Step, op: pooling.Pooling, traits: GpuTraits) -> list[Candidate]:
     window = op.window
     if not can_gather_backward(window) or window.taps > _EXACT_INTEGERS:
         return []
-    return _general_and_fixed("pooling", partial(_pool, step, window))
+    found = _general_and_fixed("pooling", partial(_pool, step, window))
+    are_apart = all(extent <= stride for extent, stride in zip(window.extent, window.stride))
+    if isinstance(op, pooling.MaxPoolGradient) and are_apart and window.taps <= _MOST_TAPS_READ_AGAIN:
+        found.append(Candidate("pooling_in_one_pass", "direct", partial(_in_one_pass, step, window)))
+    return found
