@@ -8,7 +8,7 @@ from functools import partial
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels import correlation
 from demitasse.kernels.correlation import Correlation, Method, Patches
-from demitasse.kernels.cpu import bfloat, product, sparse, textbook, winograd
+from demitasse.kernels.cpu import bfloat, fold, product, sparse, textbook, winograd
 from demitasse.kernels.cpu.gather import gather
 from demitasse.kernels.cpu.maps import as_matrix, by_pixel
 from demitasse.kernels.cpu.patches import windows
@@ -132,6 +132,18 @@ def _backward(step: Step, window: Window, groups: int) -> Correlation:
     return problem
 
 
+def _with_folded(found: list[Method], problem: Correlation, traits: CpuTraits) -> list[Method]:
+    if not fold.suits(problem):
+        return found
+    plain = fold.folded(problem)
+    fast = [
+        Method(f"folded_{form}", "winograd", partial(fold.build, form=form, traits=traits))
+        for form in winograd.forms(plain, traits)
+    ]
+    pays = problem.step.precision == "fp32" and winograd.pays(plain, traits)
+    return fast + found if pays else found + fast
+
+
 def _methods(problem: Correlation, traits: CpuTraits) -> list[Method]:
     tilings = panel_tilings(problem.gemm.m, problem.filters, traits)
     implicit = [
@@ -139,7 +151,7 @@ def _methods(problem: Correlation, traits: CpuTraits) -> list[Method]:
         for tiling in tilings
     ]
     if not problem.patches.images.is_dense(channels_last=True):
-        return implicit
+        return _with_folded(implicit, problem, traits)
     if problem.has_constant_weights and sparse.pays(_run(problem), problem.gemm.k, problem.filters):
         # Timing on random data, which has no zeros, would not show what this kernel saves.
         implicit = [
@@ -158,6 +170,7 @@ def _methods(problem: Correlation, traits: CpuTraits) -> list[Method]:
         for form in winograd.forms(problem, traits)
     ]
     found = fast + implicit if winograd.pays(problem, traits) else implicit + fast
+    found = _with_folded(found, problem, traits)
     if problem.groups == 1 and problem.filters <= traits.lanes and problem.channels > 1:
         place = 0 if problem.filters <= 4 and problem.channels >= traits.lanes // 2 else len(found)
         found.insert(place, Method("dots", "direct", partial(_dots, traits=traits)))
