@@ -8,7 +8,7 @@ from functools import partial
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels import correlation
 from demitasse.kernels.correlation import Correlation, Method, Patches
-from demitasse.kernels.cpu import bfloat, fold, product, sparse, textbook, winograd
+from demitasse.kernels.cpu import bfloat, fold, narrow_groups, product, sparse, textbook, winograd
 from demitasse.kernels.cpu.gather import gather
 from demitasse.kernels.cpu.maps import as_matrix, by_pixel
 from demitasse.kernels.cpu.patches import windows
@@ -171,6 +171,8 @@ def _methods(problem: Correlation, traits: CpuTraits) -> list[Method]:
     ]
     found = fast + implicit if winograd.pays(problem, traits) else implicit + fast
     found = _with_folded(found, problem, traits)
+    if narrow_groups.suits(problem, traits):
+        found.insert(0, Method("narrow_groups", "direct", partial(narrow_groups.build, traits=traits)))
     if problem.groups == 1 and problem.filters <= traits.lanes and problem.channels > 1:
         place = 0 if problem.filters <= 4 and problem.channels >= traits.lanes // 2 else len(found)
         found.insert(place, Method("dots", "direct", partial(_dots, traits=traits)))
