@@ -102,6 +102,31 @@ def test_biases_take_back_what_rounding_adds(tmp_path):
     assert demitasse.load(tmp_path / "int8")(SAMPLES + 5)["scores"].mean() == pytest.approx(11.465, abs=0.7)
 
 
+def test_several_inputs(tmp_path, capsys):
+    (model := tmp_path / "net.prototxt").write_text(
+        'layer { name: "in" type: "Input" top: "x" top: "y" input_param { shape { dim: [5, 3, 12, 12] } } }'
+        'layer { name: "both" type: "Concat" bottom: "x" bottom: "y" top: "both" }'
+        'layer { name: "a" type: "InnerProduct" bottom: "both" top: "scores" '
+        'inner_product_param { num_output: 9 weight_filler { type: "xavier" } } }'
+    )
+    caffe.Net(str(model), caffe.TEST).save(str(tmp_path / "float.caffemodel"))
+    inputs = {"y": SAMPLES[::-1] * 20, "x": SAMPLES}
+    np.save(tmp_path / "one.npy", SAMPLES)
+    np.savez(tmp_path / "uneven.npz", x=SAMPLES, y=SAMPLES[1:])
+    np.savez(tmp_path / "samples.npz", **inputs)
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "samples.npz").read_bytes()[:-99])
+    for name, words in {
+        "one.npy": "for each input",
+        "uneven.npz": "11 for 'y'",
+        "cut.npz": "neither",
+    }.items():
+        assert quantize(tmp_path, model=model, samples=name) == 1
+        assert words in capsys.readouterr().err
+    assert quantize(tmp_path, model=model, samples="samples.npz") == 0
+    expected = demitasse.load(model, tmp_path / "float.caffemodel")(**inputs)["scores"]
+    assert 1e-4 < moved(demitasse.load(tmp_path / "int8")(**inputs)["scores"], expected) < 0.05
+
+
 def test_pictures(made, capsys):
     (made / "photos").mkdir()
     for number, sample in enumerate(SAMPLES):
@@ -122,7 +147,7 @@ def test_pictures(made, capsys):
         (SAMPLES[0], [], "should be like N x 3 x 12 x 12"),
         (SAMPLES[:0], [], "holds 0 x 3"),
         (SAMPLES * np.nan, [], "not finite for sample 1"),
-        (np.array(["text"]), [], "nor a .npy file of numbers"),
+        (np.array(["text"]), [], "nor a .npy or .npz file of numbers"),
         (SAMPLES, ["-float", "secnd"], "'second'"),
     ],
 )

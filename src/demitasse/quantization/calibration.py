@@ -30,6 +30,7 @@ _UNTUNED = Options(tune="never")
 # A small change before one of these may be a large one after it, or another shape.
 _DECISIONS = ("Softmax", "ArgMax", "DetectionOutput", "TopK", "NonMaxSuppression")
 
+Batch = Mapping[str, Values]  # for each of the net's inputs
 Answers = list[list[Values]]  # for each pass, each of the blobs that are compared
 
 
@@ -57,12 +58,12 @@ def _compared_blobs(places: list[Place], outputs: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def _passes(net: Net, batches: Sequence[Values], names: Collection[str]) -> Iterator[list[Values]]:
+def _passes(net: Net, batches: Sequence[Batch], names: Collection[str]) -> Iterator[list[Values]]:
     for batch in batches:
         with net.running():
-            source = net.blobs[net.inputs[0]]
-            source.reshape(*batch.shape)
-            source.values.write(batch)
+            for name, values in batch.items():
+                net.blobs[name].reshape(*values.shape)
+                net.blobs[name].values.write(values)
             net.forward()
             found = [net.blobs[name].values.copy().reshape(net.blobs[name].shape) for name in names]
         yield found
@@ -90,8 +91,8 @@ def _same_class(answers: Answers, expected: Answers) -> tuple[int, int] | None:
 
 
 class Calibration:
-    def __init__(self, net: Net, batches: Sequence[Values], say: Callable[[str], None]) -> None:
-        """`net` is in float and keeps its blobs. A batch is one input for it."""
+    def __init__(self, net: Net, batches: Sequence[Batch], say: Callable[[str], None]) -> None:
+        """`net` is in float and keeps its blobs."""
         self._net, self._batches, self._say = net, batches, say
         self._places = places = rewriting.places_of(net)
         if any(place.spec.HasField("quantization_param") for place in places):
@@ -109,9 +110,8 @@ class Calibration:
         for number, found in enumerate(_passes(net, batches, names)):
             for name, values in zip(names, found):
                 if not np.isfinite(values).all():
-                    raise DataError(
-                        f"in float, the blob {name!r} is not finite for sample {number * len(batches[0]) + 1}"
-                    )
+                    sample = number * len(batches[0][net.inputs[0]]) + 1
+                    raise DataError(f"in float, the blob {name!r} is not finite for sample {sample}")
             for observed, values in zip(self._observed.values(), found):
                 observed.add(values)
             self._expected.append(found[len(self._observed) :])
