@@ -21,7 +21,7 @@ from rounds import TOLERANCE, TRAINING_TOLERANCE, Entrant, header, milliseconds,
 from demitasse import system
 from demitasse.devices.cpu import host
 
-PUBLISHED = ["alexnet", "googlenet", "resnet50", "vgg16", "squeezenet", "mobilenet_v2"]
+PUBLISHED = ["alexnet", "googlenet", "resnet50", "vgg16", "squeezenet", "mobilenet_v1_160", "mobilenet_v2"]
 PEERS = ["PyTorch", "ONNX Runtime", "OpenVINO", "ncnn"]
 TRAINING_PEERS = ["PyTorch", "PyTorch, channels last", "PyTorch, compiled"]
 PARTS = ["inference", "batch", "training", "threads", "ranks", "backprop", "start", "memory"]

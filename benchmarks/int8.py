@@ -16,6 +16,7 @@ import numpy as np
 import onnx
 import openvino
 from cpu import THREADS, milliseconds
+from engines import CEILING_OPERATIONS
 from onnxruntime import quantization
 from prepare import Work, prepare
 from rounds import Entrant, header, race, row
@@ -71,16 +72,17 @@ def main() -> None:
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     columns = [*PEERS, "demitasse, imported", OURS]
-    header("Work", *PEERS, "demitasse, float32", OURS, "Fastest peer / ours", "Operations in a second")
+    header("Work", *PEERS, "demitasse, float32", OURS, "Fastest peer / ours", "Share of float32's ceiling")
     for work in (Work(net, options.batch, threads=THREADS) for net in options.nets):
         with tempfile.TemporaryDirectory() as name:
             operations = prepare(work, folder := Path(name))
             quantize(folder)
-            entrants = {engine: Entrant(engine, THREADS) for engine in columns}
+            entrants = {engine: Entrant(engine, THREADS) for engine in (*columns, "ceiling")}
             times = race(entrants, folder, TOLERANCE, brief=options.brief)
         ratio = min((times[peer] for peer in PEERS if peer in times), default=np.nan) / times[OURS]
-        rate = f"{operations / times[OURS] / 1e9:.0f} G"
-        row(work, *(milliseconds(times.get(engine)) for engine in columns), f"**{ratio:.2f}**", rate)
+        ceiling = CEILING_OPERATIONS / times["ceiling"]
+        share = f"{operations / times[OURS] / ceiling:.0%} of {ceiling / 1e9:.0f} GFLOP/s"
+        row(work, *(milliseconds(times.get(engine)) for engine in columns), f"**{ratio:.2f}**", share)
 
 
 if __name__ == "__main__":
