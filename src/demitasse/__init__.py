@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         ModelError,
     )
     from demitasse.layers.custom import KernelLayer, compute
+    from demitasse.layers.python import register_layer, unregister_layer
     from demitasse.model import Model, load
     from demitasse.ops import Array
     from demitasse.runtime.inspection import profile
@@ -36,6 +37,8 @@ __all__ = [
     "compute",
     "load",
     "profile",
+    "register_layer",
+    "unregister_layer",
 ]
 
 # Each name is imported on first use, so that commands start quickly. Those not listed are errors.
@@ -47,6 +50,8 @@ _HOMES = {
     "load": "model",
     "Model": "model",
     "profile": "runtime.inspection",
+    "register_layer": "layers.python",
+    "unregister_layer": "layers.python",
 }
 
 

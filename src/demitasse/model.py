@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from demitasse.blob import Blob
 from demitasse.devices.precision import Precision
@@ -14,7 +14,8 @@ from demitasse.formats.files import FilePath
 from demitasse.formats.model_folder import Metadata
 from demitasse.formats.schema import TEST
 from demitasse.log import log
-from demitasse.net.loading import load_net, read_model
+from demitasse.net import weights as net_weights
+from demitasse.net.loading import Weights, load_net, read_model
 from demitasse.net.net import Net
 from demitasse.net.untrained import untrained_layers
 from demitasse.ops import Shape, describe
@@ -102,6 +103,18 @@ class Model:
             answers.append(answer)
         return answers
 
+    def get_weights(self, layer: str) -> list[NDArray[np.float32]]:
+        """Copies of a layer's parameters, such as its weights and then its bias."""
+        with self._net.running():
+            blobs = self._net.nodes[self._net.index(layer)].layer.blobs
+            return [blob.values.copy().reshape(blob.shape) for blob in blobs]
+
+    def set_weights(self, layer: str, arrays: Sequence[ArrayLike]) -> None:
+        """Replace all of a layer's parameters. If one does not fit, none changes."""
+        with self._net.running():
+            self._net.index(layer)
+            net_weights.copy(self._net, [net_weights.of_arrays({layer: arrays})])
+
     def tune(self) -> None:
         """Find the fastest kernels now, for the sizes of the last call or else the declared ones.
 
@@ -178,24 +191,33 @@ def load(
     device: str = "cpu",
     outputs: Sequence[str] | None = None,
     precision: Precision = "fp32",
+    layer_weights: Mapping[str, Sequence[ArrayLike]] | None = None,
 ) -> Model:
     """A net in its TEST phase. `outputs` names the blobs to return, by default those that no layer reads.
 
     `prototxt` may also be a model folder or an ONNX file, which have their own weights.
     `weights` must cover the layers that the outputs need. With none, the fillers' values stand in, which
-    is good only for trying shapes and speed.
+    is good only for trying shapes and speed. `layer_weights` has arrays for layers that the file lacks, or
+    to use in place of the file's. Layers that `outputs` do not need are left out, and may be unknown.
     """
     names = [outputs] if isinstance(outputs, str) else list(outputs or ())
-    stored = read_model(prototxt)
+    stored = read_model(prototxt, names)
+    given: list[Weights] = (
+        [] if weights is None else [*weights] if isinstance(weights, list | tuple) else [weights]
+    )
+    if layer_weights:
+        given.append(net_weights.of_arrays(layer_weights))
     net = load_net(
         stored,
         TEST,
-        weights=weights,
+        weights=given or None,
         device=device,
         options=Options(precision=precision),
         keep=names,
-        trained=weights is not None or bool(stored.weights),
+        trained=bool(given or stored.weights),
     )
+    for name in layer_weights or ():
+        net.index(name)
     names = names or net.outputs
     if not names:
         raise ModelError(

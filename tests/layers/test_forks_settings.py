@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from tools.small_nets import build, forward, layer, normal
 
-from demitasse.errors import FileError
+from demitasse.errors import FileError, ModelError
 from demitasse.formats import prototxt, schema, weights
 from demitasse.net.loading import load_net
 
@@ -53,9 +54,51 @@ def test_training_keeps_plain_statistics():
 
 def test_settings_that_change_no_result_are_accepted():
     text = """engine: "MKLDNN" default_forward_type: FLOAT16 global_grad_scale: 1000
+        multinode { compress_layer_type_list { layer_type: "InnerProduct" } }
         layer { engine: "MKL2017" forward_math: FLOAT data_param { threads: 4 cache: true }
                 convolution_param { engine: MKLDNN cudnn_convolution_algo_seeker: FINDEX }
                 eltwise_param { engine: MKL2017 } inner_product_param { engine: CAFFE } }"""
     assert len(prototxt.parse(text, schema.NetParameter()).layer) == 1
     with pytest.raises(FileError, match="no field 'relu'"):
         prototxt.parse("layer { convolution_param { relu: true } }", schema.NetParameter())
+
+
+def test_parts_of_a_batch_are_normalised_as_batches_in_turn():
+    whole = build("bn_stats_batch_size: 2\n" + layer("BatchNorm"), X.shape, phase=schema.TRAIN)
+    halves = build(layer("BatchNorm"), X.shape, phase=schema.TRAIN)
+    expected = np.concatenate([forward(halves, half) for half in (X[:2], X[2:])])
+    np.testing.assert_allclose(forward(whole, X), expected, atol=1e-5)
+    for ours, theirs in zip(whole.nodes[-1].layer.blobs, halves.nodes[-1].layer.blobs):
+        np.testing.assert_allclose(ours.data, theirs.data, 1e-5)
+    with pytest.raises(ModelError, match="batch of 3 is no multiple"):
+        forward(whole, X[:3])
+
+
+@pytest.mark.parametrize("after", ["", layer("Scale", "scale_param { bias_term: true }", "y", "y", "scale")])
+def test_intels_filler_starts_the_scale(after):
+    options = "batch_norm_param { filler { value: 0.5 } bias_filler { value: 3 } }"
+    y = forward(build(layer("BatchNorm", options) + after, X.shape, phase=schema.TRAIN), X)
+    np.testing.assert_allclose([y.mean(), y.std()], [3, 0.5], 1e-4)
+
+
+def test_intels_fused_concatenation():
+    net = build(layer("Concat", "concat_param { per_fla_fuse: true }", "ab"), X.shape, (4, 2, 1, 3))
+    parts = [x.transpose(0, 2, 3, 1).reshape(4, -1, 1, 1) for x in (X, X[:, :, :1])]
+    np.testing.assert_array_equal(forward(net, X, X[:, :, :1]), np.concatenate(parts, 1))
+
+
+def test_bayesian_dropout_draws_in_each_test():
+    net = build(layer("Dropout", "dropout_param { dropout_ratio: 0.75 sample_weights_test: true }"), (4000,))
+    first, second = (forward(net, np.ones(4000)) for _ in range(2))
+    assert set(first) == {0, 4}
+    assert 0.9 < first.mean() < 1.1
+    assert (first != second).mean() > 0.3
+
+
+def test_selu_dropout_keeps_the_mean_and_the_variance():
+    options, x = "selu_dropout_param { dropout_ratio: 0.3 }", normal(100_000)
+    y = forward(build(layer("SeLuDropout", options), x.shape, phase=schema.TRAIN), x)
+    np.testing.assert_allclose(
+        [y.mean(), y.var(), (y == np.median(y[y < -1])).mean()], [0, 1, 0.3], atol=0.02
+    )
+    np.testing.assert_array_equal(forward(build(layer("SeLuDropout", options), x.shape), x), x)

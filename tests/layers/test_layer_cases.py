@@ -38,7 +38,9 @@ def test_a_net_that_computes_nothing_does_not_pass():
         layers.check_net(Case("Flatten").net())
 
 
-@each_case
+@pytest.mark.parametrize(
+    "case", [case for case in layers.cases() if case.true_gradients], ids=lambda case: case.name
+)
 def test_gradients_match_finite_differences(case):
     net = case.net()
     node, random = net.nodes[-1], np.random.default_rng(0)

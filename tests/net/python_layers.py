@@ -45,3 +45,8 @@ class Gain(Double):
         self.calls += 1
         for source, target in zip(bottom, top):
             target.data[...] = source.data * self.blobs[0].data
+
+
+class OfFastRCNN(Double):
+    def setup(self, bottom, top):
+        OfFastRCNN.seen = self.param_str_, str(self.phase), self.phase == caffe.TRAIN, [7, 8][self.phase]

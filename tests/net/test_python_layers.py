@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from net import python_layers
 from net.small_nets import written
 
 import caffe
@@ -71,3 +72,8 @@ def test_a_missing_backward_is_an_error_only_when_it_is_needed(make):
 def test_a_class_that_is_not_there(make, module, layer, words):
     with pytest.raises(ModelError, match=words):
         make(layer, module=module)
+
+
+def test_the_names_of_fast_rcnns_fork(make):
+    make("OfFastRCNN", param_str="'feat_stride': 16")
+    assert python_layers.OfFastRCNN.seen == ("'feat_stride': 16", "TRAIN", True, 7)

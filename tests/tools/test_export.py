@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from devices.drivers import require_packages
+from layers.test_fork_answers import RECORDS, case_of
 from tools.small_nets import build, definition, forward, layer, normal, one_layer
 from tools.test_ssd_layers import SETTINGS, detector, random_detector
 
@@ -103,6 +104,19 @@ def test_each_layer(case, runtime):
         assert_same(runtime(net, fixed=fixed).run(None, inputs), expected)
 
 
+@pytest.mark.parametrize(
+    "number", [number for number, record in enumerate(RECORDS) if record["type"] in converters]
+)
+def test_layers_of_forks_on_their_recorded_inputs(number, runtime):
+    net = dataclasses.replace(case_of(number), phase="TEST").net()
+    inputs = inputs_of(net)
+    session = runtime(net)
+    for name, values in inputs.items():  # the export has tried other sizes
+        net.blobs[name].data[...] = values
+    net.forward()
+    assert_same(session.run(None, inputs), [net.blobs[name].data for name in net.outputs])
+
+
 def test_nvidias_batch_norm_on_the_batchs_statistics(runtime):
     net = one_layer("BatchNorm", "phase: TRAIN batch_norm_param { scale_bias: true }", (2, 3, 4, 5))
     for blob in (net.blobs["a"], *net.nodes[-1].layer.blobs[3:]):
@@ -111,10 +125,11 @@ def test_nvidias_batch_norm_on_the_batchs_statistics(runtime):
 
 
 def test_only_training_layers_and_code_have_no_onnx_form():
-    names = ("Input", "Python", "Accuracy", "HDF5Output", "Mixup", "DetectionEvaluate")
+    names = ("Input", "Python", "HDF5Output", "Mixup", "MarginInnerProduct")
+    endings = ("Loss", "Data", "OHEM", "Accuracy", "Evaluate")
     built_in = [name for name, maker in registry.types().items() if maker.__module__.startswith("demitasse.")]
     left = [name for name in built_in if name not in converters]
-    assert [name for name in left if name not in names and not name.endswith(("Loss", "Data"))] == []
+    assert [name for name in left if name not in names and not name.endswith(endings)] == []
 
 
 @pytest.mark.parametrize("method", ["MAX", "AVE"])

@@ -98,7 +98,7 @@ def _cells(line: str, label_count: int) -> tuple[str, list[float]] | None:
     return tables.unquoted(name), values
 
 
-def _is_remark(line: str, root: str, *, at_top: bool) -> bool:
+def is_remark(line: str, root: str, *, at_top: bool) -> bool:
     """Whether a line is a comment, a heading or a row of empty cells, and surely names no image."""
     if not line.strip(',;"\t '):
         return True
@@ -116,7 +116,7 @@ def read_list(path: FilePath, root: str = "", label_count: int = 1) -> ImageList
     names, labels, lines, unlabelled, remarks = list[str](), [], [], [], []
     for number, line in files.read_lines(path):
         cells = _cells(line, label_count)
-        if (not cells or line[0] == "#") and _is_remark(line, root, at_top=not names):
+        if (not cells or line[0] == "#") and is_remark(line, root, at_top=not names):
             remarks.append(number)
             continue
         if not cells:

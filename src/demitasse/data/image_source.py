@@ -55,7 +55,7 @@ class _Resident:
         self.images[indices], self.labels[indices], self.present[indices] = images, labels, True
 
 
-def _permutation(count: int, seed: int, epoch: int) -> Array:
+def permutation(count: int, seed: int, epoch: int) -> Array:
     return random_for(seed, epoch, 1).permutation(count)
 
 
@@ -67,7 +67,7 @@ class ImageSource(Source):
 
     def __init__(self, framing: Framing, shuffle: bool) -> None:
         self._framing, self._shuffle = framing, shuffle
-        self._order = functools.lru_cache(2)(_permutation)
+        self._order = functools.lru_cache(2)(permutation)
         self._resident: _Resident | None = None
         first = self._first()
         self.image, self._label, self._name = first.images[0], first.labels[0], first.describe(0)

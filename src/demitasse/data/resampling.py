@@ -126,6 +126,48 @@ class Cover(Resizing):
 
 
 @dataclass(frozen=True)
+class RandomSides(Resizing):
+    """NVIDIA's: the shorter side, the aspect and a stretch of each side are drawn. Only the crop is computed.
+
+    The first interpolation is for an image that shrinks, and the second for one that grows.
+    """
+
+    shorter: tuple[int, int] | None  # each pair is a least and a most
+    aspects: tuple[float, float] | None
+    stretches: tuple[tuple[float, float], ...]  # down and across
+    may_grow: bool
+    crop: int
+    is_centred: bool
+
+    def _size(self, old: Size, random: Random) -> Size:
+        shorter = (
+            self.shorter[0] + _up_to(self.shorter[1] - self.shorter[0], random) if self.shorter else min(old)
+        )
+        sides = [side * shorter / min(old) for side in old]
+        if self.aspects:
+            longer = _up_to(1, random) if old[0] == old[1] else int(old[1] > old[0])
+            sides[longer] = shorter * random.uniform(*self.aspects)
+        new = [
+            max(int(side * random.uniform(*by) + 0.5), self.crop, 1)
+            for side, by in zip(sides, self.stretches)
+        ]
+        height, width = new if self.may_grow else map(min, new, old)
+        return height, width
+
+    def cut(self, old: Size, key: int) -> Cut:
+        random = Random(key)
+        new = self._size(old, random)
+        if min(new) < self.crop:
+            raise FileError(f"the image is {old[0]} x {old[1]}, so crop_size {self.crop} needs allow_upscale")
+        crop = (self.crop, self.crop) if self.crop else new
+        top, left = ((n - c) // 2 if self.is_centred else _up_to(n - c, random) for n, c in zip(new, crop))
+        edges = (left, 1), (top, 0), (left + crop[1], 1), (top + crop[0], 0)
+        left_edge, top_edge, right_edge, bottom_edge = (at * old[axis] / new[axis] for at, axis in edges)
+        grows = new[0] > old[0] or new[1] > old[1]
+        return Cut((left_edge, top_edge, right_edge, bottom_edge), crop, self.interpolations[grows])
+
+
+@dataclass(frozen=True)
 class RandomBox(Resizing):
     """A box of a random area and shape, stretched to a square. If none fits, the largest central square."""
 

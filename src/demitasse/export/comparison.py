@@ -1,5 +1,6 @@
 """Running an exported model under ONNX Runtime, beside the net that it came from."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -10,9 +11,10 @@ from demitasse.errors import DataError, import_extra
 from demitasse.export.builder import onnx
 from demitasse.export.freedom import Freedom
 from demitasse.export.model import Exported, export
-from demitasse.formats.schema import Message
 from demitasse.layers.forks.detection_output import DetectionOutput
+from demitasse.layers.forks.yolo import YoloOutput
 from demitasse.net.net import Net
+from demitasse.net.node import Node
 from demitasse.ops import Shape, describe
 from demitasse.ops.reference import relative_error
 
@@ -48,10 +50,11 @@ def _without_twin(rows: Values, others: Values) -> int:
 
 
 def _judge(net: Net, writer: str, theirs: Values, ours: Values) -> tuple[str, bool]:
-    if writer == "DetectionOutput":
-        theirs, ours = theirs.reshape(-1, 7), ours.reshape(-1, 7)
+    if writer.endswith("DetectionOutput") or writer == "Proposal":
+        columns = math.prod(ours.shape[1:]) if writer == "Proposal" else 7
+        theirs, ours = theirs.reshape(-1, columns), ours.reshape(-1, columns)
         lonely = max(_without_twin(ours, theirs), _without_twin(theirs, ours))
-        if not lonely and (ours[:, 1] < 0).all():
+        if not lonely and (not ours.size or (writer != "Proposal" and (ours[:, 1] < 0).all())):
             return "neither finds a box", True
         return f"{lonely} of {len(ours)} boxes differ", lonely <= TIPPED_SHARE * len(ours)
     if theirs.shape != ours.shape:
@@ -76,6 +79,12 @@ def _random_inputs(net: Net) -> dict[str, Values]:
         if net.blobs[name].values in flags:
             values[...] = values > 0.2
             values[:1] = 0  # each sequence starts here, whatever state the net has from its last run
+        for node in net.nodes:
+            if node.layer.type == "Proposal" and node.bottoms[2].values is net.blobs[name].values:
+                values[...] = 1  # the image's height and width, and its scale
+                values.flat[:2] = np.multiply(
+                    node.bottoms[0].shape[2:], node.layer.spec.proposal_param.feat_stride
+                )
     return inputs
 
 
@@ -105,10 +114,14 @@ def _values(net: Net, name: str) -> Values:
     return net.blobs[name].values.read().reshape(net.blobs[name].shape).copy()
 
 
-def _threshold_for_some_boxes(net: Net, spec: Message) -> float:
-    options = spec.detection_output_param
-    scores = _values(net, spec.bottom[1]).reshape(-1, options.num_classes)
-    scores = scores[:, np.arange(options.num_classes) != options.background_label_id]
+def _threshold_for_some_boxes(net: Net, node: Node) -> float:
+    if isinstance(node.layer, YoloOutput):
+        node.layer.least_score = 0
+        scores: Values = np.append(node.layer.candidates(0, node.bottoms)[:, 1], np.float32(1))
+    else:
+        options = node.layer.spec.detection_output_param
+        scores = _values(net, node.layer.spec.bottom[1]).reshape(-1, options.num_classes)
+        scores = scores[:, np.arange(options.num_classes) != options.background_label_id]
     return float(np.nextafter(np.sort(scores, axis=None)[-_CANDIDATES:][0], np.float32(-np.inf)))
 
 
@@ -118,9 +131,10 @@ def _compare_boxes(net: Net, index: int, inputs: Mapping[str, Values]) -> Iterat
     Their scores are nearly tied. So the layer's bottoms are compared first, and then both sides use the same.
     """
     layer: Any = net.nodes[index].layer
-    bottoms, top, threshold = list(layer.spec.bottom[:3]), layer.spec.top[0], layer.least_score
+    bottoms, top, threshold = list(layer.spec.bottom), layer.spec.top[0], layer.least_score
+    bottoms = bottoms[:3] if isinstance(layer, DetectionOutput) else bottoms
     made = [name for name in bottoms if name not in inputs]
-    layer.least_score = _threshold_for_some_boxes(net, layer.spec)
+    layer.least_score = _threshold_for_some_boxes(net, net.nodes[index])
     try:
         copy, _, names = export(net, fixed=True)
         del copy.graph.output[:]
@@ -140,8 +154,16 @@ def _compare_boxes(net: Net, index: int, inputs: Mapping[str, Values]) -> Iterat
 def compare(exported: Exported, session: Any) -> Iterator[tuple[list[Shape], list[Comparison]]]:
     """For one or two sets of random inputs: their shapes, and how each output compares."""
     net = exported.freedom.net
-    writers = {top: node.layer.type for node in net.nodes for top in node.layer.spec.top}
-    detectors = [index for index, node in enumerate(net.nodes) if node.layer.type == "DetectionOutput"]
+    writers: dict[str, str] = {}
+    for spec in (node.layer.spec for node in net.nodes):
+        # What follows from proposals has a row for each, and a near tie changes their order.
+        has_regions = "Proposal" in map(writers.get, spec.bottom) and not spec.type.endswith(
+            "DetectionOutput"
+        )
+        writers |= dict.fromkeys(spec.top, "Proposal" if has_regions else spec.type)
+    detectors = [
+        at for at, node in enumerate(net.nodes) if isinstance(node.layer, DetectionOutput | YoloOutput)
+    ]
     for node in net.nodes:
         if isinstance(node.layer, DetectionOutput):
             node.layer.files = None  # what it finds in noise must not replace a test set's results

@@ -11,7 +11,10 @@ from demitasse.ops import Shape
 Place = tuple[str, int]  # an input and one of its axes
 
 # The axis of their tops that depends on the data.
-_COUNTS_BY_DATA = {"DetectionOutput": 2, "Filter": 0, "NonMaxSuppression": 0, "NonZero": 0}
+_COUNTS_BY_DATA = {
+    **dict.fromkeys(("DetectionOutput", "YoloDetectionOutput", "Yolov3DetectionOutput"), 2),
+    **dict.fromkeys(("Filter", "NonMaxSuppression", "NonZero", "Proposal"), 0),
+}
 
 
 @dataclass

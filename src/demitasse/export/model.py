@@ -10,6 +10,8 @@ from demitasse.export.quantization import rounded
 from demitasse.export.site import Site, converters
 from demitasse.formats.model_folder import Metadata, to_properties
 from demitasse.formats.schema import Message
+from demitasse.layers import registry
+from demitasse.net import unknown
 from demitasse.net.net import Net
 from demitasse.net.wiring import layer_specs
 from demitasse.ops import describe
@@ -17,6 +19,7 @@ from demitasse.version import __version__
 
 OPSET, IR_VERSION = 17, 8  # those of ONNX 1.12, which every current runtime reads
 MAX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the nodes
+_TRAINING_TYPES = ("HDF5Output", "MarginInnerProduct")  # besides those whose names say so
 
 
 class Exported(NamedTuple):
@@ -31,16 +34,18 @@ def _refuse(problems: list[str]) -> None:
 
 
 def _reason(spec: Message) -> str:
-    if spec.type == "Python":
+    if spec.type == "Python" or spec.type in registry.bound:
         return "it runs Python code"
-    if spec.type.endswith(("Data", "Loss")) or spec.type in ("Accuracy", "HDF5Output"):
+    if spec.type.endswith(("Data", "Loss", "OHEM", "Accuracy", "Evaluate")) or spec.type in _TRAINING_TYPES:
         return "it belongs to training, so export the deploy net"
     return "this type has no ONNX form"
 
 
 def check_types(definition: Message) -> None:
     """Name all the layers without an ONNX form, before a net opens their databases or runs their code."""
-    others = [spec for spec in layer_specs(definition) if spec.type not in (*converters, "Input")]
+    unknown.check(definition)
+    known = {*converters, "Input"} - registry.bound.keys()
+    others = [spec for spec in layer_specs(definition) if spec.type not in known]
     _refuse([f"{spec.name!r} ({spec.type}): {_reason(spec)}" for spec in others])
 
 
@@ -74,6 +79,7 @@ def _express(net: Net, graph: Builder) -> dict[str, Value]:
 def export(net: Net, metadata: Metadata | None = None, *, fixed: bool = False) -> Exported:
     """With `fixed`, the inputs keep the sizes that they have now. Else each size that can be is free."""
     check_types(net.definition)
+    _refuse([f"{node.name!r}: it runs Python code" for node in net.nodes if node.layer.runs_user_code])
     if not net.outputs:
         raise ModelError("the net has no outputs, and an ONNX graph needs one")
     if "" in net.inputs:

@@ -4,8 +4,8 @@ import re
 
 from google.protobuf import text_format
 
-from demitasse.errors import FileError, ModelError, concerning, suggestion
-from demitasse.formats import files, roles, schema
+from demitasse.errors import FileError, ModelError, concerning
+from demitasse.formats import files, roles, schema, unknown
 from demitasse.formats.files import FilePath
 from demitasse.formats.schema import Message
 from demitasse.formats.upgrade import check_layer_count, upgrade_net, upgrade_solver
@@ -30,7 +30,8 @@ _ESCAPE = re.compile(
 )
 _UNDECODED = re.compile("[\udc80-\udcff]")  # bytes that are not UTF-8
 _LAYER = re.compile(r"layers?\s*+:?\s*+[{<]")
-_SHOWN = 100  # characters of the line at fault
+_UNKNOWN_FIELD = re.compile(r'Message type "(caffe[\w.]+)" has no field named "(\w+)"')
+_UNKNOWN_VALUE = re.compile(r'Enum type "(caffe[\w.]+)" has no value (?:named|with number) (.*)\.')
 
 
 class _Mistake(Exception):
@@ -70,73 +71,68 @@ def _tidy(match: re.Match[str]) -> str:
     return _tidy_string(match)
 
 
-def _unknown_field(owner: str, name: str) -> str:
-    fields = schema.DESCRIPTOR.pool.FindMessageTypeByName(f"caffe.{owner}").fields_by_name
-    cause = f"{owner} has no field {name!r}."
-    if name in ("layer", "layers"):
-        return f"{cause} Is a closing brace missing above?"
-    if owner == "LayerParameter" and name in ("blobs_lr", "weight_decay"):
-        return f"{cause} It belongs to the older `layers`: write param {{ lr_mult: ... decay_mult: ... }}."
-    if name.endswith("_param"):  # the ending alone would make any two names look alike
-        stems = [key.removesuffix("_param") for key in fields if key.endswith("_param")]
-        close = suggestion(name.removesuffix("_param"), stems).replace("'?", "_param'?")
-        return cause + (close or " It may come from a fork of Caffe whose layer is not supported.")
-    homes = [
-        key
-        for key, field in fields.items()
-        if field.message_type and name in field.message_type.fields_by_name
-    ]
-    if homes and owner != "SolverParameter":
-        return f"{cause} It belongs inside {' or '.join(homes[:4])}{' or the like' * (len(homes) > 4)}."
-    return cause + suggestion(name, fields)
-
-
 def _explain(error: text_format.ParseError) -> str:
     cause = re.sub(r"^\d+(:\d+)? : ('.*': )?", "", str(error), flags=re.DOTALL)[:300]
-    if found := re.match(r'Message type "caffe\.([\w.]+)" has no field named "(\w+)"', cause):
-        return _unknown_field(found[1], found[2])
-    if found := re.match(r'Enum type "(caffe[\w.]+)" has no value (?:named|with number) (.*)\.', cause):
-        kind, value = schema.DESCRIPTOR.pool.FindEnumTypeByName(found[1]), found[2]
-        if kind.name == "LayerType" and value[:1] in "\"'":
-            return "a type in quotes belongs in `layer`, not in the older `layers`."
-        names = list(kind.values_by_name)
-        advice = suggestion(value.strip("\"'"), names) or f" The values are {', '.join(names)}."
-        return f"{value} is no value of {kind.name}.{advice}"
+    if found := _UNKNOWN_FIELD.match(cause):
+        return unknown.about_field(schema.DESCRIPTOR.pool.FindMessageTypeByName(found[1]), found[2])
+    if found := _UNKNOWN_VALUE.match(cause):
+        return unknown.about_value(schema.DESCRIPTOR.pool.FindEnumTypeByName(found[1]), found[2])
     if cause.startswith("Expected string"):
         return f'{cause}. Text goes in straight quotes, as in type: "ReLU".'
     return cause.replace('"caffe.', '"')
 
 
-def _parse(text: str, message: Message) -> None:
+def _parse_past_unknown(text: str, message: Message, origin: str, keeps_unknown: bool) -> bool:
+    """Returns whether that has filled the message. If not, the first mistake is the one to report."""
+    try:
+        known, fields = unknown.set_aside(text, message.DESCRIPTOR, origin)
+    except SyntaxError:
+        return False
+    if fields and keeps_unknown:
+        message.Clear()
+        try:
+            text_format.Parse(known, message)
+        except text_format.ParseError as error:
+            raise _Mistake(error.GetLine() or 1, _explain(error)) from None
+        if message.layer or message.layers:  # or else it is some other kind of file
+            return True
+    if len({field.cause for field in fields}) > 1:
+        raise FileError(unknown.listed([(field.place, field.cause) for field in fields]))
+    return False
+
+
+def _parse(text: str, message: Message, origin: str, keeps_unknown: bool) -> None:
     tidied = _NOTABLE.sub(_tidy, text)
-    check_layer_count(len(_LAYER.findall(tidied)) // 2)  # ahead of the slow part; V0 has two for each layer
+    with concerning(origin):  # ahead of the slow part; V0 has two for each layer
+        check_layer_count(len(_LAYER.findall(tidied)) // 2)
     if undecoded := re.search("[\ud800-\udfff\0]", tidied):
         raise _Mistake(tidied.count("\n", 0, undecoded.start()) + 1, "this is not UTF-8 text.")
     try:
         text_format.Parse(tidied, message)
     except text_format.ParseError as error:
-        raise _Mistake(error.GetLine() or 1, _explain(error)) from None
+        is_unknown = _UNKNOWN_FIELD.search(str(error)) or _UNKNOWN_VALUE.search(str(error))
+        if not (is_unknown and _parse_past_unknown(tidied, message, origin, keeps_unknown)):
+            raise _Mistake(error.GetLine() or 1, _explain(error)) from None
 
 
-def parse(text: str, message: Message, origin: str = "<text>") -> Message:
+def parse(text: str, message: Message, origin: str = "<text>", *, keeps_unknown: bool = False) -> Message:
     """Fill a message from text, as Caffe's parser would. Errors name `origin` and the line.
 
-    No message of the schema contains itself, so nesting is refused as soon as it is deeper than the schema.
+    With `keeps_unknown`, a net and its layers get an `unknown_field` for each field that the schema lacks.
     """
     try:
-        with concerning(origin):
-            _parse(text, message)
+        _parse(text, message, origin, keeps_unknown)
     except _Mistake as mistake:
         number, cause = mistake.args
-        line = "".join(text.split("\n")[number - 1 : number]).strip()[:_SHOWN]
-        cause, line = ("".join(c if c.isprintable() else " " for c in part) for part in (cause, line))
+        line = "".join(text.split("\n")[number - 1 : number]).strip()[: unknown.SHOWN]
+        cause, line = map(unknown.printable, (cause, line))
         raise FileError(f"{origin}:{number}: {cause}\n    {line}".rstrip()) from None
     if not message.IsInitialized():
         raise FileError(f"{origin}: {' and '.join(message.FindInitializationErrors())} must be given")
     return message
 
 
-def _read(path: FilePath, message: Message, role: str) -> Message:
+def _read(path: FilePath, message: Message, role: str, keeps_unknown: bool = False) -> Message:
     with roles.expecting(path, role):
         # Comments may be in any encoding, as Caffe never decodes them.
         with files.accessing(path), open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
@@ -148,7 +144,7 @@ def _read(path: FilePath, message: Message, role: str) -> Message:
             raise FileError(f"{path}: it is empty")
         if "\0" in start:
             raise FileError(f"{path}: it is a binary file, but a prototxt is text")
-        return parse(text, message, str(path))
+        return parse(text, message, str(path), keeps_unknown=keeps_unknown)
 
 
 def _check_inputs(net: Message) -> None:
@@ -165,9 +161,9 @@ def _check_inputs(net: Message) -> None:
         unmade.difference_update(layer.top)
 
 
-def read_net(path: FilePath) -> Message:
-    """A NetParameter in today's form."""
-    net = _read(path, schema.NetParameter(), roles.NET)
+def read_net(path: FilePath, *, keeps_unknown: bool = False) -> Message:
+    """A NetParameter in today's form. See `parse` for `keeps_unknown`."""
+    net = _read(path, schema.NetParameter(), roles.NET, keeps_unknown)
     with concerning(str(path)):
         _check_inputs(net)
         return upgrade_net(net)

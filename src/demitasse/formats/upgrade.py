@@ -6,7 +6,7 @@ V0 nests `layer` in `layers` and has flat parameters. V1 has `layers` with an en
 from typing import Any
 
 from demitasse.errors import ModelError, concerning, suggestion
-from demitasse.formats import schema
+from demitasse.formats import dialects, schema
 from demitasse.formats.schema import Message
 from demitasse.log import log
 
@@ -218,6 +218,7 @@ def upgrade_net(net: Message) -> Message:
         if layer.type == "BatchNorm" and len(layer.param) == 3:
             for spec in layer.param:
                 spec.lr_mult = spec.decay_mult = 0
+    dialects.write_out(net)
     return net
 
 

@@ -50,15 +50,30 @@ class _SoftmaxLoss(Loss):
         loss = scalar(ops.total(terms), self._divisor(labels))
         probabilities = powers / total
         trace.save("probabilities", probabilities)
-        return [loss, probabilities.reshape(*x.shape)]
+        return [loss, probabilities.reshape(*x.shape), *self._further_tops(trace, terms)]
 
-    def backward(self, trace: Trace, weight: Tensor, diff: Tensor | None = None) -> Tensor:
+    def _further_tops(self, trace: Trace, terms: Tensor) -> list[Tensor]:
+        return []
+
+    def backward(
+        self, trace: Trace, weight: Tensor, diff: Tensor | None = None, of_terms: Tensor | None = None
+    ) -> Tensor:
         labels, probabilities = self._labels(trace), trace.saved("probabilities")
         slopes = only(labels.counted(), self._slopes(trace, labels, probabilities))
         gradient = slopes * weight / self._divisor(labels)
+        if of_terms is not None:
+            gradient = gradient + slopes * of_terms.reshape(slopes.shape[0], 1, slopes.shape[2])
         if diff is None:
             return gradient
         return gradient + softmax_gradient(probabilities, diff.reshape(*probabilities.shape), 1)
+
+
+def _class_weights(options: schema.Message) -> list[float]:
+    if not options.weight_by_label_freqs:  # SegNet's files often list weights and leave them switched off
+        return list(options.class_weight)
+    if options.class_weight or not options.class_weighting:
+        raise ModelError("weight_by_label_freqs needs a class_weighting for each class, and no class_weight")
+    return list(options.class_weighting)
 
 
 @register("SoftmaxWithLoss")
@@ -69,7 +84,7 @@ class SoftmaxWithLoss(_SoftmaxLoss):
 
     def setup(self, *bottom: Shape) -> None:
         self.axis = self.spec.softmax_param.axis
-        self.class_weights = list(self.spec.loss_param.class_weight)
+        self.class_weights = _class_weights(self.spec.loss_param)
         if not all(0 <= weight < math.inf for weight in self.class_weights):
             raise ModelError(f"each class_weight must be finite and not negative: {self.class_weights}")
         self.smoothing = within(self.spec.loss_param, "label_smoothing", 0, 1)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from demitasse import ops
 from demitasse.errors import ModelError
 from demitasse.formats.schema import Message
+from demitasse.formats.unknown import layer_parameters
 from demitasse.layers.layer import MANY, Gradients, Layer, Tops, Trace
 from demitasse.ops import Shape, Tensor, describe
 from demitasse.ops.custom import Checked, Custom, compute_checked
@@ -25,6 +26,7 @@ class KernelLayer:
     """
 
     param_str: str  # from python_param
+    params: dict[str, Any]  # after `register_layer`: the fields of the layer's blocks that end in _param
     phase: int  # caffe.TRAIN or caffe.TEST
 
     def setup(self, *bottom: Any) -> Sequence[ArrayLike] | None:
@@ -66,11 +68,14 @@ class CompiledLayer(Layer):
     """A KernelLayer as the net sees it."""
 
     bottoms, tops = (0, MANY), (1, MANY)
+    runs_user_code = True
 
     def __init__(self, spec: Message, definition: type[KernelLayer]) -> None:
         super().__init__(spec)
         self.layer = definition()
         self.layer.param_str, self.layer.phase = spec.python_param.param_str, self.phase
+        if spec.type != "Python":  # a class for python_param may have its own use for the name
+            self.layer.params = layer_parameters(spec)
 
     def setup(self, *bottom: Shape) -> None:
         parameters = self.layer.setup(*bottom)

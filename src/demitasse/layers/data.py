@@ -69,7 +69,7 @@ class Counted(Layer):
                 log.warning(f"{where} has no effect, as in Caffe. {advice}".strip())
 
 
-class _Reading(Counted):
+class Reading(Counted):
     tops: tuple[int, float] = (1, 2)
 
     def start(self, source: Source, batch_size: int, prefetch: int = _DEFAULT_PREFETCH) -> None:
@@ -104,7 +104,7 @@ def checked(options: Message) -> Message:
     return options
 
 
-class Transforming(_Reading):
+class Transforming(Reading):
     def __init__(self, spec: Message, transform: Message | None = None) -> None:
         """`transform` stands in for transform_param, if the layer carries out a part of that itself."""
         super().__init__(spec)
@@ -204,7 +204,7 @@ class ImageData(Transforming):
 
 
 @register("HDF5Data")
-class Hdf5Data(_Reading):
+class Hdf5Data(Reading):
     """Rows of the datasets that have the tops' names, from a list of HDF5 files."""
 
     tops = (1, MANY)
@@ -217,7 +217,7 @@ class Hdf5Data(_Reading):
 
 
 @register("WindowData")
-class WindowData(_Reading):
+class WindowData(Reading):
     """Foreground and background boxes, drawn from listed images and warped to `crop_size`."""
 
     tops = (2, 2)

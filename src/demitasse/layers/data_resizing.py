@@ -1,13 +1,14 @@
-"""The three fields of transform_param that resize, read into what the decoding workers need."""
+"""The fields of transform_param that resize, read into what the decoding workers need."""
 
 from demitasse.data import images
-from demitasse.data.resampling import Cover, Letterbox, RandomBox, Resizing, Stretch
+from demitasse.data.resampling import Cover, Letterbox, RandomBox, RandomSides, Resizing, Stretch
 from demitasse.errors import ModelError, concerning
 from demitasse.formats import schema
 from demitasse.formats.schema import Message
 from demitasse.layers.ranges import span, within
 
 _FIELDS = "resize_param", "random_resize_param", "random_aspect_ratio_param"
+_RANGES = "img_rand_resize", "rand_resize_ratio", "vertical_stretch", "horizontal_stretch"  # NVIDIA's
 _MOST_ATTEMPTS = 1000
 
 
@@ -74,13 +75,43 @@ def _to_random_box(options: Message, crop: int, trains: bool) -> Resizing:
     return RandomBox(crop, areas, change, attempts, interpolations=interpolations, is_random=True)
 
 
+def _to_random_sides(options: Message, trains: bool) -> Resizing:
+    """A range from 0 to 0 is none."""
+    shorter, aspects, *stretches = (
+        span(options, *ends) if any(getattr(options, end) for end in ends) else None
+        for ends in ((f"{name}_lower", f"{name}_upper") for name in _RANGES)
+    )
+    for name, given, least in zip(_RANGES, (shorter, aspects, *stretches), (1, 1, 0, 0)):
+        if given:
+            within(options, f"{name}_lower", least, above=not least)
+    if shorter:
+        images.check_size(int(shorter[1]), int(shorter[1]))
+    return RandomSides(
+        (int(shorter[0]), int(shorter[1])) if shorter else None,
+        aspects,
+        tuple(stretch or (1, 1) for stretch in stretches),
+        options.allow_upscale,
+        options.crop_size,
+        is_centred=not trains,
+        interpolations=tuple(
+            schema.enum_name(options, f"interpolation_algo_{way}").removeprefix("INTER_")
+            for way in ("down", "up")
+        ),
+        is_random=trains or any(low < high for low, high in filter(None, (shorter, aspects, *stretches))),
+    )
+
+
 def read_resizing(options: Message, trains: bool) -> Resizing | None:
     """From a TransformationParameter."""
     given = [name for name in _FIELDS if options.HasField(name)]
+    ends = [f"{name}_{end}" for name in _RANGES for end in ("lower", "upper")]
+    given += list(filter(options.HasField, ends))[:1]
     if len(given) > 1:
         raise ModelError(f"give only one of {' and '.join(given)}")
     if not given:
         return None
+    if given[0] in ends:
+        return _to_random_sides(options, trains)
     with concerning(given[0]):
         if given[0] == "resize_param":
             return _to_size(options.resize_param, options.crop_size, trains, options.bgr2rgb)

@@ -5,7 +5,7 @@ import numpy as np
 from demitasse import ops
 from demitasse.data.image_source import Framing
 from demitasse.data.paths import located
-from demitasse.data.resampling import Cover, RandomBox
+from demitasse.data.resampling import Cover, RandomBox, RandomSides
 from demitasse.data.source import Array
 from demitasse.errors import ModelError, concerning
 from demitasse.formats import blobs, schema
@@ -16,14 +16,16 @@ from demitasse.ops import Tensor, describe
 
 _LAST_OF_CAFFE, _FIRST_WITHOUT_EFFECT = 7, 27100  # numbers of the fields of transform_param
 FOR_BOXES = "expand_param", "emit_constraint", "crop_h", "crop_w"
+FOR_LABEL_MAPS = "scale_factors", "crop_height", "crop_width"
+_ONLY_IN = dict.fromkeys(FOR_BOXES, "AnnotatedData") | dict.fromkeys(FOR_LABEL_MAPS, "ImageSegData")
 _STREAM = 2  # tells these random numbers from the others that a seed gives
 
 
-def refuse_recipes(options: Message) -> None:
+def refuse_recipes(options: Message, besides: tuple[str, ...] = ()) -> None:
     """For the layers that know only Caffe's part of a TransformationParameter."""
     for field, _ in options.ListFields():
-        if _LAST_OF_CAFFE < field.number < _FIRST_WITHOUT_EFFECT:
-            layers = "AnnotatedData" if field.name in FOR_BOXES else "Data and ImageData"
+        if _LAST_OF_CAFFE < field.number < _FIRST_WITHOUT_EFFECT and field.name not in besides:
+            layers = _ONLY_IN.get(field.name, "Data and ImageData")
             raise ModelError(f"{field.name} works only in {layers} layers")
 
 
@@ -76,17 +78,26 @@ class Transformer:
         if options.force_color and options.force_gray:
             raise ModelError("give force_color or force_gray, not both")
         for field, _ in options.ListFields():
-            if field.name in FOR_BOXES:
-                raise ModelError(f"{field.name} works only in AnnotatedData layers")
+            if field.name in _ONLY_IN:
+                raise ModelError(f"{field.name} works only in {_ONLY_IN[field.name]} layers")
         self.color = True if options.force_color else False if options.force_gray else None
         self._options, trains = options, phase == schema.TRAIN
         self._mean, self._scale = read_mean(options), _read_scale(options)
         if options.bgr2rgb and options.HasField("mean_file"):  # which was computed from the images as stored
             self._mean = self._mean[::-1]
         resizing = read_resizing(options, trains)
+        if (
+            isinstance(resizing, RandomSides)
+            and options.HasField("mean_file")
+            and (crop := options.crop_size)
+        ):
+            top, left = (max(side - crop, 0) // 2 for side in self._mean.shape[1:])  # as in NVIDIA's fork
+            self._mean = self._mean[:, top : top + crop, left : left + crop]
         self.framing = Framing(
             crop=options.crop_size,
-            random=bool(options.crop_size) and trains and not isinstance(resizing, Cover | RandomBox),
+            random=bool(options.crop_size)
+            and trains
+            and not isinstance(resizing, Cover | RandomBox | RandomSides),
             mean_shape=self._mean.shape if options.HasField("mean_file") else None,
             resizing=resizing,
         )

@@ -66,6 +66,7 @@ class Layer:
     in_place: ClassVar[bool] = True  # whether a top may have the name of its bottom
     shares_values: ClassVar[bool] = False  # its tops are the first bottom's memory in another shape
     shares_gradients: ClassVar[bool] = False
+    runs_user_code: ClassVar[bool] = False
     may_use_integers = False  # whether `quantization_param` can make its weights bytes
     ownership: Ownership  # of the net's blobs, to lend to the user's code
 

@@ -18,9 +18,11 @@ class Loss(Layer):
 
     def __init__(self, spec: Message) -> None:
         super().__init__(spec)
-        for name in "label_smoothing", "soft_labels":
+        for name in "label_smoothing", "soft_labels", "weight_by_label_freqs":
             if getattr(spec.loss_param, name) and not self.takes_soft_targets:
                 raise ModelError(f"{name} works only in SoftmaxWithLoss")
+        if spec.loss_param.balance_classes and self.type != "SigmoidCrossEntropyLoss":
+            raise ModelError("balance_classes works only in SigmoidCrossEntropyLoss")
 
     def allows_forced_backward(self, bottom: int) -> bool:
         return bottom == 0
@@ -32,6 +34,8 @@ class Loss(Layer):
             mode = schema.enum_name(options, "normalization")
         elif options.HasField("normalize"):
             mode = "VALID" if options.normalize else "BATCH_SIZE"
+        if mode == "PRE_FIXED":
+            return max(float(options.pre_fixed_normalizer), 1)
         if mode == "VALID" and counted is not None:
             return ops.maximum(ops.total(counted), 1).reshape()
         return max({"BATCH_SIZE": batch, "NONE": 1}.get(mode, terms), 1)

@@ -31,7 +31,8 @@ class BatchNorm(Layer):
     """Gives each channel mean 0 and variance 1, by the batch's statistics or by the stored ones.
 
     Its blobs are running sums of the means and of the variances, and the weight to divide them by.
-    With NVIDIA's `scale_bias` a scale and a shift follow, and the sums are kept at a weight of 1.
+    With NVIDIA's `scale_bias` a scale and a shift follow, and the sums are kept at a weight of 1. With
+    Intel's `stats_batch_size`, each part of the batch has its own statistics.
     """
 
     def setup(self, bottom: Shape) -> None:
@@ -45,6 +46,8 @@ class BatchNorm(Layer):
         self.scales = options.scale_bias or any(map(options.HasField, ("scale_filler", "bias_filler")))
         if self.scales:
             self._add_scale_and_shift()
+        if self.scales and options.stats_batch_size and not self.uses_stored:
+            raise ModelError("stats_batch_size works only with a Scale layer of its own")
 
     def _add_scale_and_shift(self) -> None:
         """NVIDIA's fork overrules these settings, and its files count on that."""
@@ -83,6 +86,25 @@ class BatchNorm(Layer):
         for blob, values in zip(self.blobs, updated):
             trace.write(blob, values)
 
+    def _in_parts(self, x: Tensor) -> Tensor | None:
+        """As parts x items x channels x the rest, if the batch has several parts."""
+        size = self.options.stats_batch_size
+        if not size or x.shape[x.axis(0)] == size:
+            return None
+        if x.shape[0] % size or not x.shape[0]:
+            raise ModelError(f"the batch of {x.shape[0]} is no multiple of stats_batch_size, {size}")
+        return x.reshape(x.shape[0] // size, size, x.count(1, 2), x.count(2))
+
+    def _forward_in_parts(self, trace: Trace, parts: Tensor) -> Tensor:
+        mean = _mean(parts, [1, 3])
+        variance = _variance(parts, mean, [1, 3])
+        for part in range(parts.shape[0]):
+            x, *moments = (y.slice(0, part, part + 1).reshape(*y.shape[1:]) for y in (parts, mean, variance))
+            self._update(trace, x, *moments)
+        scale = 1 / ops.sqrt(variance + self.options.eps)
+        trace.save("scale", scale)
+        return (parts - mean) * scale
+
     def forward(self, trace: Trace, x: Tensor) -> Tensor:
         if self.uses_stored:
             scale, shift = self._stored(trace, x)
@@ -90,6 +112,8 @@ class BatchNorm(Layer):
                 factor, offset = self._per_channel(trace, x, 3, 4)
                 scale, shift = scale * factor, shift * factor + offset
             return x * scale + shift
+        if (parts := self._in_parts(x)) is not None:
+            return self._forward_in_parts(trace, parts).reshape(*x.shape)
         mean, variance, scale = standardizing(x, self.options.eps)
         self._update(trace, x, mean, variance)
         trace.save("scale", scale)
@@ -113,6 +137,9 @@ class BatchNorm(Layer):
                 diff = self._before_scaling(trace, trace.bottom() * scale + shift, diff)
             return diff * scale
         scale = trace.saved("scale")
+        if (parts := self._in_parts(diff)) is not None:
+            y = trace.top().reshape(*parts.shape)
+            return (parts - _mean(parts, [1, 3]) - y * _mean(parts * y, [1, 3])) * scale
         if self.scales:
             y = (trace.bottom() - trace.saved("mean")) * scale
             diff = self._before_scaling(trace, y, diff)

@@ -33,7 +33,7 @@ def _is_among_best(outer: int, place: int, inner: int, x: Array, labels: Array, 
     return 0 <= label < x.shape[1] and _rank(outer, int(label), inner, x, top_k) < top_k
 
 
-def _best(outer: int, place: int, inner: int, x: Array) -> int:
+def best_class(outer: int, place: int, inner: int, x: Array) -> int:
     best, winner = -math.inf, 0
     for index in range(x.shape[1]):
         score = _score(x, outer, index, inner)
@@ -95,7 +95,7 @@ class ArgMax(_Ranking):
         outer, classes, inner = scores.shape
         _check_top_k(top_k, classes)
         if top_k == 1:
-            indices = ops.compute(_best, (outer, 1, inner), scores)
+            indices = ops.compute(best_class, (outer, 1, inner), scores)
         else:
             ranks = ops.compute(_rank, scores.shape, scores, top_k)
             indices = ops.compute(_with_rank, (outer, top_k, inner), ranks)

@@ -30,9 +30,21 @@ class EuclideanLoss(Loss):
 
 @register("SigmoidCrossEntropyLoss")
 class SigmoidCrossEntropyLoss(Loss):
-    """The cross-entropy of the sigmoid of each score against a target from 0 to 1."""
+    """The cross-entropy of the sigmoid of each score against a target from 0 to 1.
+
+    With `balance_classes`, as in HED, an image's ones and zeros are each weighted by the other's share.
+    """
 
     normalization = "BATCH_SIZE"
+
+    def _balanced(self, terms: Tensor, target: Tensor) -> Tensor:
+        """Targets between 0 and 1 belong to neither class."""
+        if not self.spec.loss_param.balance_classes:
+            return terms
+        ones, zeros = (ops.equal(rows(target), value) for value in (1, 0))
+        of_ones, of_zeros = ops.total(ones, [1]), ops.total(zeros, [1])
+        weights = (ones * of_zeros + zeros * of_ones) / ops.maximum(of_ones + of_zeros, 1)
+        return terms * weights.reshape(*terms.shape)
 
     def _counted(self, target: Tensor) -> Tensor | None:
         ignored = ignored_label(self.spec.loss_param)
@@ -41,14 +53,15 @@ class SigmoidCrossEntropyLoss(Loss):
     def forward(self, trace: Trace, x: Tensor, target: Tensor) -> Tensor:
         target = matching(x, target)
         counted = self._counted(target)
-        terms = x * ((x >= 0) - target) + ops.log1p(ops.exp(-abs(x)))
+        terms = self._balanced(x * ((x >= 0) - target) + ops.log1p(ops.exp(-abs(x))), target)
         return scalar(ops.total(only(counted, terms)), self.divisor(x.shape[0], x.size, counted))
 
     def backward(self, trace: Trace, weight: Tensor) -> Tensor:
         x = trace.bottom(0)
         target = matching(x, trace.bottom(1))
         counted = self._counted(target)
-        return only(counted, ops.sigmoid(x) - target) * weight / self.divisor(x.shape[0], x.size, counted)
+        slopes = self._balanced(ops.sigmoid(x) - target, target)
+        return only(counted, slopes) * weight / self.divisor(x.shape[0], x.size, counted)
 
 
 @register("ContrastiveLoss")

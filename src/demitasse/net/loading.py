@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from demitasse.devices import selection
 from demitasse.devices.base import Device
@@ -13,11 +13,13 @@ from demitasse.formats import model_folder, prototxt, schema
 from demitasse.formats.files import FilePath
 from demitasse.formats.model_folder import Metadata
 from demitasse.formats.schema import Message
-from demitasse.net import classes, onnx_files
+from demitasse.net import alignment, classes, onnx_files, unknown
 from demitasse.net import weights as net_weights
 from demitasse.net.net import Net
 from demitasse.runtime.head_start import give_head_start
 from demitasse.runtime.tuning import Options
+
+Weights = FilePath | net_weights.WeightsFile
 
 
 class StoredModel(NamedTuple):
@@ -52,17 +54,28 @@ def _path(given: object, what: str) -> str:
     raise ModelError(f"give the path of {what}, not {given}")
 
 
-def read_model(source: FilePath) -> StoredModel:
-    """A prototxt, a model folder or an ONNX file."""
+def read_definition(path: FilePath, outputs: Collection[str] = ()) -> Message:
+    """With `outputs`, only the layers that those blobs need in the TEST phase."""
+    definition = prototxt.read_net(path, keeps_unknown=True)
+    if outputs:
+        _set_state(definition, schema.TEST, 0, ())
+        with concerning(str(path)):
+            unknown.keep_needed(definition, outputs)
+    unknown.check_fields(definition)
+    return definition
+
+
+def read_model(source: FilePath, outputs: Collection[str] = ()) -> StoredModel:
+    """A prototxt, a model folder or an ONNX file. See `read_definition` for `outputs`."""
     path = _path(source, "the prototxt")
     if os.path.isdir(path):
         folder = model_folder.read(path)
         weights = [net_weights.read(folder.weights)]
-        return StoredModel(path, prototxt.read_net(folder.deploy), weights, folder.metadata)
+        return StoredModel(path, read_definition(folder.deploy, outputs), weights, folder.metadata)
     if onnx_files.is_onnx(path):
         definition, layers, _, metadata = onnx_files.read(path)
         return StoredModel(path, definition, [net_weights.WeightsFile(path, layers)], metadata)
-    return StoredModel(path, prototxt.read_net(path))
+    return StoredModel(path, read_definition(path, outputs))
 
 
 def _stored(source: FilePath | Message | StoredModel) -> StoredModel:
@@ -72,13 +85,19 @@ def _stored(source: FilePath | Message | StoredModel) -> StoredModel:
     return StoredModel("", _copy(source)) if hasattr(source, "SerializeToString") else read_model(source)
 
 
+def _weights(given: Weights) -> net_weights.WeightsFile:
+    if isinstance(given, net_weights.WeightsFile):
+        return given
+    return net_weights.read(_path(given, "the weights"))
+
+
 def load_net(
     source: FilePath | Message | StoredModel,
     phase: int,
     *,
     level: int = 0,
     stages: Iterable[str] = (),
-    weights: FilePath | Sequence[FilePath] | None = None,
+    weights: FilePath | Sequence[Weights] | None = None,
     device: Device | str | None = None,
     options: Options | None = None,
     keep: Collection[str] | None = None,
@@ -96,11 +115,15 @@ def load_net(
         give_head_start(device)
     path, definition, own_weights, _ = _stored(source)
     _set_state(definition, phase, level, stages)
-    listed = weights if isinstance(weights, list | tuple) else [] if weights is None else [weights]
-    files = [*own_weights, *(net_weights.read(_path(each, "the weights")) for each in listed)]
+    listed: Sequence[Any] = (
+        weights if isinstance(weights, list | tuple) else [] if weights is None else [weights]
+    )
+    files = [*own_weights, *map(_weights, listed)]
     supplied = {layer.name for file in files for layer in file.layers if layer.blobs}
     supplied.update(node.name for node in (shares.nodes if shares else []) if node.layer.blobs)
     with concerning(path) if path else nullcontext():
+        unknown.check(definition)
+        alignment.check(definition, path)
         net = Net(definition, device, options, keep=keep, supplied=supplied)
     if shares:
         net_weights.share(net, shares)

@@ -63,7 +63,7 @@ class Net:
         ]
         self.transient = frozenset[Variable]()  # what is stored only as long as the device needs it
         self.keeps_all = True
-        self._checked = [node for node in self.nodes if node.faults or node.layer.type == "Python"]
+        self._checked = [node for node in self.nodes if node.faults or node.layer.runs_user_code]
         self._weighted = [(index, node) for index, node in enumerate(self.nodes) if any(node.loss_weights)]
         self.hooks: list[tuple[Moment, Callable[[int], None]]] = []
         self._programs: dict[tuple[str, int, int | None, bool], Program] = {}

@@ -35,7 +35,7 @@ def _is_fixed(node: Node) -> bool:
     spec = node.layer.spec
     if node.layer.statistics or not spec.param or spec.param[0].lr_mult:
         return False
-    if spec.type == "Python":  # its code sets them
+    if node.layer.runs_user_code:  # its code sets them
         return len(spec.param) == len(node.layer.blobs) and not any(entry.lr_mult for entry in spec.param)
     fillers = _fillers(spec)
     if any(filler.type not in ("constant", "bilinear") for filler in fillers.values()):

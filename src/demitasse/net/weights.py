@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from demitasse.blob import Blob
 from demitasse.errors import ModelError, concerning, listing
@@ -110,6 +111,19 @@ def require_trained(net: Net, files: Sequence[WeightsFile], outputs: Iterable[st
 
 def read(path: FilePath) -> WeightsFile:
     return WeightsFile(path, read_weights(path))
+
+
+def of_arrays(by_layer: Mapping[str, Sequence[ArrayLike]]) -> WeightsFile:
+    """As if they were from a file."""
+    layers = []
+    for name, given in by_layer.items():
+        arrays = list(map(np.asarray, given)) if isinstance(given, list | tuple) else []
+        if not arrays or any(array.dtype.kind not in "biuf" for array in arrays):
+            raise ModelError(
+                f"the weights of {name!r} must be a list of arrays of numbers, one for each blob"
+            )
+        layers.append(StoredLayer(name, "", [a.astype(np.float32) for a in arrays], [False] * len(arrays)))
+    return WeightsFile("the given arrays", layers)
 
 
 def copy(net: Net, files: Sequence[WeightsFile]) -> None:

@@ -25,7 +25,15 @@ def is_included(state: Message, spec: Message) -> bool:
     return not any(_meets(state, rule) for rule in spec.exclude)
 
 
-def _with_splits(specs: list[Message]) -> list[Message]:
+def _why_absent(name: str, definition: Message) -> str:
+    for spec in definition.layer:
+        if name in spec.top and not is_included(definition.state, spec):
+            phase = schema.enum_name(definition.state, "phase")
+            return f" Layer {spec.name!r} has, but its rules leave it out of this {phase} net."
+    return ""
+
+
+def _with_splits(specs: list[Message], definition: Message) -> list[Message]:
     """Give each reader of a blob its own, so that gradients add up. A loss weight counts as a reader."""
     writers: dict[str, tuple[int, int]] = {}
     sources = []
@@ -35,7 +43,7 @@ def _with_splits(specs: list[Message]) -> list[Message]:
             if name not in writers:
                 raise ModelError(
                     f"layer {spec.name!r}: no layer before it has a top named {name!r}."
-                    + suggestion(name, writers)
+                    + (_why_absent(name, definition) or suggestion(name, writers))
                 )
         sources.append([writers[name] for name in spec.bottom])
         readers.update(sources[-1])
@@ -70,7 +78,7 @@ def layer_specs(definition: Message) -> list[Message]:
         if is_included(definition.state, original):
             specs.append(schema.LayerParameter())
             specs[-1].CopyFrom(original)
-    specs = _with_splits(specs)
+    specs = _with_splits(specs, definition)
     for spec in specs:
         if not spec.HasField("phase"):
             spec.phase = definition.state.phase

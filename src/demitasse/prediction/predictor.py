@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from demitasse.errors import ModelError, listing
+from demitasse.formats import schema
 from demitasse.formats.labels import Names
+from demitasse.layers.forks.yolo import YoloOutput
 from demitasse.net.net import Net
 from demitasse.ops import Shape, describe
 from demitasse.prediction.preparation import Floats
@@ -45,7 +47,7 @@ class Predictor:
             self._reshape(self._input.shape[0])
             shape = self._output.shape
         writer = [node for node in net.nodes if self._output in node.tops][-1]
-        self.detects = writer.layer.type == "DetectionOutput"
+        self.detects = writer.layer.type.endswith("DetectionOutput")
         self.gives_probabilities = self.detects or writer.layer.type in ("Softmax", "Sigmoid")
         if not self.detects and (not shape or sum(size > 1 for size in shape[1:]) > 1):
             raise ModelError(
@@ -53,6 +55,8 @@ class Predictor:
                 "class nor a DetectionOutput. Read it with demitasse.load in Python"
             )
         options = writer.layer.spec.detection_output_param
+        if isinstance(writer.layer, YoloOutput):  # its labels start at 1, after a background as in SSD
+            options = schema.DetectionOutputParameter(num_classes=writer.layer.options.num_classes + 1)
         self.classes = options.num_classes or math.prod(shape[1:])
         self.least_score: float = options.confidence_threshold  # of the boxes that a detector gives
         has_background = self.detects and 0 <= options.background_label_id < self.classes

@@ -28,7 +28,7 @@ _CLIPPINGS = {
 _PASSES_TO_CHOOSE, _PASSES_TO_RANK = 32, 8
 _UNTUNED = Options(tune="never")
 # A small change before one of these may be a large one after it, or another shape.
-_DECISIONS = ("Softmax", "ArgMax", "DetectionOutput", "TopK", "NonMaxSuppression")
+_DECISIONS = ("Softmax", "ArgMax", "TopK", "NonMaxSuppression")
 
 Batch = Mapping[str, Values]  # for each of the net's inputs
 Answers = list[list[Values]]  # for each pass, each of the blobs that are compared
@@ -51,7 +51,7 @@ def _compared_blobs(places: list[Place], outputs: Sequence[str]) -> list[str]:
     names, waiting = dict[str, None](), list(outputs)
     while waiting:
         spec = writers[name := waiting.pop(0)]
-        if spec.type in _DECISIONS and name not in spec.bottom:
+        if (spec.type in _DECISIONS or spec.type.endswith("DetectionOutput")) and name not in spec.bottom:
             waiting += spec.bottom[: 2 if spec.type == "DetectionOutput" else None]  # not its prior boxes
         else:
             names[name] = None

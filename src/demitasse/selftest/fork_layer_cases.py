@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from demitasse.selftest.layer_case import Case
+from demitasse.selftest.layer_case import Case, Values
 
 _IMAGES = (2, 3, 5, 7)
 _MASK = np.arange(2 * 3 * 2 * 3).reshape(2, 3, 2, 3) * 5 % 18  # no place is taken twice in a plane
@@ -20,6 +20,9 @@ _TRUE_BOXES = np.array(
     ]
 ).reshape(1, 1, -1, 8)
 _DETECTOR = (2, 70 * 4), (2, 70 * 3), _PRIORS, _TRUE_BOXES
+_LABELS = Values((6,), 0, 4, whole=True)
+_ODD_REGIONS = np.array([[0, 1, 3, 11, 7], [1, -6, -3, 4, 30], [0, 8, 6, 2, 2], [1, 40, 9, 50, 9]])
+_OHEM = np.array([[0, 1, 1, 0, 0, 0]]).T * [1, 0, 0, 0, 0], (6, 1), _LABELS, (6, 4)
 
 CASES = [
     Case("Permute", "permute_param { order: [0, 2, 3] }"),
@@ -48,6 +51,53 @@ CASES = [
         "multibox_loss_param { num_classes: 3 conf_loss_type: LOGISTIC mining_type: HARD_EXAMPLE "
         "sample_size: 8 nms_param { nms_threshold: 0.6 top_k: 30 } }",
         _DETECTOR,
+    ),
+    Case("BatchNorm", "batch_norm_param { stats_batch_size: 2 }", ((6, 3, 2, 5),)),
+    Case("Mish"),
+    *(Case(name) for name in ("SeLU", "SELU")),
+    Case("SeLu", "selu_param { alpha: 0.5 lambda: 3 }"),
+    *(Case(name) for name in ("SeLuDropout", "SeLUDropout")),
+    Case("CropCenter", "crop_center_param { crop_size: [0, 1, 2, 1] }"),
+    Case("Reorg", "reorg_param { stride: 2 }", ((2, 8, 4, 6),)),
+    Case("Reorg", "reorg_param { stride: 2 reverse: true }", ((2, 8, 3, 5),)),
+    Case("Resample", "resample_param { type: NEAREST factor: 2 }"),
+    Case("Resample", "resample_param { height: 8 width: 4 }"),
+    Case("Resample", "resample_param { type: CUBIC }", (_IMAGES, (1, 1, 9, 11))),
+    Case("Correlation", "correlation_param { pad: 2 kernel_size: 1 max_displacement: 2 }", (_IMAGES,) * 2),
+    Case(
+        "Correlation",
+        "correlation_param { pad: 3 kernel_size: 3 max_displacement: 2 stride_1: 2 stride_2: 2 "
+        "correlation_type: SUBTRACT }",
+        (_IMAGES,) * 2,
+    ),
+    Case(
+        "PSROIPooling",
+        "psroi_pooling_param { spatial_scale: 0.5 output_dim: 3 group_size: 2 }",
+        ((2, 12, 5, 7), _ODD_REGIONS),
+    ),
+    Case("BoxAnnotatorOHEM", "box_annotator_ohem_param { roi_per_img: 2 }", _OHEM, tops=2),
+    Case("SoftmaxWithLossOHEM", "loss_param { ignore_label: 0 }", ((6, 4), _LABELS), tops=3),
+    Case(
+        "SmoothL1LossOHEM",
+        "loss_param { normalization: PRE_FIXED pre_fixed_normalizer: 5 }",
+        (_IMAGES, _IMAGES, Values(_IMAGES, 0, 2, whole=True)),
+        tops=2,
+    ),
+    Case(
+        "SigmoidCrossEntropyLoss",
+        "loss_param { balance_classes: true }",
+        (_IMAGES, Values(_IMAGES, 0, 2, whole=True)),
+    ),
+    Case(
+        "SegAccuracy", "seg_accuracy_param { ignore_label: 3 }", (_IMAGES, Values((2, 1, 5, 7), 0, 4, True))
+    ),
+    Case("CenterLoss", "center_loss_param { num_output: 4 }", ((6, 5), _LABELS), true_gradients=False),
+    Case(
+        "MarginInnerProduct",
+        "margin_inner_product_param { num_output: 4 type: QUADRUPLE gamma: 0.5 }",
+        ((6, 3), _LABELS),
+        tops=2,
+        true_gradients=False,
     ),
     Case(
         "PriorBox",

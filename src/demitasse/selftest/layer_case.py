@@ -48,6 +48,7 @@ class Case:
     phase: str = "TRAIN"
     parameters: tuple[float, float] = (-1, 1)  # the range of their random values
     smooth_tops: int | None = None  # how many of the tops gradients flow through, if not all
+    true_gradients: bool = True  # or else the layer trains by a rule of its own
 
     @property
     def name(self) -> str:

@@ -18,6 +18,7 @@ POLICIES = {
     "sigmoid": ("gamma", "stepsize"),
     "cosine": ("max_iter",),
     "plateau": ("gamma", "plateau_winsize"),
+    "multifixed": ("stagelr", "stageiter"),
 }
 _WARM_UPS = {"warmup_iter": "warmup_start_lr", "rampup_interval": "rampup_lr"}  # a length, and a first rate
 
@@ -63,6 +64,11 @@ def _check(settings: Message) -> None:
             raise ModelError("lr_policy 'plateau' needs a plateau_winsize above 0 for each drop of the rate")
         if not 0 < settings.gamma < 1:
             raise ModelError(f"lr_policy 'plateau' needs a gamma between 0 and 1, not {settings.gamma:g}")
+    if policy == "multifixed":
+        rates, ends = settings.stagelr, settings.stageiter
+        if not rates or len(rates) != len(ends) or not all(0 <= rate < math.inf for rate in rates):
+            raise ModelError("lr_policy 'multifixed' needs a finite stagelr of 0 or more for each stageiter")
+        return
     given = {field.name for field, _ in settings.ListFields()}
     for name in ("base_lr", *POLICIES[policy]):
         if name not in given:
@@ -108,6 +114,9 @@ class Schedule:
             return max(
                 _between(settings.rampup_lr, base, (iteration / settings.rampup_interval) ** 2), float(least)
             )
+        if settings.lr_policy == "multifixed":
+            rates = (rate for rate, last in zip(settings.stagelr, settings.stageiter) if iteration <= last)
+            return max(float(next(rates, settings.stagelr[-1])), float(least))
         try:
             rate = _between(least * (settings.lr_policy in ("poly", "cosine")), base, self._factor(iteration))
             return max(rate, float(least)) if least else rate

@@ -13,7 +13,7 @@ from demitasse.formats import prototxt, schema
 from demitasse.formats.files import FilePath
 from demitasse.formats.schema import Message
 from demitasse.layers.forks.detection_evaluate import AP_VERSIONS
-from demitasse.net.loading import load_net
+from demitasse.net.loading import load_net, read_definition
 from demitasse.net.net import Net
 from demitasse.runtime.tuning import Options
 
@@ -87,7 +87,7 @@ def _test_sources(settings: Message) -> list[Source]:
 
 def _load(source: Source, phase: int, asked: Message, **arguments: Any) -> Net:
     """The solver's state is merged over the net's own, and that over the phase."""
-    definition = prototxt.read_net(located(source)) if isinstance(source, str) else source
+    definition = read_definition(located(source)) if isinstance(source, str) else source
     state = schema.NetState(phase=phase)
     state.MergeFrom(definition.state)
     state.MergeFrom(asked)

@@ -151,7 +151,9 @@ class Solver:
 
     def _advance(self, *, is_last: bool) -> None:
         settings = self.settings
-        if self._is_due(settings.test_interval) and (self.iteration or settings.test_initialization):
+        if self._is_due(settings.test_interval, settings.test_offset) and (
+            self.iteration or settings.test_initialization
+        ):
             self._test()
         with self.net.ownership.taken(for_pass=True):
             if not self._stopping:
@@ -183,7 +185,7 @@ class Solver:
                 self.net.forward()
                 loss = self._mean_over_ranks(self._smoothed_loss(self.net.loss()))
             log.info(f"Iteration {self.iteration}, loss = {loss:g}")
-        if self._is_due(settings.test_interval):
+        if self._is_due(settings.test_interval, settings.test_offset):
             with interrupts.held(), self.net.turn:
                 self._test()
         log.info("Optimization Done.")
@@ -235,8 +237,8 @@ class Solver:
         if (plateau := self._schedule.plateau) and (unseen := self.iteration - plateau.seen) > 0:
             self._schedule.observe(self._communicator.mean({"": self._losses.recent(unseen)[::-1]})[""])
 
-    def _is_due(self, interval: int) -> bool:
-        return bool(interval) and self.iteration % interval == 0
+    def _is_due(self, interval: int, offset: int = 0) -> bool:
+        return bool(interval) and (self.iteration - offset) % interval == 0
 
     def _update_by(self, run: Callable[[], None]) -> bool:
         """Count an iteration, unless `run` raises. Returns whether a stepvalue was passed."""

@@ -15,6 +15,7 @@ from demitasse.net.net import Net
 from demitasse.net.node import Tape
 from demitasse.net.weights import StandIns
 from demitasse.ops import Tensor
+from demitasse.solvers import layer_rates
 from demitasse.solvers.average import Average
 from demitasse.solvers.loss_scale import LossScale, needs_loss_scale
 from demitasse.solvers.rules import rule_for
@@ -26,6 +27,7 @@ class Update:
     def __init__(self, net: Net, settings: Message) -> None:
         self._settings = settings
         self._rule = rule_for(settings)
+        layer_rates.check(settings)
         self._parameters = net.parameters
         written = {
             blob.gradients
@@ -110,6 +112,7 @@ class Update:
         settings, blob = self._settings, parameter.blob
         weights, *before = map(tape.values, (blob, *history))
         gradient = tape.gradients(blob) * factor * (1 / settings.iter_size)
+        own_rate = layer_rates.of(settings, weights, gradient, tape.values(self._rate))
         decay = settings.weight_decay * parameter.spec.decay_mult
         pull = decay * (ops.sign(weights) if settings.regularization_type == "L1" else weights)
         if decay and not self._rule.decays_apart:
@@ -120,7 +123,7 @@ class Update:
         ]
 
         def scale(x: Tensor) -> Tensor:
-            return x * parameter.spec.lr_mult * rate
+            return x * parameter.spec.lr_mult * rate if own_rate is None else x * own_rate
 
         change, *after = self._rule.apply(settings, scale, gradient, *before, *factors)
         if decay and self._rule.decays_apart:

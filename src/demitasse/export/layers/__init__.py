@@ -2,6 +2,7 @@
 
 from demitasse.export.layers import (
     elementwise,
+    flow,
     imported,
     normalization,
     products,
@@ -10,10 +11,12 @@ from demitasse.export.layers import (
     shapes,
     ssd,
     windows,
+    yolo,
 )
 
 __all__ = [
     "elementwise",
+    "flow",
     "imported",
     "normalization",
     "products",
@@ -22,4 +25,5 @@ __all__ = [
     "shapes",
     "ssd",
     "windows",
+    "yolo",
 ]

@@ -42,6 +42,16 @@ def elu(site: Site, x: Value) -> Value:
     return x.op("Elu", alpha=site.spec.elu_param.alpha)
 
 
+@converts("SeLu", "SeLU", "SELU")
+def selu(site: Site, x: Value) -> Value:
+    return x.op("Elu", alpha=site.layer.alpha) * float(site.layer.scale)
+
+
+@converts("Mish")
+def mish(site: Site, x: Value) -> Value:
+    return x * x.op("Softplus").op("Tanh")
+
+
 @converts("Swish")
 def swish(site: Site, x: Value) -> Value:
     return x * (x * site.spec.swish_param.beta).op("Sigmoid")
@@ -82,9 +92,16 @@ def log(site: Site, x: Value) -> Value:
 
 @converts("Dropout")
 def dropout(site: Site, x: Value) -> Value:
+    if site.layer.drops:
+        raise ModelError("with phase: TRAIN or sample_weights_test it draws random numbers")
+    return x * float(site.layer.scale)
+
+
+@converts("SeLuDropout", "SeLUDropout")
+def selu_dropout(site: Site, x: Value) -> Value:
     if site.layer.phase == schema.TRAIN:
         raise ModelError("with phase: TRAIN it draws random numbers")
-    return x * float(site.layer.scale)
+    return x
 
 
 @converts("Eltwise")

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from demitasse.errors import ModelError
 from demitasse.export.builder import Value
 from demitasse.export.site import Site, converts
 from demitasse.formats import schema
@@ -27,6 +28,8 @@ def _by_batch(site: Site, x: Value, eps: float) -> tuple[Value, Value, Value]:
 def batch_norm(site: Site, x: Value) -> Value:
     layer, eps = site.layer, site.layer.options.eps
     if not layer.uses_stored:
+        if layer.options.stats_batch_size:
+            raise ModelError("stats_batch_size belongs to training")
         y = _by_batch(site, x, eps)[0]
         return y * site.per_channel(3, "scale") + site.per_channel(4, "bias") if layer.scales else y
     count = site.values(2).item()

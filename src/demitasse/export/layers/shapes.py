@@ -85,6 +85,12 @@ def crop(site: Site, x: Value, like: Value) -> Value:
     return x.op("Slice", starts, like.sizes(int(axes[0])) + starts, axes)
 
 
+@converts("CropCenter")
+def crop_center(site: Site, x: Value) -> Value:
+    margins = list(site.spec.crop_center_param.crop_size)
+    return x.op("Slice", margins, [-margin or END for margin in margins]) if any(margins) else x
+
+
 @converts("Tile")
 def tile(site: Site, x: Value) -> Value:
     options = site.spec.tile_param

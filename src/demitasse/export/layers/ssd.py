@@ -30,12 +30,12 @@ def prior_box(site: Site, *bottom: Value) -> Value:
 def _decoded(site: Site, offsets: Value, priors: Value) -> Value:
     """Boxes by image, location class and prior."""
     options, layer = site.spec.detection_output_param, site.layer
-    priors = priors.slice(0, 0, 1).reshape(2, -1, 4)
+    priors = priors.slice(0, 0, 1).reshape(site.shape(2)[1], -1, 4)
     offsets = offsets.reshape(0, -1, layer.locations, 4).op("Transpose", perm=[0, 2, 1, 3])
     if not options.variance_encoded_in_target:
         offsets *= priors.op("Gather", 1)
     boxes = priors.op("Gather", 0)
-    low, high = boxes.slice(1, 0, 2), boxes.slice(1, 2)
+    low, high = boxes.slice(1, 0, 2), boxes.slice(1, 2) + float(layer.last_pixel[2])
     sides = high - low
     if layer.code == "CENTER_SIZE":
         centres = (low + high) * 0.5 + offsets.slice(3, 0, 2) * sides
@@ -89,7 +89,8 @@ def detection_output(site: Site, offsets: Value, scores: Value, priors: Value, *
     if not options.share_location:
         places += boxes.size(2) * labels[:, None]
     boxes = boxes.reshape(0, -1, 4).op("GatherND", places.with_axes([3]), batch_dims=1)
-    kept = _survivors(site, boxes, scores).op("Flatten")
+    outlines = boxes if options.normalized_bbox else boxes + site.layer.last_pixel
+    kept = _survivors(site, outlines, scores).op("Flatten")
     if options.keep_top_k >= 0:
         rivals = kept.cast(BOOL).op("Where", scores.op("Flatten"), -math.inf)
         winners = _best(rivals, options.keep_top_k)[1]

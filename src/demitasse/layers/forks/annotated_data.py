@@ -113,6 +113,8 @@ class AnnotatedData(Transforming):
             on_device.ClearField(name)
         self._viewing = _viewing(spec, spec.phase == schema.TRAIN)
         super().__init__(spec, on_device)
+        if self.transformer.framing.resizing:
+            raise ModelError("NVIDIA's random resizing would not move the boxes with the image: remove it")
 
     def setup(self) -> None:
         options, transformer = checked(self.spec.data_param), self.transformer

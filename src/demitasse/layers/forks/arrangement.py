@@ -1,5 +1,6 @@
-"""Layers that put values in another order."""
+"""Layers that choose values, or put them in another order."""
 
+from demitasse import ops
 from demitasse.errors import ModelError
 from demitasse.layers.layer import Layer, Trace
 from demitasse.layers.registry import register
@@ -44,3 +45,25 @@ class ShuffleChannel(Layer):
 
     def backward(self, trace: Trace, diff: Tensor) -> Tensor:
         return _shuffle(diff, diff.shape[1] // self.spec.shuffle_channel_param.group)
+
+
+@register("CropCenter")
+class CropCenter(Layer):
+    """Takes its `crop_size` off both ends of each axis. From waifu2x."""
+
+    in_place = False
+
+    def forward(self, trace: Trace, x: Tensor) -> Tensor:
+        margins = list(self.spec.crop_center_param.crop_size)
+        if len(margins) != x.rank or any(m and 2 * m >= size for m, size in zip(margins, x.shape)):
+            raise ModelError(
+                f"give a crop_size for each axis of {describe(x.shape)}, below half its size, not {margins}"
+            )
+        for axis, margin in enumerate(margins):
+            x = x.slice(axis, margin, x.shape[axis] - margin)
+        return x
+
+    def backward(self, trace: Trace, diff: Tensor) -> Tensor:
+        for axis, margin in enumerate(self.spec.crop_center_param.crop_size):
+            diff = ops.pad(diff, axis, margin, margin)
+        return diff

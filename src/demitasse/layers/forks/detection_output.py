@@ -24,6 +24,17 @@ def _best(scores: Values, count: int) -> Values:
     return np.argsort(-scores, kind="stable")[: count if count >= 0 else None]
 
 
+def write_rows(top: Blob, found: list[Values]) -> None:
+    """Each image's rows. If nothing at all is found, each gets one row of its index and six -1."""
+    if any(map(len, found)):
+        rows = np.concatenate(found)
+    else:
+        rows = np.full((len(found), 7), -1, np.float32)
+        rows[:, 0] = np.arange(len(found))
+    top.reshape(1, 1, len(rows), 7)
+    top.values.write(rows)
+
+
 @register("DetectionOutput")
 class DetectionOutput(HostLayer):
     """Rows of (image, label, score, x1, y1, x2, y2) from box offsets, scores and priors. From SSD."""
@@ -39,6 +50,10 @@ class DetectionOutput(HostLayer):
             raise ModelError("nms_threshold may not be negative, and eta must be above 0 and at most 1")
         if options.visualize:
             log.warning(f"layer {self.spec.name!r} opens no window: `demitasse predict -output` draws boxes")
+        if options.clip and not options.normalized_bbox:
+            raise ModelError("clip holds boxes to 0 to 1, so it needs normalized_bbox: true")
+        # Boxes in pixels include their last one.
+        self.last_pixel = np.array([0, 0, 1, 1], np.float32) * (not options.normalized_bbox)
         self.code = schema.enum_name(options, "code_type")
         self.least_score = (
             options.confidence_threshold if options.HasField("confidence_threshold") else -math.inf
@@ -49,15 +64,18 @@ class DetectionOutput(HostLayer):
 
     def reshape_blobs(self, bottom: list[Blob], top: list[Blob]) -> None:
         offsets, scores, priors = (blob.shape for blob in bottom[:3])
+        if self.options.variance_encoded_in_target and priors[1:2] == (1,):  # it needs no variances
+            priors = (priors[0], 2, *priors[2:])
         prior_count(offsets, scores, priors, self.locations, self.options.num_classes)
         top[0].reshape(1, 1, 1, 7)
 
-    def _decode(self, offsets: Values, priors: Values, variances: Values) -> Values:
+    def _decode(self, offsets: Values, priors: Values, *variances: Values) -> Values:
         if not self.options.variance_encoded_in_target:
-            offsets = offsets * variances
-        sides = priors[:, 2:] - priors[:, :2]
+            offsets = offsets * variances[0]
+        ends = priors[:, 2:] + self.last_pixel[2:]
+        sides = ends - priors[:, :2]
         if self.code == "CENTER_SIZE":
-            centres = (priors[:, :2] + priors[:, 2:]) / 2 + offsets[:, :2] * sides
+            centres = (priors[:, :2] + ends) / 2 + offsets[:, :2] * sides
             halves = np.exp(offsets[:, 2:]) * sides / 2
             boxes = np.hstack([centres - halves, centres + halves])
         else:
@@ -74,7 +92,8 @@ class DetectionOutput(HostLayer):
                 chosen = np.flatnonzero(passed[label])
                 chosen = chosen[_best(scores[chosen, label], self.top_k)]
                 boxes = self._decode(offsets[chosen, label % self.locations], *priors[:, chosen])
-                kept = suppress(boxes, options.nms_param.nms_threshold, options.nms_param.eta, most)
+                outlines = boxes + self.last_pixel
+                kept = suppress(outlines, options.nms_param.nms_threshold, options.nms_param.eta, most)
                 rows = np.empty((len(kept), 7), np.float32)
                 rows[:, :2], rows[:, 2], rows[:, 3:] = (
                     (image, label),
@@ -89,19 +108,13 @@ class DetectionOutput(HostLayer):
         images, count = bottom[0].shape[0], math.prod(bottom[2].shape[2:]) // 4
         offsets = bottom[0].values.read().reshape(images, count, self.locations, 4)
         scores = bottom[1].values.read().reshape(images, count, self.options.num_classes)
-        priors = bottom[2].values.read()[: 8 * count].reshape(2, count, 4)
+        priors = bottom[2].values.read().reshape(*bottom[2].shape[:2], count, 4)[0]
         with np.errstate(all="ignore"):  # untrained nets give boxes without area, or without end
             found = [self._detect(image, offsets[image], scores[image], priors) for image in range(images)]
         if self.files:
             for rows in found:
                 self.files.add(rows)
-        if any(map(len, found)):
-            rows = np.concatenate(found)
-        else:
-            rows = np.full((images, 7), -1, np.float32)
-            rows[:, 0] = np.arange(images)
-        top[0].reshape(1, 1, len(rows), 7)
-        top[0].values.write(rows)
+        write_rows(top[0], found)
 
     def allows_forced_backward(self, bottom: int) -> bool:
         return False

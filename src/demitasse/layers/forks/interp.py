@@ -64,6 +64,7 @@ class Interp(Layer):
     def setup(self, *bottom: Shape) -> None:
         self.options = options = self.spec.interp_param
         given = {field.name for field, _ in options.ListFields()} - {"pad_beg", "pad_end"}
+        given = set() if options.use_blob_size else given
         factors = given & {"zoom_factor", "shrink_factor"}
         # The fork's order of preference: one factor, then a size, then both factors.
         self.size = (

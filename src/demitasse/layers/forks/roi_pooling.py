@@ -57,7 +57,7 @@ def _gradient(n: int, c: int, y: int, x: int, diff: Array, cells: Array, places:
     return total
 
 
-def _rounded(value: float) -> int:
+def rounded(value: float) -> int:
     """To the nearest whole number, halves away from zero."""
     size = int(abs(value) + 0.5) if abs(value) < _FAR else _FAR
     return -size if value < 0 else size
@@ -67,8 +67,20 @@ def _cell(region: int, field: int, regions: Array, scale: float, images: int) ->
     """A region in cells of the feature map: image, left, top, width, height."""
     if field == 0:
         return int(regions[region, 0]) if 0 <= regions[region, 0] < images else 0
-    edge = _rounded(regions[region, field] * scale)
-    return edge if field < 3 else max(edge - _rounded(regions[region, field - 2] * scale) + 1, 1)
+    edge = rounded(regions[region, field] * scale)
+    return edge if field < 3 else max(edge - rounded(regions[region, field - 2] * scale) + 1, 1)
+
+
+def checked_regions(trace: Trace, regions: Tensor, batch: int) -> Tensor:
+    """As R x 5."""
+    if regions.count(1) != 5:
+        raise ModelError(f"the regions must be R x 5 (image, x1, y1, x2, y2), not {describe(regions.shape)}")
+    regions = regions.reshape(regions.shape[0], 5)
+    chosen = regions.slice(1, 0, 1)
+    trace.require(
+        (chosen >= 0) * (chosen < batch), chosen, "a region names image {}, which is not in the batch"
+    )
+    return regions
 
 
 @register("ROIPooling")
@@ -89,15 +101,8 @@ class ROIPooling(Layer):
             raise ModelError(
                 f"it takes one or more images of up to {2**24:,} cells, not {describe(images.shape)}"
             )
-        if regions.count(1) != 5:
-            raise ModelError(
-                f"the regions must be R x 5 (image, x1, y1, x2, y2), not {describe(regions.shape)}"
-            )
-        regions = regions.reshape(regions.shape[0], 5)
-        chosen, batch = regions.slice(1, 0, 1), images.shape[0]
-        trace.require(
-            (chosen >= 0) * (chosen < batch), chosen, "a region names image {}, which is not in the batch"
-        )
+        batch = images.shape[0]
+        regions = checked_regions(trace, regions, batch)
         cells = ops.compute(_cell, regions.shape, regions, self.spec.roi_pooling_param.spatial_scale, batch)
         shape = (regions.shape[0], images.shape[1], *self.grid)
         places = ops.compute(_place_of_maximum, shape, images, cells, *self.grid)

@@ -1,0 +1,78 @@
+"""What some forks do to a net as a whole, or without being asked, written out layer by layer."""
+
+from demitasse.errors import ModelError
+from demitasse.formats import schema
+from demitasse.formats.schema import Message
+
+
+def _pass_fillers_on(net: Message) -> None:
+    """Intel's fork joins a BatchNorm with the Scale after it, and takes the fillers from the first."""
+    for index, layer in enumerate(net.layer):
+        options = layer.batch_norm_param
+        if layer.type != "BatchNorm" or not options.HasField("filler"):
+            continue
+        later = (net.layer[at] for at in range(index + 1, len(net.layer)))
+        reader = next((other for other in later if set(other.bottom) & set(layer.top)), None)
+        if reader and reader.type == "Scale" and len(reader.bottom) == 1:
+            reader.scale_param.filler.CopyFrom(options.filler)
+            if options.HasField("bias_filler"):
+                reader.scale_param.bias_filler.CopyFrom(options.bias_filler)
+                options.ClearField("bias_filler")
+        elif options.HasField("scale_filler"):
+            raise ModelError(f"layer {layer.name!r}: give filler or scale_filler, not both")
+        else:
+            options.scale_filler.CopyFrom(options.filler)
+        options.ClearField("filler")
+
+
+def _unfuse_concatenations(net: Message) -> None:
+    """With Intel's per_fla_fuse, a Concat puts each bottom's channels last and flattens it."""
+    for index in reversed(range(len(net.layer))):
+        layer = net.layer[index]
+        if not layer.concat_param.per_fla_fuse:
+            continue
+        layer.concat_param.ClearField("per_fla_fuse")
+        if layer.concat_param.axis != 1 or layer.concat_param.concat_dim != 1:
+            continue
+        steps = []
+        for place, name in enumerate(layer.bottom):
+            permuted, flat = (f"{layer.name}_{place}_{step}" for step in ("permuted", "flat"))
+            rules = {"include": layer.include, "exclude": layer.exclude}
+            steps += [
+                schema.LayerParameter(name=top, type=kind, bottom=[bottom], top=[top], **rules, **options)
+                for kind, bottom, top, options in (
+                    ("Permute", name, permuted, {"permute_param": {"order": [0, 2, 3, 1]}}),
+                    ("Reshape", permuted, flat, {"reshape_param": {"shape": {"dim": [0, -1, 1, 1]}}}),
+                )
+            ]
+            layer.bottom[place] = flat
+        for step in reversed(steps):
+            net.layer.insert(index, step)
+
+
+def _follow_data_layers(net: Message) -> None:
+    """A data layer that only one fork has tells which fork's stock layers are meant."""
+    types = {layer.type for layer in net.layer}
+    if "ImageLabelmapData" in types:
+        for layer in net.layer:
+            if layer.type == "SigmoidCrossEntropyLoss" and not layer.loss_param.HasField("balance_classes"):
+                layer.loss_param.balance_classes = True
+    if "DenseImageData" in types:  # SegNet's Accuracy never checks its labels, so its files leave this out
+        losses = [layer for layer in net.layer if layer.loss_param.HasField("ignore_label")]
+        ignored = {tuple(layer.bottom[1:]): layer.loss_param.ignore_label for layer in losses}
+        for layer in net.layer:
+            options, labels = layer.accuracy_param, tuple(layer.bottom[1:])
+            if layer.type == "Accuracy" and labels in ignored and not options.HasField("ignore_label"):
+                options.ignore_label = ignored[labels]
+
+
+def write_out(net: Message) -> None:
+    """Rewrite a NetParameter in place."""
+    _pass_fillers_on(net)
+    _unfuse_concatenations(net)
+    _follow_data_layers(net)
+    if net.bn_stats_batch_size:
+        for layer in net.layer:
+            if layer.type == "BatchNorm":
+                layer.batch_norm_param.stats_batch_size = net.bn_stats_batch_size
+    net.ClearField("bn_stats_batch_size")

@@ -1,0 +1,152 @@
+"""The layers of forks in whole nets: detectors through the commands, and faces under a solver."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from tools.small_nets import definition, forward, layer, normal, one_layer
+
+import caffe
+import demitasse
+from demitasse.cli.main import main
+
+YOLO = "num_classes: 2 num_box: 2 biases: [10, 14, 23, 27] mask: [0, 1] mask_group_num: 1 anchors_scale: 8"
+
+
+def convolution(channels, top, stride=8):
+    options = (
+        f"num_output: {channels} kernel_size: {stride} stride: {stride} weight_filler {{ type: 'xavier' }}"
+    )
+    return layer("Convolution", f"convolution_param {{ {options} }}", "a", top, top)
+
+
+def reshaped(bottom, top, shape):
+    return layer("Reshape", f"reshape_param {{ shape {{ dim: {shape} }} }}", bottom, top, top)
+
+
+def saved(layers, *shapes):
+    Path("net.prototxt").write_text(definition(layers, *shapes))
+    caffe.Net("net.prototxt", caffe.TEST).save("weights")
+    return ["-model", "net.prototxt", "-weights", "weights"]
+
+
+def yolo(threshold):
+    options = f"yolov3_detection_output_param {{ {YOLO} confidence_threshold: {threshold} }}"
+    return saved(convolution(14, "c") + layer("Yolov3DetectionOutput", options, "c"), (1, 3, 32, 48))
+
+
+def test_yolo_is_exported_and_compared_on_some_boxes(capsys):
+    assert main(["export", *yolo(0.99), "-output", "net.onnx"]) == 0
+    output = capsys.readouterr().out
+    assert "neither finds a box" in output
+    assert "with a lower threshold: 0 of" in output
+
+
+def test_predict_gives_yolos_boxes(capsys):
+    Image.fromarray(np.full((32, 48, 3), 1, np.uint8)).save("a.png")
+    Path("labels").write_text("background\ncat\ndog")
+    assert main(["predict", *yolo(0.01), "-labels", "labels", "-threshold", "0", "a.png"]) == 0
+    output = capsys.readouterr().out
+    assert "cat" in output or "dog" in output
+    assert "background" not in output
+
+
+def test_yolo_keeps_a_batchs_images_apart():
+    net = one_layer("Yolov3DetectionOutput", f"yolov3_detection_output_param {{ {YOLO} }}", (1, 14, 3, 4))
+    x = normal(2, 14, 3, 4)
+    apart = [forward(net, x[[n]]) + np.eye(7)[0] * n for n in range(2)]
+    np.testing.assert_allclose(forward(net, x), np.concatenate(apart, 2))
+
+
+@pytest.mark.parametrize("finishes", [False, True])
+def test_rfcn_is_exported(finishes, capsys):
+    def pooled(channels, bottom, top):
+        options = f"psroi_pooling_param {{ spatial_scale: 0.125 output_dim: {channels} group_size: 1 }}"
+        return convolution(channels, bottom) + layer("PSROIPooling", options, bottom + "r", top, top)
+
+    layers = (
+        convolution(6, "c")
+        + convolution(12, "d")
+        + layer("Proposal", "proposal_param { feat_stride: 8 scale: 2 min_size: 4 }", "cdb", "r", "r")
+        + pooled(2, "e", "f")
+        + pooled(8, "g", "h")
+    )
+    options = """num_classes: 2 share_location: false code_type: CENTER_SIZE variance_encoded_in_target: true
+        normalized_bbox: false"""
+    ending = (  # as in OpenCV's files
+        layer("Slice", "slice_param { slice_point: 1 }", "r", "ij", "j")
+        + layer("Silence", "", "i", "")
+        + reshaped("h", "k", [1, -1])
+        + reshaped("f", "l", [1, -1])
+        + reshaped("j", "m", [1, 1, -1])
+        + layer("DetectionOutput", f"detection_output_param {{ {options} }}", "klm")
+    )
+    flags = saved(layers + ending * finishes, (1, 3, 64, 48), (1, 3))
+    assert main(["export", *flags, "-output", "net.onnx"]) == 0
+    output = capsys.readouterr().out
+    assert "boxes differ" in output
+    assert "neither" not in output
+
+
+def test_faces_train_and_resume():
+    x = normal(12, 2) * 0.3 + np.tile([[2, 0], [-1, 2], [-1, -2]], (4, 1))
+    margin = (
+        "num_output: 3 type: QUADRUPLE base: 100 gamma: 0.5 lambda_min: 5 weight_filler { type: 'xavier' }"
+    )
+    layers = (
+        layer(
+            "InnerProduct",
+            "inner_product_param { num_output: 2 weight_filler { type: 'xavier' } }",
+            "a",
+            "f",
+            "f",
+        )
+        + layer("MarginInnerProduct", f"margin_inner_product_param {{ {margin} }}", "fb", "sl", "margin")
+        + layer("SoftmaxWithLoss", "", "sb", "y", "y")
+        + layer("CenterLoss", "center_loss_param { num_output: 3 } loss_weight: 0.01", "fb", "c", "centres")
+    )
+    Path("net").write_text(definition(layers, x.shape, (12,)))
+    Path("solver").write_text(
+        "net: 'net' base_lr: 0.3 lr_policy: 'fixed' snapshot_prefix: 's' random_seed: 1"
+    )
+    first, second = (caffe.get_solver("solver") for _ in range(2))
+    for solver in first, second:
+        solver.net.blobs["a"].data[...], solver.net.blobs["b"].data[...] = x, np.arange(12) % 3
+    first.step(10)
+    first.snapshot()
+    first.step(50)
+    second.restore("s_iter_10.solverstate")
+    second.step(50)
+    blobs, features = first.net.blobs, first.net.blobs["f"].data.reshape(4, 3, 2)
+    assert blobs["y"].data < 0.1
+    assert blobs["l"].data == 5
+    np.testing.assert_allclose(first.net.params["centres"][0].data, features.mean(0), atol=0.2)
+    np.testing.assert_allclose(np.linalg.norm(first.net.params["margin"][0].data, axis=1), 1, atol=0.05)
+    np.testing.assert_array_equal(second.net.blobs["s"].data, blobs["s"].data)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "shapes", "message"),
+    [
+        ("Reorg", "reorg_param { stride: 2 }", [(1, 4, 3, 4)], "multiples of 2"),
+        ("Resample", "", [(1, 1, 3, 4)], "give a height"),
+        ("Resample", "resample_param { factor: 0.1 }", [(1, 1, 3, 4)], "leaves nothing"),
+        ("Resample", "resample_param { factor: 1e30 }", [(1, 1, 3, 4)], "past the limit"),
+        ("CropCenter", "crop_center_param { crop_size: [0, 2] }", [(1, 4)], "below half"),
+        (
+            "Correlation",
+            "correlation_param { kernel_size: 1 max_displacement: 2 }",
+            [(1, 1, 4, 9)] * 2,
+            "fit",
+        ),
+        ("PSROIPooling", "psroi_pooling_param { output_dim: 1 }", [(1, 4, 3, 4), (1, 5)], "spatial_scale"),
+        ("Proposal", "", [(2, 18, 3, 4), (2, 36, 3, 4), (2, 3)], "one image"),
+        ("Yolov3DetectionOutput", f"yolov3_detection_output_param {{ {YOLO} }}", [(1, 15, 2, 2)], "1 x 14"),
+        ("YoloDetectionOutput", "yolo_detection_output_param { num_classes: 1 }", [(1, 30, 2, 2)], "biases"),
+        ("CenterLoss", "center_loss_param { num_output: 2 }", [(3, 4), (2,)], "need 3 labels"),
+    ],
+)
+def test_refusals(kind, options, shapes, message):
+    with pytest.raises(demitasse.ModelError, match=message):
+        one_layer(kind, options, *shapes)
