@@ -81,9 +81,10 @@ def test_each_driver_passes(line, benchdnn):
 
 
 @pytest.mark.parametrize("fill", ["integer", "real"])
-def test_a_wrong_kernel_fails(fill, benchdnn, monkeypatch):
+@pytest.mark.parametrize("types", ["f32", "bf16", "u8:s8:u8", "s8:s8:s32"])
+def test_a_wrong_kernel_fails(fill, types, benchdnn, monkeypatch):
     plant(monkeypatch)
-    status, verdicts, _ = benchdnn(f"--fill={fill} --conv ic4ih8oc4kh3")
+    status, verdicts, _ = benchdnn(f"--fill={fill} --conv --dt={types} ic4ih8oc4kh3")
     assert (status, verdicts[0]) == (1, "FAILED")
 
 

@@ -1,5 +1,6 @@
 """`demitasse benchdnn`. Its words are read from left to right, so it has a parser of its own."""
 
+from demitasse.workloads.benchdnn import options
 from demitasse.workloads.benchdnn.drivers import DRIVERS
 from demitasse.workloads.benchdnn.runner import Runner
 from demitasse.workloads.onednn import environment
@@ -37,7 +38,8 @@ example:
 
 def _drivers() -> str:
     return "\n".join(
-        f"  --{name:11}" + " ".join(f"--{key}={option.default}" for key, option in driver.options.items())
+        f"  --{name:11}"
+        + " ".join(options.word(key, option.default) for key, option in driver.options.items())
         for name, driver in DRIVERS.items()
     )
 

@@ -117,6 +117,14 @@ SHARED = {
 }
 
 
+def word(name: str, value: str) -> str:
+    """As the original takes it. We also take a dash for an underscore, and colons in --cfg."""
+    spelt = (
+        name.replace("-", "_") if name in ("bia-mask", "runtime-dims-masks", "ss-dt", "stat-tag") else name
+    )
+    return f"--{spelt}={value.replace(':', '') if name == 'cfg' else value}"
+
+
 def require_applied(case: Case) -> None:
     """An attribute that the driver passed over must not go unnoticed."""
     options, applied = case.options, case.applied

@@ -167,7 +167,7 @@ class Settings:
         words += [f"--{self.driver}"] + [f"--engine={self.device.name}"] * (self.device.name != "cpu")
         words += [f"--{name}={self._filter(name)}" for name in ("impl", "skip-impl") if self._filter(name)]
         return words + [
-            f"--{name}={chosen[name]}"
+            options.word(name, chosen[name])
             for name, option in self._options.items()
             if name != "mb" and chosen[name] and (self.canonical or chosen[name] != option.default)
         ]

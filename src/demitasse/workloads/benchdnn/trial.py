@@ -56,10 +56,10 @@ class Trial:
             yield
         except NotRun as reason:
             self.outcome = reason.outcome
-        except (ModelError, DeviceError) as error:
-            self.outcome = NotRun(
-                "FAILED" if isinstance(error, DeviceError) else "INVALID_ARGUMENTS", str(error)
-            ).outcome
+        except ModelError as error:
+            self.outcome = NotRun("INVALID_ARGUMENTS", str(error)).outcome
+        except DeviceError as error:
+            self.outcome = NotRun("FAILED", str(error)).outcome
         finally:
             self.seconds[name] += time.perf_counter() - start
 
@@ -89,10 +89,8 @@ class Trial:
         for name in names if selection.ALL in wanted.wanted else [""]:
             own, narrowed = self, wanted
             if name:
-                own, narrowed = (
-                    Trial(settings.with_kernel(name), self.problem, self.chosen),
-                    replace(wanted, wanted=[name]),
-                )
+                own = Trial(settings.with_kernel(name), self.problem, self.chosen)
+                narrowed = replace(wanted, wanted=[name])
             own.case, own._samples = case, samples
             with own._phase("create"):
                 tuned = Options("now" if settings.is_timed else "never", narrowed.choose, precision)

@@ -59,8 +59,14 @@ def limited(device: Device) -> Device:
     return _capped(_CEILINGS[name]) if _CEILINGS[name] and device.name == "cpu" else device
 
 
-def _matches(wanted: str, name: str, found: Found) -> bool:
-    return wanted in ("*", "gpu" if found.is_gpu else "cpu", name.partition(":")[2])
+def _matching(back_end: str, wanted: str) -> dict[str, Found]:
+    return {
+        name: found
+        for survey in map(selection.survey, _BACK_ENDS[back_end])
+        for name, found in survey.devices.items()
+        if not found.problem
+        if {"*", "gpu" if found.is_gpu else "cpu", name.partition(":")[2]} & set(wanted.split(","))
+    }
 
 
 def selected() -> dict[str, Found] | None:
@@ -70,27 +76,13 @@ def selected() -> dict[str, Found] | None:
     terms = [_TERM.fullmatch(term.strip()) for term in text.lower().split(";") if term.strip()]
     if not all(terms):
         raise DeviceError(f"{SELECTOR} is {text!r}, and not like cuda:gpu, hip:0, opencl:* or level_zero:gpu")
-    parts = [term.groups() for term in terms if term]
-    if all(refuses for refuses, *_ in parts):
-        parts.append(("", "*", "*"))
-    chosen: dict[str, Found] = {}
-    absences = []
-    for refuses, back_end, wanted in sorted(parts, key=lambda part: part[0]):
-        for survey in map(selection.survey, _BACK_ENDS[back_end]):
-            absences += [survey.absence] * bool(survey.absence)
-            for name, found in survey.devices.items():
-                if any(_matches(word, name, found) for word in wanted.split(",")) and not found.problem:
-                    chosen = (
-                        {key: own for key, own in chosen.items() if key != name}
-                        if refuses
-                        else chosen | {name: found}
-                    )
+    accepted = [(term[2], term[3]) for term in terms if term and not term[1]] or [("*", "*")]
+    refused = {name for term in terms if term and term[1] for name in _matching(term[2], term[3])}
+    chosen = [item for term in accepted for item in _matching(*term).items() if item[0] not in refused]
     if not chosen:
-        raise DeviceError(
-            f"{SELECTOR} is {text!r}, and there is no such device"
-            + "".join(f": {why}" for why in absences[:1])
-        )
-    return dict(sorted(chosen.items(), key=lambda item: not item[1].is_gpu))
+        absence = selection.survey(_BACK_ENDS[accepted[0][0]][0]).absence
+        raise DeviceError(f"{SELECTOR} is {text!r}, and there is no such device{absence and ': ' + absence}")
+    return dict(sorted(chosen, key=lambda item: not item[1].is_gpu))
 
 
 def gpu(number: int) -> Device:

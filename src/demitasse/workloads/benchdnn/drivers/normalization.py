@@ -43,68 +43,88 @@ class _Statistics(NamedTuple):
         return values.reshape(*(1 if axis in self.axes else size for axis, size in enumerate(self.shape)))
 
 
-def _normalize(
-    case: Case, memories: tuple[Memory, Memory], statistics: _Statistics, channel_axis: int, epsilon: float
-) -> None:
-    (source, target), flags, shape = memories, case.options["flags"].upper(), statistics.shape
-    tolerance, rectified = Tolerance(_THRESHOLD, statistics.terms), "R" in flags or "A" in flags
-    by_channel = case.memory(
-        "scale" * ("C" in flags or "H" in flags), (shape[channel_axis],), case.options.get("ss-dt", "f32")
-    )
+class _Normalization:
+    """Making one declares the data, the statistics and the scale, which both directions need."""
 
-    def for_each_channel(low: int, high: int) -> Tensor:
-        return case.input(by_channel, Fill(low, high)).along(channel_axis, len(shape))
+    def __init__(
+        self,
+        case: Case,
+        memories: tuple[Memory, Memory],
+        statistics: _Statistics,
+        channel_axis: int,
+        epsilon: float,
+    ) -> None:
+        self._case, self._statistics, self._axis = case, statistics, channel_axis
+        self._source, self._target = memories
+        self._flags = flags = case.options["flags"].upper()
+        self._tolerance = Tolerance(_THRESHOLD, statistics.terms)
+        role, channels = "scale" if "C" in flags or "H" in flags else "", statistics.shape[channel_axis]
+        self._by_channel = case.memory(role, (channels,), case.options.get("ss-dt", "f32"))
+        self._centred = self._data = case.input(self._source, Fill())
+        if "M" not in flags:
+            self._centred = self._data - statistics.spread(self._statistic("MEAN", Fill(-2, 2), self._data))
+        variance = self._statistic("VAR", Fill(16, 32), self._centred, self._centred)
+        self._inverse = statistics.spread(1 / ops.sqrt(variance + epsilon))
+        self._scale: Operand = self._for_each_channel(1, 2) if "C" in flags else 1
 
-    def statistic(name: str, fill: Fill, x: Tensor, y: Tensor | None) -> Tensor:
-        if "G" in flags or not case.is_forward:
-            return case.input(statistics.memory, fill)
-        values = statistics.mean(x, y)
+    def _for_each_channel(self, low: int, high: int) -> Tensor:
+        return self._case.input(self._by_channel, Fill(low, high)).along(self._axis, self._data.rank)
+
+    def _statistic(self, name: str, fill: Fill, x: Tensor, y: Tensor | None = None) -> Tensor:
+        case, memory = self._case, self._statistics.memory
+        if "G" in self._flags or not case.is_forward:
+            return case.input(memory, fill)
+        values = self._statistics.mean(x, y)
         if case.direction == "FWD_D":
-            case.result(name, statistics.memory, values, tolerance)
+            case.result(name, memory, values, self._tolerance)
         return values
 
-    centred = data = case.input(source, Fill())
-    if "M" not in flags:
-        centred = data - statistics.spread(statistic("MEAN", Fill(-2, 2), data, None))
-    variance = statistic("VAR", Fill(16, 32), centred, centred)
-    inverse = statistics.spread(1 / ops.sqrt(variance + epsilon))
-    # Where the scale is the same along the statistics' axes, the two become one small factor.
-    scale: Operand = for_each_channel(1, 2) if "C" in flags else 1
-    inside, factor = (
-        (scale, inverse) if channel_axis in statistics.axes or statistics.group > 1 else (1, inverse * scale)
-    )
+    def _forward(self) -> None:
+        case, flags = self._case, self._flags
+        if self._axis in self._statistics.axes:
+            y = self._centred * self._inverse * self._scale
+        else:
+            y = self._centred * (self._inverse * self._scale)  # one small factor
+        y += self._for_each_channel(-1, 1) if "H" in flags else 0
+        y += case.input(self._source, Fill(-1, 1)) if "A" in flags else 0
+        stages = [Stage(lambda x: ops.maximum(x, 0))] if "R" in flags or "A" in flags else []
+        stages += attributes.times(attributes.scale(case, "src", y.shape))
+        stages += post_ops.finishing(case, self._target, {"per_oc": 1 << self._axis})
+        case.result("DST", self._target, y, self._tolerance, stages, over=self._data)
 
-    if case.is_forward:
-        normalized = (
-            centred * inverse * scale if channel_axis in statistics.axes else centred * (inverse * scale)
-        )
-        normalized += for_each_channel(-1, 1) if "H" in flags else 0
-        normalized += case.input(source, Fill(-1, 1)) if "A" in flags else 0
-        stages = [Stage(lambda x: ops.maximum(x, 0))] * rectified + attributes.times(
-            attributes.scale(case, "src", shape)
-        )
-        stages += post_ops.finishing(case, target, {"per_oc": 1 << channel_axis})
-        case.result("DST", target, normalized, tolerance, stages, over=data)
-        return
-    given = stored = case.input(target, Fill(-2, 2))
-    if rectified:
-        given *= case.input(target, Fill()) > 0  # stands for the forward pass's result
-    if "A" in flags:
-        case.result("SRC_ADD", source, given, EXACT)
-    gradient = scaled = given * inside
-    if "G" not in flags:
-        gradient -= centred * (statistics.spread(statistics.mean(scaled, centred)) * inverse * inverse)
-        gradient -= 0 if "M" in flags else statistics.spread(statistics.mean(scaled))
-    case.result("SRC", source, gradient * factor, tolerance, over=stored)
-    others = ops.other_axes(given, channel_axis)
-    tolerance = Tolerance(_THRESHOLD, given.size // shape[channel_axis], is_whole=False)
-    if case.direction == "BWD_DW" and "C" in flags:
-        along = [axis for axis in others if axis in statistics.axes]
-        case.result("SC", by_channel, ops.total(ops.dot(given, centred, along) * inverse, others), tolerance)
-    if case.direction == "BWD_DW" and "H" in flags:
-        case.result(
-            "SH", by_channel, ops.total(given, others), tolerance._replace(threshold=0, is_whole=True)
-        )
+    def _data_gradient(self, given: Tensor) -> Tensor:
+        statistics, factor = self._statistics, self._inverse
+        if self._axis in statistics.axes or statistics.group > 1:
+            given *= self._scale
+        else:
+            factor *= self._scale  # it is the same for all that a mean is taken over
+        if "G" in self._flags:
+            return given * factor
+        along = statistics.spread(statistics.mean(given, self._centred)) * self._inverse * self._inverse
+        mean = 0 if "M" in self._flags else statistics.spread(statistics.mean(given))
+        return (given - self._centred * along - mean) * factor
+
+    def _backward(self) -> None:
+        case, flags = self._case, self._flags
+        given = stored = case.input(self._target, Fill(-2, 2))
+        if "R" in flags or "A" in flags:
+            given *= case.input(self._target, Fill()) > 0  # stands for the forward pass's result
+        if "A" in flags:
+            case.result("SRC_ADD", self._source, given, EXACT)
+        case.result("SRC", self._source, self._data_gradient(given), self._tolerance, over=stored)
+        others, terms = ops.other_axes(given, self._axis), given.size // given.shape[self._axis]
+        if case.direction == "BWD_DW" and "C" in flags:
+            sums = ops.dot(given, self._centred, [axis for axis in others if axis in self._statistics.axes])
+            gradient = ops.total(sums * self._inverse, others)
+            case.result("SC", self._by_channel, gradient, Tolerance(0, terms, is_whole=False))
+        if case.direction == "BWD_DW" and "H" in flags:
+            case.result("SH", self._by_channel, ops.total(given, others), Tolerance(0, terms))
+
+    def declare_results(self) -> None:
+        if self._case.is_forward:
+            self._forward()
+        else:
+            self._backward()
 
 
 def _memories(case: Case, shape: Shape, preferred: str) -> tuple[Memory, Memory]:
@@ -117,9 +137,8 @@ def _memories(case: Case, shape: Shape, preferred: str) -> tuple[Memory, Memory]
 def _batch_normalization(case: Case, problem: Sizes) -> None:
     shape = (problem["mb"], problem["ic"], *problem.inputs)
     memories, axes = _memories(case, shape, tags.CHANNELS_LAST), [0, *range(2, len(shape))]
-    _normalize(
-        case, memories, _Statistics(shape, axes, 1, case.memory("", shape[1:2])), 1, problem.real("eps")
-    )
+    statistics = _Statistics(shape, axes, 1, case.memory("", shape[1:2]))
+    _Normalization(case, memories, statistics, 1, problem.real("eps")).declare_results()
 
 
 def _group_normalization(case: Case, problem: Sizes) -> None:
@@ -128,14 +147,14 @@ def _group_normalization(case: Case, problem: Sizes) -> None:
         raise ModelError(f"{groups} groups do not divide {shape[1]} channels")
     memories, axes = _memories(case, shape, tags.CHANNELS_LAST), list(range(2, len(shape)))
     statistics = _Statistics(shape, axes, shape[1] // groups, case.memory("", (shape[0], groups)))
-    _normalize(case, memories, statistics, 1, problem.real("eps"))
+    _Normalization(case, memories, statistics, 1, problem.real("eps")).declare_results()
 
 
 def _layer_normalization(case: Case, problem: Shapes) -> None:
     (shape,) = problem.shapes
     memories, last = _memories(case, shape, tags.PLAIN), len(shape) - 1
     kept = case.memory("stats", shape[:-1] or (1,), "f32", case.options["stat-tag"])
-    _normalize(case, memories, _Statistics(shape, [last], 1, kept), last, _EPSILON)
+    _Normalization(case, memories, _Statistics(shape, [last], 1, kept), last, _EPSILON).declare_results()
 
 
 def _options(letters: str) -> dict[str, options.Option]:
