@@ -114,9 +114,9 @@ class MultiBoxLoss(Loss):
         counts *= is_known if options.use_difficult_gt else is_known * ops.equal(difficult, 0)
         return ops.where(counts, image * each + label if each > 1 else image, -1).reshape(truth.shape[0])
 
-    def _class_terms(self, scores: Tensor, labels: Tensor, matched: Tensor) -> tuple[Tensor, Tensor]:
-        """Each prior's loss, and its gradient. `labels` and `matched` are by image, prior and group."""
-        options, classes = self.options, ops.positions((1, 1, scores.shape[2]), 2)
+    def _class_terms(self, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Each prior's loss, and its gradient. `labels` are by image, prior and group, or -1 for none."""
+        options, classes, matched = self.options, ops.positions(scores.shape, 2), labels >= 0
         labels = ops.full(labels.shape, 1) if options.map_object_to_agnostic else labels
         label = ops.largest(ops.where(matched, labels, -1), [2])
         target = ops.equal(classes, ops.where(label < 0, options.background_label_id, label))
@@ -152,44 +152,54 @@ class MultiBoxLoss(Loss):
             chosen = mining.hardest(losses, counts)
         return chosen * (matched + free) if options.mining_type == options.HARD_EXAMPLE else chosen + matched
 
+    def _matched(self, trace: Trace, truth: Tensor, boxes: Tensor, images: int) -> tuple[Matching, Tensor]:
+        """And the row of each prior's true box, by image, prior and group."""
+        options, (tables, count, each, _) = self.options, boxes.shape
+        by_group = boxes.transpose(0, 2, 1, 3).reshape(tables * each, count, 4)
+        corners, groups = truth.slice(1, 3, 7), self._groups(trace, truth, images, each)
+        matching = Matching(corners, groups, images * each, by_group, options.ignore_cross_boundary_bbox)
+        least = options.overlap_threshold if options.match_type == options.PER_PREDICTION else math.inf
+        return matching, matching.rows(least).reshape(images, each, count).transpose(0, 2, 1)
+
+    def _box_terms(self, errors: Tensor, labels: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """Each prior's loss, and its gradient. `boxes` are those that were matched."""
+        options, learns = self.options, labels >= 0
+        if self.locations > labels.shape[2]:
+            learns = ops.equal(labels, ops.positions(errors.shape, 2))
+        if options.bp_inside:
+            learns = learns * (boxes >= 0) * (boxes <= 1)
+        errors = ops.where(learns, errors, 0)
+        is_smooth = options.loc_loss_type == options.SMOOTH_L1
+        terms, slopes = (
+            (smooth_l1(errors), smooth_l1_slope(errors)) if is_smooth else (errors * errors / 2, errors)
+        )
+        return ops.total(terms, [2, 3]).reshape(*errors.shape[:2]), slopes
+
     def forward(self, trace: Trace, offsets: Tensor, scores: Tensor, table: Tensor, truth: Tensor) -> Tensor:
         options = self.options
         count = prior_count(offsets.shape, scores.shape, table.shape, self.locations, options.num_classes)
         images, truth = offsets.shape[0], _true_boxes(truth)
         if not images * count:
             raise ModelError("it needs at least one image and one prior")
+        # Boxes are by image, prior, class of location and corner.
         offsets = offsets.reshape(images, count, self.locations, 4)
-        scores = scores.reshape(images, count, options.num_classes)
         priors, variances = (
             table.slice(0, 0, 1).slice(1, at, at + 1).reshape(1, count, 1, 4) for at in (0, 1)
         )
-        plain = offsets if options.encode_variance_in_target else offsets * variances
+        plain, scaled = (
+            (offsets, offsets / variances)
+            if options.encode_variance_in_target
+            else (offsets * variances, offsets)
+        )
         predicted = _decoded(self.code, plain, priors)
 
         boxes = priors if options.use_prior_for_matching else predicted
-        each = boxes.shape[2]
-        by_group = boxes.transpose(0, 2, 1, 3).reshape(boxes.shape[0] * each, count, 4)
-        corners, groups = truth.slice(1, 3, 7), self._groups(trace, truth, images, each)
-        matching = Matching(corners, groups, images * each, by_group, options.ignore_cross_boundary_bbox)
-        least = options.overlap_threshold if options.match_type == options.PER_PREDICTION else math.inf
-        rows = matching.rows(least).reshape(images, each, count).transpose(0, 2, 1)
+        matching, rows = self._matched(trace, truth, boxes, images)
         labels = ops.truncate(_looked_up(truth.slice(1, 1, 2), rows, -1))
-
-        learns = labels >= 0  # by image, prior, class of location and corner
-        if self.locations > each:
-            learns = ops.equal(labels, ops.positions((1, 1, self.locations, 1), 2))
-        if options.bp_inside:
-            learns = learns * (boxes >= 0) * (boxes <= 1)
-        targets = _encoded(self.code, _looked_up(corners, rows, 0), priors) / variances
-        errors = (offsets / variances if options.encode_variance_in_target else offsets) - targets
-        errors, is_smooth = ops.where(learns, errors, 0), options.loc_loss_type == options.SMOOTH_L1
-        box_losses = ops.total(smooth_l1(errors) if is_smooth else errors * errors / 2, [2, 3])
-        box_losses, box_slopes = (
-            box_losses.reshape(images, count),
-            smooth_l1_slope(errors) if is_smooth else errors,
-        )
-        matched = rows >= 0
-        class_losses, class_slopes = self._class_terms(scores, labels.reshape(*rows.shape), matched)
+        targets = _encoded(self.code, _looked_up(truth.slice(1, 3, 7), rows, 0), priors) / variances
+        box_losses, box_slopes = self._box_terms(scaled - targets, labels, boxes)
+        scores = scores.reshape(images, count, options.num_classes)
+        class_losses, class_slopes = self._class_terms(scores, labels.reshape(*rows.shape))
         class_losses = class_losses.reshape(images, count)
 
         counted = ops.full((images, count), 1)
@@ -199,9 +209,9 @@ class MultiBoxLoss(Loss):
             )
             apart = priors if options.use_prior_for_nms else predicted
             counted = self._mined(
-                losses, rows.reshape(images, count), matching, apart.reshape(apart.shape[0], count, 4)
+                losses, rows.reshape(images, count), matching, apart.reshape(*apart.shape[:2], 4)
             )
-        divisor = self.divisor(images, images * count, matched * counted.reshape(images, count, 1))
+        divisor = self.divisor(images, images * count, (rows >= 0) * counted.reshape(images, count, 1))
         trace.save("divisor", ops.full((), 1) * divisor)
         trace.save("box_slopes", counted.reshape(images, count, 1, 1) * box_slopes * options.loc_weight)
         trace.save("class_slopes", counted.reshape(images, count, 1) * class_slopes)
