@@ -16,13 +16,14 @@ import numpy as np
 
 # At a usual rate, a deep random net is chaotic: in three steps, even PyTorch's two layouts drift apart.
 LEARNING_RATE, MOMENTUM, WEIGHT_DECAY = 1e-5, 0.9, 0.0005
-CEILING_OPERATIONS = 2**33
+CEILING_OPERATIONS, AMX_OPERATIONS = 2**33, 2**39
 
 
-def caffe_net(work, x, labels):
+def caffe_net(work, x, labels, **options):
     import caffe
 
-    options = {"device": work["device"]} if work["device"] != "cpu" else {}
+    if work["device"] != "cpu":
+        options["device"] = work["device"]
     solver = caffe.get_solver("solver.prototxt", **options) if work["training"] else None
     net = solver.net if solver else caffe.Net("net.prototxt", caffe.TEST, **options)
     for key, values in np.load("weights.npz").items():
@@ -42,10 +43,10 @@ def caffe_net(work, x, labels):
     return run
 
 
-def imported(work, x, labels, path="net.onnx"):
+def imported(work, x, labels, path="net.onnx", precision="fp32"):
     import demitasse
 
-    model = demitasse.load(path)
+    model = demitasse.load(path, precision=precision)
 
     def run():
         return model(x)[model.outputs[0]]
@@ -54,7 +55,7 @@ def imported(work, x, labels, path="net.onnx"):
     return run
 
 
-def pytorch(work, x, labels, *, channels_last=False, compiled=False):
+def pytorch(work, x, labels, *, channels_last=False, compiled=False, bfloat=False):
     import torch
     from nets import NETS
     from torch_nets import Module
@@ -64,15 +65,18 @@ def pytorch(work, x, labels, *, channels_last=False, compiled=False):
     x = torch.from_numpy(x).to(memory_format=layout)
     if not work["training"]:
         torch.set_grad_enabled(False)
-        frozen = torch.jit.optimize_for_inference(torch.jit.trace(module.eval(), x))
-        return lambda: frozen(x).numpy()
+        dtype = torch.bfloat16 if bfloat else torch.float32
+        traced = torch.jit.trace(module.eval().to(dtype), x[:1].to(dtype) if bfloat else x)
+        frozen = torch.jit.freeze(traced) if bfloat else torch.jit.optimize_for_inference(traced)
+        return lambda: frozen(x.to(dtype)).float().numpy()
     labels = torch.from_numpy(labels).long()
     optimizer = torch.optim.SGD(module.parameters(), LEARNING_RATE, MOMENTUM, 0, WEIGHT_DECAY, fused=True)
     forward = torch.compile(module.train()) if compiled else module.train()
 
     def step():
         optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(forward(x).flatten(1), labels)
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat):
+            loss = torch.nn.functional.cross_entropy(forward(x).flatten(1), labels)
         loss.backward()
         optimizer.step()
         return loss.detach().numpy()
@@ -116,14 +120,14 @@ def ncnn(work, x, labels):
     return lambda: [one(image) for image in x]  # it has no batches
 
 
-def ceiling(work, x, labels):
+def ceiling(work, x, labels, name="peak.c", flags=(), operations=CEILING_OPERATIONS):
     """Not a net: bare multiply-adds, whose rate the nets' rates are compared with."""
-    source = os.path.join(os.path.dirname(__file__), "peak.c")
+    source = os.path.join(os.path.dirname(__file__), name)
     library = os.path.abspath(f"peak{os.getpid()}.so")
-    flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC"]
+    flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC", *flags]
     subprocess.run(["cc", *flags, source, "-o", library], check=True)
     spend = ctypes.CDLL(library).spend
-    return lambda: spend(ctypes.c_long(CEILING_OPERATIONS), ctypes.c_float(0.5))
+    return lambda: spend(ctypes.c_long(operations), ctypes.c_float(0.5))
 
 
 ENGINES = {
@@ -138,8 +142,14 @@ ENGINES = {
     "demitasse, int8": lambda *given: imported(*given, path="int8"),
     "ONNX Runtime, int8": lambda *given: onnxruntime(*given, path="int8.onnx"),
     "OpenVINO, int8": lambda *given: openvino(*given, path="int8.xml"),
+    "demitasse, imported, bf16": lambda *given: imported(*given, precision="bf16"),
+    "demitasse, lean": lambda *given: caffe_net(*given, keep=[]),
+    "demitasse, lean, bf16": lambda *given: caffe_net(*given, keep=[], precision="bf16"),
+    "PyTorch, bf16": lambda *given: pytorch(*given, channels_last=True, bfloat=True),
     "ncnn": ncnn,
     "ceiling": ceiling,
+    "ceiling, bf16": lambda *given: ceiling(*given, "amx_peak.c", ["-DBYTES=2"], AMX_OPERATIONS),
+    "ceiling, int8": lambda *given: ceiling(*given, "amx_peak.c", ["-DBYTES=1"], AMX_OPERATIONS),
 }
 
 
@@ -168,7 +178,7 @@ def main(engine):
     if getattr(run, "tune", None):
         run.tune()
     results += [np.array(run()) for _ in range(11)]
-    print(0 if engine == "ceiling" else error(results, data["expected"], work["training"]), file=answers)
+    print(0 if "ceiling" in engine else error(results, data["expected"], work["training"]), file=answers)
     for line in sys.stdin:
         times, end = [], time.perf_counter() + float(line)
         while time.perf_counter() < end:

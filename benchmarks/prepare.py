@@ -37,17 +37,21 @@ class Work:
 
 
 def _export(module: Module, x: torch.Tensor, folder: Path) -> None:
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(module, (x,), folder / "net.onnx", input_names=["data"], dynamo=False)
+
+
+def _convert_for_ncnn(module: Module, x: torch.Tensor, folder: Path) -> None:
     import pnnx
 
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, (x,), folder / "net.onnx", input_names=["data"], dynamo=False)
         torch.jit.trace(module, x[:1]).save(folder / "net.pt")
     shape = ",".join(map(str, x[:1].shape))
     command = [Path(pnnx.__file__).with_name("pnnx"), "net.pt", "fp16=0", f"inputshape=[{shape}]"]
     subprocess.run(command, cwd=folder, capture_output=True)  # if this fails, ncnn is reported as not run
 
 
-def prepare(work: Work, folder: Path, *, export: bool = True) -> int:
+def prepare(work: Work, folder: Path, *, export: bool = True, for_ncnn: bool = True) -> int:
     """Fill the folder, and return the operations that the work takes when done the plain way."""
     net, random = NETS[work.net](), np.random.default_rng(0)
     module = Module(net, softmax=not work.training).eval()
@@ -71,6 +75,8 @@ def prepare(work: Work, folder: Path, *, export: bool = True) -> int:
         expected = y.numpy()
         if export:
             _export(module, torch.from_numpy(x), folder)
+        if export and for_ncnn:
+            _convert_for_ncnn(module, torch.from_numpy(x), folder)
     np.savez(folder / "data.npz", x=x, labels=labels, expected=expected)
     return counter.get_total_flops()
 

@@ -62,6 +62,8 @@ def race(
         answer = worker.stdout.readline()
         if answer and float(answer) <= tolerance:
             workers[name] = worker
+            if tolerance > TRAINING_TOLERANCE:
+                print(f"{name} is off by {float(answer):.2g}", file=sys.stderr)
             continue
         worker.communicate()
         reason = (

@@ -6,15 +6,20 @@
 #define SIDE 32
 #define TILE 256 /* words */
 
+/* A tile cannot be loaded until its last product is done, so the load must not have to wait for the second cache. */
+FUNCTION void fetch_tile(const int *words) { UNROLL for (int line = 0; line < 16; line++) __builtin_prefetch(words + 16 * line, 0, 3); }
+
 /* The sums are in tiles 0 to 3. The left operand's rows are `pitch` words apart. */
 #define MULTIPLY_STEP(left, pitch, right) do { \
     TILE_LOAD(4, left, 4 * (pitch)); \
     TILE_STREAM(6, right, 64); \
     TILE_BFLOAT_PRODUCT(0, 4, 6); \
+    fetch_tile((right) + 4 * TILE); \
     TILE_STREAM(7, (right) + TILE, 64); \
     TILE_BFLOAT_PRODUCT(1, 4, 7); \
     TILE_LOAD(5, (left) + 16 * (pitch), 4 * (pitch)); \
     TILE_BFLOAT_PRODUCT(2, 5, 6); \
+    fetch_tile((right) + 5 * TILE); \
     TILE_BFLOAT_PRODUCT(3, 5, 7); \
 } while (0)
 

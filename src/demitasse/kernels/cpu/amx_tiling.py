@@ -10,7 +10,7 @@ SIDE = 32  # rows of a strip, columns of a panel and terms of a step, as in amx_
 _PRODUCT = 100  # one step of a strip and a panel
 _COPY = 130  # of a strip's operand for one step
 _FROM_AFAR = 300  # for an operand of one step that is not in the core's own caches
-_CACHED_STEPS = 600, 300, 150  # for each choice, the steps of weights that a thread may keep: 2 KB each
+_CACHED_STEPS = 600  # the steps of weights that a thread may keep: 2 KB each
 _CHUNKS = 12, 24, 8  # for each choice, the steps between two visits to a gradient's sums
 _MOST_SUMS = 144, 72, 256  # for each choice, in blocks of 4 KB
 _LONGEST_SIDE = 18  # of those
@@ -23,15 +23,19 @@ def _counts(most: int) -> list[int]:
 
 @free.computed
 def column_blocks(rows: int, groups: int, panels: int, steps: int, choice: int, traits: CpuTraits) -> int:
-    """Each block copies the rows again, but a smaller one stays in the cache and gives more threads work."""
+    """A smaller block stays in the cache and gives more threads work. But each copies the rows again, and only
+    with one block does a thread meet its own images from layer to layer."""
     strips, every_panel = divide_up(rows, SIDE), groups * panels
 
     def cost(blocks: int) -> int:
         width, pieces = divide_up(every_panel, blocks), divide_up(blocks * strips, traits.threads)
-        fetches = divide_up(pieces, strips) if width * steps <= _CACHED_STEPS[choice] else pieces
-        return pieces * (width * _PRODUCT + divide_up(width, panels) * _COPY) + fetches * width * _FROM_AFAR
+        fetches = divide_up(pieces, strips) if width * steps <= _CACHED_STEPS else pieces
+        piece = steps * (width * _PRODUCT + divide_up(width, panels) * _COPY)
+        piece += (min(steps, 32) + 2 * width) * _FROM_AFAR * (blocks > 1)
+        return pieces * piece + fetches * width * steps * _FROM_AFAR
 
-    return min(_counts(every_panel), key=cost)
+    best = min(_counts(every_panel), key=cost)
+    return (best, divide_up(best, 2), min(2 * best, every_panel))[choice]
 
 
 @free.guessed
