@@ -1,11 +1,10 @@
 """Compute a cheap activation again in the backward pass, where that saves keeping it.
 
 After BatchNorm, Scale and ReLU, the backward pass needs both the normalised values and the rectified ones.
-The second follow from the first by three instructions. On a GPU both follow from BatchNorm's input, which
-had to be stored anyway: its sums can centre that input as they read it, and a CPU's would need a pass for it.
+The second follow from the first by three instructions. Both follow from BatchNorm's input, which had to be
+stored anyway, and the sums can centre that input as they read it.
 """
 
-from demitasse.devices.base import GpuTraits
 from demitasse.ops.elementwise import where
 from demitasse.ops.reduction import SumAndDot
 from demitasse.ops.tensor import Elementwise, Saved, Tensor, positions
@@ -40,10 +39,10 @@ def _standardized(y: Tensor) -> tuple[Tensor, Tensor, Tensor] | None:
     return (x, mean, scale) if x.shape == y.shape and mean.shape == scale.shape else None
 
 
-def _recipes(graph: Graph, saved: set[Tensor], centres: bool) -> dict[Tensor, list[Tensor]]:
+def _recipes(graph: Graph, saved: set[Tensor]) -> dict[Tensor, list[Tensor]]:
     kept, recipes = set(map(unshaped, graph.outputs.values())), {}
     for tensor in (tensor for tensor in graph.tensors if tensor in saved and tensor not in kept):
-        parts = _standardized(tensor) if centres else None
+        parts = _standardized(tensor)
         if parts and not isinstance(unshaped(parts[0]).op, Elementwise):
             kept.add(unshaped(parts[0]))
         if recipe := _recipe(tensor, kept):
@@ -54,8 +53,8 @@ def _recipes(graph: Graph, saved: set[Tensor], centres: bool) -> dict[Tensor, li
 
 
 class _Rule:
-    def __init__(self, recipes: dict[Tensor, list[Tensor]], centres: bool) -> None:
-        self._recipes, self._centres = recipes, centres
+    def __init__(self, recipes: dict[Tensor, list[Tensor]]) -> None:
+        self._recipes = recipes
         self._current: dict[Tensor, Tensor] = {}
         self._originals: dict[Tensor, Tensor] = {}  # of the tensors that are computed again
         self._sums: dict[tuple[object, ...], Tensor] = {}
@@ -78,8 +77,7 @@ class _Rule:
         copies: dict[Tensor, Tensor] = {}
         for item in self._recipes[source]:
             copies[item] = item.with_inputs([copies.get(i, self._current[i]) for i in item.inputs])
-        if self._centres:
-            self._originals[copies[source]] = source
+        self._originals[copies[source]] = source
         return copies[source].reshape(*saved.shape)
 
 
@@ -96,5 +94,4 @@ def _from_the_input(sums: Tensor) -> Tensor:
 
 def run(graph: Graph, target: Target) -> Graph:
     saved = {unshaped(tensor.inputs[0]) for tensor in graph.of_kind(Saved)}
-    centres = isinstance(target.traits, GpuTraits) or target.image_type.itemsize == 2
-    return graph.rewritten(_Rule(_recipes(graph, saved, centres), centres), graph.tensors) if saved else graph
+    return graph.rewritten(_Rule(_recipes(graph, saved)), graph.tensors) if saved else graph

@@ -23,8 +23,8 @@ def _counts(most: int) -> list[int]:
 
 @free.computed
 def column_blocks(rows: int, groups: int, panels: int, steps: int, choice: int, traits: CpuTraits) -> int:
-    """A smaller block stays in the cache and gives more threads work. But each copies the rows again, and only
-    with one block does a thread meet its own images from layer to layer."""
+    """A smaller block stays in the cache and gives more threads work. But each copies the rows again, and
+    only with one block does a thread meet its own images from layer to layer."""
     strips, every_panel = divide_up(rows, SIDE), groups * panels
 
     def cost(blocks: int) -> int:
