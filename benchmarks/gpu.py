@@ -1,11 +1,12 @@
-"""Time demitasse against PyTorch on an NVIDIA card, and print the table of docs/performance.md.
+"""Time demitasse against PyTorch and XLA on an NVIDIA card, and print the table of docs/performance.md.
 
-pip install ".[cudnn,opencl]" torch
+pip install ".[cudnn,opencl]" torch "jax[cuda13]"
 python benchmarks/gpu.py
 python benchmarks/gpu.py resnet50,64,bf16,training nw_2,opencl --peers compiled
 """
 
 import argparse
+import itertools
 import re
 import statistics
 import sys
@@ -25,7 +26,8 @@ WORKS = [
     *(Work(name, device=device) for name in DL_MNIST for device in ("cuda:0", "opencl:0")),
     Work("lenet", 64, training=True),
     *(Work("resnet50", 1, precision) for precision in ("fp32", "tf32", "bf16")),
-    *(Work(name, 64, precision) for name in ("resnet50", "googlenet") for precision in ("tf32", "bf16")),
+    *(Work(name, 64, precision) for name in ("googlenet", "resnet50") for precision in ("tf32", "bf16")),
+    Work("resnet50", 64, "bf16", own=True),
     Work("mobilenet_v2", 64, "bf16"),
     *(Work("resnet50", 64, precision, training=True) for precision in ("tf32", "bf16")),
     Work("mobilenet_v2", 64, "bf16", training=True),
@@ -80,55 +82,70 @@ def winners(ours: Ours) -> str:
     return ", ".join(f"{kind} {count}" for kind, count in kinds.most_common())
 
 
-def compare(work: Work, peers: Sequence[str], rates: dict[str, float], folder: Path) -> bool:
-    """Check all results, and print a row of times if ours is right."""
+def entrant(peer: str, work: Work, problem: Problem) -> Baseline:
+    if peer != "xla":
+        return Baseline(work, problem, peer)
+    from xla_engine import Xla  # only this peer needs JAX
+
+    return Xla(work, problem)
+
+
+def shares(ours: Ours, seconds: float, rates: dict[str, float], precision: str) -> list[str]:
+    """Of the arithmetic's ceiling and of the memory's."""
+    steps = [choice.step for choice in ours.plan.choices]
+    arithmetic = sum(step.operations for step in steps if step.op) / rates[precision]
+    views = [r for step in steps for r in step.sources + step.outputs]
+    traffic = sum(min(r.size, r.buffer.size) * r.buffer.dtype.itemsize for r in views) / rates["copy"]
+    return [f"{least / seconds:.0%}" for least in (arithmetic, traffic)]
+
+
+def compare(works: Sequence[Work], peers: Sequence[str], rates: dict[str, float], folder: Path) -> bool:
+    """Check all results, and print rows of times if ours are right. To the peers, the works are the same."""
     torch.compiler.reset()
+    work = works[0].for_peers()
     problem = Problem(work)
     expected = Baseline(work._replace(precision="fp64"), problem, channels_last=False).result()
     eager = [Baseline(work, problem, channels_last=last) for last in (False, True)]
     theirs = np.max([errors(baseline, expected) for baseline in eager], axis=0)
     tolerance = np.clip(2 * theirs, LEAST_TOLERANCES[work.precision], MOST_TOLERANCE)
-    ours = Ours(work, problem, folder)
-    own = errors(ours, expected)
-    if not (own <= tolerance).all():
-        print(f"{work}: demitasse is off by {own}, and PyTorch by {theirs}", file=sys.stderr)
+    engines = [Ours(own, problem, folder) for own in works]
+    our_errors = [errors(ours, expected) for ours in engines]
+    if not (np.array(our_errors) <= tolerance).all():
+        print(f"{work}: demitasse is off by {our_errors}, and PyTorch by {theirs}", file=sys.stderr)
         return False
     entrants = [("eager", baseline) for baseline in eager if "eager" in peers]
-    entrants += [(peer, Baseline(work, problem, peer)) for peer in peers if peer != "eager"]
+    entrants += [(peer, entrant(peer, work, problem)) for peer in peers if peer != "eager"]
     for peer, baseline in entrants:
         if not ((error := errors(baseline, expected)) <= tolerance).all():
             print(
                 f"{work}: the {peer} peer is off by {error}, and eager PyTorch by {theirs}", file=sys.stderr
             )
         baseline.capture()
-    seconds, *times = race([ours.run, *(baseline.run for _, baseline in entrants)])
+    times = race([*(baseline.run for _, baseline in entrants), *(ours.run for ours in engines)])
     best = [min(taken for (name, _), taken in zip(entrants, times) if name == peer) for peer in peers]
-    steps = [choice.step for choice in ours.plan.choices]
-    arithmetic = sum(step.operations for step in steps if step.op) / rates[work.precision]
-    views = [r for step in steps for r in step.inputs + step.epilogue_views]
-    traffic = sum(min(r.size, r.buffer.size) * r.buffer.dtype.itemsize for r in views) / rates["copy"]
-    row(
-        work,
-        *(f"{1e6 * value:,.{int(value < 1e-4)}f}" for value in (*best, seconds)),
-        f"**{min(best) / seconds:.2f}**" if best else "",
-        *(f"{least / seconds:.0%}" for least in (arithmetic, traffic)),
-        winners(ours),
-        f"{own[-1]:.0e}, {theirs[-1]:.0e}",
-    )
+    for own, ours, error, seconds in zip(works, engines, our_errors, times[len(entrants) :]):
+        row(
+            own,
+            *(f"{1e6 * value:,.{int(value < 1e-4)}f}" for value in (*best, seconds)),
+            f"**{min(best) / seconds:.2f}**" if best else "",
+            *shares(ours, seconds, rates, work.precision),
+            winners(ours),
+            f"{error[-1]:.0e}, {theirs[-1]:.0e}",
+        )
     return True
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
-        "rows", nargs="*", type=Work.parse, help="NET[,BATCH][,PRECISION][,training][,opencl]"
+        "rows", nargs="*", type=Work.parse, help="NET[,BATCH][,PRECISION][,training][,opencl][,own]"
     )
     parser.add_argument(
         "--peers",
         nargs="*",
         choices=PEERS,
-        default=PEERS[:2],
-        help="eager and compiled by default, and with no names none; autotuned takes minutes a row",
+        default=PEERS[:3],
+        help="all but autotuned by default, and with no names none; autotuned takes minutes a row",
     )
     options, rates = parser.parse_args(), ceilings()
     print(
@@ -137,7 +154,7 @@ def main() -> None:
     print(
         "Ceilings, in 10^12 a second:", ", ".join(f"{name} {rate / 1e12:.3g}" for name, rate in rates.items())
     )
-    peers = [f"PyTorch, {peer}" for peer in options.peers]
+    peers = ["XLA" if peer == "xla" else f"PyTorch, {peer}" for peer in options.peers]
     header(
         "Work",
         *peers,
@@ -149,7 +166,8 @@ def main() -> None:
         "Errors",
     )
     with tempfile.TemporaryDirectory() as folder:
-        right = [compare(work, options.peers, rates, Path(folder)) for work in options.rows or WORKS]
+        groups = itertools.groupby(options.rows or WORKS, Work.for_peers)
+        right = [compare(list(works), options.peers, rates, Path(folder)) for _, works in groups]
     sys.exit(not all(right))
 
 

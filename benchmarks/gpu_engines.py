@@ -17,12 +17,13 @@ from torch._inductor import config as inductor
 from torch_nets import Module
 
 from demitasse.formats.schema import TEST
+from demitasse.kernels.step import Candidate, Step
 from demitasse.net.loading import load_net
 from demitasse.runtime.tuning import Options
 from demitasse.solvers.solver import Solver
 
-# torch.compile with its defaults, and with max-autotune and, for inference, frozen weights.
-PEERS = ("eager", "compiled", "autotuned")
+# "compiled" is torch.compile as it comes. The last adds max-autotune and, for inference, frozen weights.
+PEERS = ("eager", "compiled", "xla", "autotuned")
 _TYPES = {"fp64": torch.float64, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -32,6 +33,7 @@ class Work(NamedTuple):
     precision: str = "fp32"
     training: bool = False
     device: str = "cuda:0"
+    own: bool = False  # whether to do without NVIDIA's libraries
 
     @classmethod
     def parse(cls, text: str) -> "Work":
@@ -43,8 +45,8 @@ class Work(NamedTuple):
         for word in words:
             if word in ("fp32", "tf32", "bf16"):
                 work = work._replace(precision=word)
-            elif word == "training":
-                work = work._replace(training=True)
+            elif word in ("training", "own"):
+                work = work._replace(**{word: True})
             elif word == "opencl":
                 work = work._replace(device="opencl:0")
             else:
@@ -57,8 +59,13 @@ class Work(NamedTuple):
             "training" * self.training,
             f"batch {self.batch}" * (self.batch > 1),
             self.precision,
+            "OpenCL" * self.device.startswith("opencl"),
+            "no vendor library" * self.own,
         ]
-        return ", ".join(filter(None, [*words, "OpenCL" * self.device.startswith("opencl")]))
+        return ", ".join(filter(None, words))
+
+    def for_peers(self) -> "Work":
+        return Work(self.net, self.batch, self.precision, self.training)
 
 
 class Problem:
@@ -84,9 +91,15 @@ class Problem:
         self.labels = random.integers(10, size=work.batch)
 
 
+def _own_kernels(step: Step, candidates: list[Candidate]) -> list[Candidate]:
+    return [candidate for candidate in candidates if not candidate.is_vendors]
+
+
 class Ours:
     def __init__(self, work: Work, problem: Problem, folder: Path, *, at_once: bool = True) -> None:
         """It is tuned `at_once`, or else beside its runs, like a program that does not ask."""
+        if work.own and work.training:
+            raise SystemExit("to train without NVIDIA's libraries, set DEMITASSE_VENDOR_LIBRARIES=0")
         self._problem, self._solver = problem, None
         (folder / "net.prototxt").write_text(problem.net.prototxt(work.batch, training=work.training))
         if work.training:
@@ -98,7 +111,7 @@ class Ours:
             self.net = self._solver.net
             self.net.blobs["label"].values.write(problem.labels)
         else:
-            options = Options(precision=work.precision)
+            options = Options(precision=work.precision, choose=_own_kernels if work.own else None)
             self.net = load_net(folder / "net.prototxt", TEST, device=work.device, options=options, keep=[])
         self.net.blobs["data"].values.write(problem.x)
         self._load_weights()
@@ -151,6 +164,13 @@ def _fold_batch_norm(module: Module) -> None:
             module.steps[number] = layer, module.parts[layer.name]
 
 
+def prepared_module(work: Work, problem: Problem) -> Module:
+    module = copy.deepcopy(problem.module).train(work.training)
+    if not work.training:
+        _fold_batch_norm(module)
+    return module
+
+
 def _loss(scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     return nn.functional.cross_entropy(scores.flatten(1), labels)
 
@@ -169,9 +189,7 @@ class Baseline:
             "dtype": _TYPES.get(work.precision, torch.float32),
             "memory_format": layout,
         }
-        module = copy.deepcopy(problem.module).train(work.training)
-        if not work.training:
-            _fold_batch_norm(module)
+        module = prepared_module(work, problem)
         self._x, self._parameters = (
             torch.from_numpy(problem.x).to(**place),
             list(module.to(**place).parameters()),
