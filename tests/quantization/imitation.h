@@ -14,7 +14,6 @@ static __thread unsigned char imitated_shapes[64], imitated_tiles[8][16][64];
 #define TILE_CONFIGURATION(to) for (int x = 0; x < 64; x++) ((unsigned char *)to)[x] = imitated_shapes[x]
 #define TILE_ZERO(tile) EACH_BYTE(tile) imitated_tiles[tile][y][x] = 0
 #define TILE_LOAD(tile, from, stride) EACH_BYTE(tile) imitated_tiles[tile][y][x] = ((const unsigned char *)(from))[y * (stride) + x]
-#define TILE_STREAM TILE_LOAD
 #define TILE_STORE(tile, to, stride) EACH_BYTE(tile) ((unsigned char *)(to))[y * (stride) + x] = imitated_tiles[tile][y][x]
 #define TILE_BYTE_PRODUCT(sums, left, right) EACH_BYTE(left) for (int n = 0; n < TILE_BYTES(sums) / 4; n++) \
     ((int *)imitated_tiles[sums][y])[n] += imitated_tiles[left][y][x] * (signed char)imitated_tiles[right][x / 4][4 * n + x % 4]

@@ -1,12 +1,11 @@
 /* AMX's tile registers. The instructions are written in assembly, so that no other code is compiled for them.
- * A test that imitates them defines the macros. TILE_STREAM loads what need not stay in the first cache. */
+ * A test that imitates them defines the macros. */
 
 #ifndef TILE_LOAD
 #define TILE_CONFIGURE(from) __asm__ volatile("ldtilecfg (%0)" : : "r"(from) : "memory")
 #define TILE_CONFIGURATION(to) __asm__ volatile("sttilecfg (%0)" : : "r"(to) : "memory")
 #define TILE_ZERO(tile) __asm__ volatile("tilezero %%tmm" #tile : :)
 #define TILE_LOAD(tile, from, stride) __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile : : "r"(from), "r"((int64_t)(stride)) : "memory")
-#define TILE_STREAM(tile, from, stride) __asm__ volatile("tileloaddt1 (%0,%1,1), %%tmm" #tile : : "r"(from), "r"((int64_t)(stride)) : "memory")
 #define TILE_STORE(tile, to, stride) __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" : : "r"(to), "r"((int64_t)(stride)) : "memory")
 #define TILE_BFLOAT_PRODUCT(sums, left, right) __asm__ volatile("tdpbf16ps %%tmm" #right ", %%tmm" #left ", %%tmm" #sums : :)
 #define TILE_BYTE_PRODUCT(sums, left, right) __asm__ volatile("tdpbusd %%tmm" #right ", %%tmm" #left ", %%tmm" #sums : :)

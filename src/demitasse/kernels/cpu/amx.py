@@ -29,6 +29,7 @@ from demitasse.ops.product import MatrixProduct
 from demitasse.ops.types import INT32, bfloat16
 
 _HEADERS = "amx.h", "amx_bfloat.h"
+_CHUNK = 12  # steps between two visits to a weight gradient's sums
 _MOST_PHASES = 16  # of a strided data gradient, each of which has launches of its own
 _FEWEST_ROWS = 8  # of a product of matrices
 _ROWS_THAT_PAY_FOR_PACKING = 64
@@ -82,16 +83,11 @@ def _multiply(left: Operand, right: Operand, step: Step, choice: int, traits: Cp
     tasks = task_count(pieces, divide_up(rows, SIDE) * groups * panels * (steps + 4) * 64, traits)
     packing, (row_starts, run_starts, length) = _pack(right, traits), _tables(left)
     pitch = 16 * (steps + 1 | 1)  # with room for a line too many, and spread over the sets of the cache
-    taps = slice(1 + left.mn_axes, -1)
     reads = {"left": view.buffer, "left_rows": row_starts, "left_runs": run_starts}
     arguments = Arguments(reads | {"packed": packing.writes[0]})
-    arguments |= given(left_offset=view.offset, group_stride=view.strides[0], channels=view.shape[-1])
+    arguments |= given(left_offset=view.offset, group_stride=view.strides[0])
     arguments |= given(rows=rows, columns=columns, groups=groups, runs=run_starts.size, length=length)
     arguments |= given(panels=panels, steps=steps, pitch=pitch, blocks=blocks, tasks=tasks)
-    arguments |= given(
-        last_tap=sum((size - 1) * stride for size, stride in zip(view.shape[taps], view.strides[taps])),
-        lines_of_panel=divide_up(view.shape[-1], SIDE * free.largest(panels // blocks, 1)),
-    )
     inner = range(1, len(step.shape) - 1)
     arguments |= given(**{f"size{axis}": step.shape[axis] for axis in inner})
     place = [
@@ -134,15 +130,15 @@ def _weight_gradient(step: Step, op: AnyConvolution, choice: int, traits: CpuTra
     (groups, pixels, columns), filters = patches.shape, step.shape[0] // op.groups
     row_starts, run_starts, length = _tables(patches)
     strips, panels = divide_up(filters, SIDE), divide_up(run_starts.size * divide_up(length, 16), 2)
-    down, across, splits, chunk = gradient_blocks(pixels, groups, strips, panels, choice, traits)
+    down, across, splits = gradient_blocks(pixels, groups, strips, panels, choice, traits)
     splits = free.smallest(splits, divide_up(pixels, SIDE))  # none may be empty
     height, width = divide_up(strips, down), divide_up(panels, across)
     reads = {"images": patches.view.buffer, "image_rows": row_starts, "image_runs": run_starts}
     arguments = Arguments(reads | {"gradients": gradients.buffer})
     arguments |= given(pixels=pixels, groups=groups, filters=filters, channels=step.shape[1])
     arguments |= given(runs=run_starts.size, length=length, group_stride=patches.view.strides[0])
-    arguments |= given(row_blocks=down, column_blocks=across, splits=splits, longest_chunk=chunk)
-    scratch = SIDE * SIDE * (2 * height * width + (height + width) * chunk) // 2
+    arguments |= given(row_blocks=down, column_blocks=across, splits=splits, longest_chunk=_CHUNK)
+    scratch = SIDE * SIDE * (2 * height * width + (height + width) * _CHUNK) // 2
     tasks, header = splits * groups * down * across, source(*_HEADERS)
 
     def build(matrix: Step) -> list[Launch]:

@@ -12,10 +12,10 @@ FUNCTION void fetch_tile(const int *words) { UNROLL for (int line = 0; line < 16
 /* The sums are in tiles 0 to 3. The left operand's rows are `pitch` words apart. */
 #define MULTIPLY_STEP(left, pitch, right) do { \
     TILE_LOAD(4, left, 4 * (pitch)); \
-    TILE_STREAM(6, right, 64); \
+    TILE_LOAD(6, right, 64); \
     TILE_BFLOAT_PRODUCT(0, 4, 6); \
     fetch_tile((right) + 4 * TILE); \
-    TILE_STREAM(7, (right) + TILE, 64); \
+    TILE_LOAD(7, (right) + TILE, 64); \
     TILE_BFLOAT_PRODUCT(1, 4, 7); \
     TILE_LOAD(5, (left) + 16 * (pitch), 4 * (pitch)); \
     TILE_BFLOAT_PRODUCT(2, 5, 6); \

@@ -2,7 +2,7 @@
  *
  * The panels of all groups are cut into blocks that stay in a core's cache. A piece of work is a block and a
  * strip of 32 rows, which is first copied to scratch with zeros after each row. While the tiles work on one panel,
- * the vector units finish the last one's sums, and fetch the memory of the next strip.
+ * the vector units finish the last one's sums, and fetch the memory that this one's will need.
  *
  * PLACE(row) gives the leading coordinates of the result.
  */
@@ -36,8 +36,6 @@ ENTRY {
     int piece = share(blocks * strips, tasks, task), end = share(blocks * strips, tasks, task + 1);
     int panel = 0, last_panel = 0, top = 0, group = 0, own_panel = 0;
     int row = 0, bottom = 0, column = 0, count = 0; /* what is left of the sums in `done` */
-    const Bfloat *ahead = left;
-    int ahead_lines = 0;
     for (int is_last = 0; !is_last;) {
         int is_new = panel == last_panel;
         is_last = is_new && piece == end;
@@ -62,9 +60,8 @@ ENTRY {
                     if (!WHOLE_RUNS) *(Line *)(to + whole) = first_of_line(from + whole, length - whole);
                 }
             }
-            ahead = images + last_tap, ahead_lines = divide_up(channels, SIDE);
         }
-        int own_steps = is_last ? 0 : steps, quota = SIDE / (own_steps + 1) + 1, lines = MIN(ahead_lines, lines_of_panel);
+        int own_steps = is_last ? 0 : steps, quota = SIDE / (own_steps + 1) + 1, next_column = group * columns + own_panel * SIDE;
         const int *weights = packed + (int64_t)panel * steps * 2 * TILE;
         if (uses_tiles) CLEAR_SUMS();
         for (int64_t step = 0; step <= own_steps; step++) {
@@ -73,9 +70,7 @@ ENTRY {
             } else if (step < own_steps) MULTIPLY_STEP(strip + step * 16, pitch, weights + step * 2 * TILE);
             else MOVE_SUMS(TILE_STORE, sums);
             for (int stop = MIN(row + quota, bottom); row < stop; row++) {
-                const Bfloat *next = ahead + left_rows[MIN(top + SIDE + (row & 31), rows - 1)];
-                for (int64_t line = 0; line < lines; line++) prefetch(next + line * SIDE);
-                APPLY(FETCH, PLACE(row + SIDE), column);
+                APPLY(FETCH, PLACE(top + (row & 31)), next_column);
                 const float *from = done + (row & 31) * SIDE;
                 UNROLL for (int half = 0; half < SIDE; half += 16)
                     if (WHOLE || count > half) APPLY(FINISH, load(from + half), (WHOLE ? LANES : count - half), PLACE(row), column + half);
@@ -84,8 +79,7 @@ ENTRY {
         float *spare = done;
         done = sums, sums = spare;
         row = top, bottom = MIN(top + SIDE, rows);
-        column = group * columns + own_panel * SIDE, count = columns - own_panel * SIDE;
-        ahead += lines * SIDE, ahead_lines -= lines;
+        column = next_column, count = columns - own_panel * SIDE;
         panel++;
         if (++own_panel == panels) own_panel = 0, group++;
     }

@@ -11,9 +11,9 @@ _PRODUCT = 100  # one step of a strip and a panel
 _COPY = 130  # of a strip's operand for one step
 _FROM_AFAR = 300  # for an operand of one step that is not in the core's own caches
 _CACHED_STEPS = 600  # the steps of weights that a thread may keep: 2 KB each
-_CHUNKS = 12, 24, 8  # for each choice, the steps between two visits to a gradient's sums
-_MOST_SUMS = 144, 72, 256  # for each choice, in blocks of 4 KB
-_LONGEST_SIDE = 18  # of those
+_MOST_SUMS = 144  # of a weight gradient that a thread may keep, in squares of 4 KB
+_LONGEST_SIDE = 18  # in those squares
+_WAITS = 0.5, 0, 2  # for each choice, the tasks by which the slowest core is taken to end after the others
 
 
 def _counts(most: int) -> list[int]:
@@ -41,23 +41,25 @@ def column_blocks(rows: int, groups: int, panels: int, steps: int, choice: int, 
 @free.guessed
 def gradient_blocks(
     pixels: int, groups: int, strips: int, panels: int, choice: int, traits: CpuTraits
-) -> tuple[int, int, int, int]:
-    """The blocks of rows and of columns, the splits of the pixels, and the steps of a chunk."""
+) -> tuple[int, int, int]:
+    """The blocks of rows and of columns, and the splits of the pixels."""
     steps = divide_up(pixels, SIDE)
 
-    def cost(blocks: tuple[int, int, int]) -> int:
+    def cost(blocks: tuple[int, int, int]) -> float:
         down, across, splits = blocks
         height, width = divide_up(strips, down), divide_up(panels, across)
         step = height * width * _PRODUCT + height * (2 * _COPY + _FROM_AFAR) + width * (_COPY + _FROM_AFAR)
         partial_sums = height * width * 6 * _FROM_AFAR * (splits > 1)
         turns = divide_up(groups * down * across * splits, traits.threads)
-        return turns * (divide_up(steps, splits) * step + partial_sums)
+        return (turns + _WAITS[choice]) * (divide_up(steps, splits) * step + partial_sums)
 
     options = [
         (down, across, min(splits, steps))
         for down, across in itertools.product(_counts(strips), _counts(panels))
         if max(sides := (divide_up(strips, down), divide_up(panels, across))) <= _LONGEST_SIDE
-        if sides[0] * sides[1] <= _MOST_SUMS[choice]
-        for splits in {max(turns * traits.threads // (groups * down * across), 1) for turns in (1, 2, 3)}
+        if sides[0] * sides[1] <= _MOST_SUMS
+        for splits in {
+            max(turns * traits.threads // (groups * down * across), 1) for turns in (1, 2, 3, 4, 6)
+        }
     ]
-    return *min(options, key=cost), _CHUNKS[choice]
+    return min(options, key=cost)
