@@ -7,6 +7,7 @@ ENTRY {
     int tiles = divide_up(rows, HEIGHT);
     for (int tile = share(tiles, tasks, task), end = share(tiles, tasks, task + 1); tile < end; tile++) {
         int top = tile * HEIGHT, count = MIN(HEIGHT, rows - top);
+        int64_t ahead = many_rows[MIN(top + 2 * HEIGHT, rows - 1)] - many_rows[top]; /* short rows outrun the processor's own fetching */
         for (int other = 0; other < others; other++) {
             const float *factors = few + few_offset + (int64_t)other * few_stride, *starts[HEIGHT];
             Vector sums[HEIGHT] = {{0}};
@@ -14,7 +15,11 @@ ENTRY {
             for (int run = 0; run < runs; run++, factors += length)
                 for (int64_t done = 0; done < length; done += LANES) {
                     Vector factor = load_some(factors + done, length - done);
-                    UNROLL for (int row = 0; row < HEIGHT; row++) sums[row] += load_some(starts[row] + many_runs[run] + done, length - done) * factor;
+                    UNROLL for (int row = 0; row < HEIGHT; row++) {
+                        const float *from = starts[row] + many_runs[run] + done;
+                        sums[row] += load_some(from, length - done) * factor;
+                        prefetch(from + ahead);
+                    }
                 }
             float totals[HEIGHT];
             UNROLL for (int row = 0; row < HEIGHT; row++) totals[row] = sum_of_lanes(sums[row]);
