@@ -12,19 +12,24 @@ ENTRY {
         int top = share(tiles, blocks, block) * HEIGHT, bottom = MIN(share(tiles, blocks, block + 1) * HEIGHT, rows);
         int first = share(pieces, split_k, split), last = share(pieces, split_k, split + 1) - 1;
         int64_t column = group * columns + panel * PANEL, filled = columns - panel * PANEL;
-        List *list = (List *)(sums + most_rows * PANEL);
+        float *lists = sums + most_rows * PANEL;
         *held = owner + 1;
         for (int piece = first; piece <= last; piece++) {
             int k = piece_starts[piece], length = piece_starts[piece + 1] - k;
             const float *start = left + left_offset + group * left_group_stride + left_k_offsets[k];
             const float *weights = right + ((int64_t)(group * panels + panel) * all_k + k) * PANEL;
+            List *first_list = (List *)lists;
             /* Between them, the tiles fetch the next piece of the weights. */
             const char *ahead = (const char *)(weights + length * PANEL);
             int fetched = divide_up(length * PANEL * 4, divide_up(bottom - top, HEIGHT));
-            for (int row = top; row < bottom; row += HEIGHT, ahead += fetched, list = (List *)((float *)list + list_floats)) {
+            for (int row = top; row < bottom; row += HEIGHT, ahead += fetched) {
                 const float *own[HEIGHT];
                 EACH_ROW own[down] = start + left_rows[MIN(row + down, rows - 1)];
-                if (is_new) list_terms(list, own, length, places, left_rows[MIN(row + HEIGHT, rows - 1)] - left_rows[row]);
+                /* If the first tile has no zeros, the others are not searched, and take its list. */
+                int is_own = row == top || first_list->count < length;
+                List *list = is_own ? (List *)lists : first_list;
+                lists += list_floats;
+                if (is_new && is_own) list_terms(list, own, length, places, left_rows[MIN(row + HEIGHT, rows - 1)] - left_rows[row]);
                 int64_t count = bottom - row, at = split * rows + row;
                 if (piece == last)
                     EACH_ROW EACH_VECTOR if (across * LANES % LINE == 0) FETCH(at + down, column + PANEL + across * LANES);
