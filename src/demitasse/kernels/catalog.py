@@ -87,6 +87,7 @@ register(
     ),
     _cpu([(Convolution, Convolution)], inverted_bottleneck.candidates, takes=is_all_wide),
     _cpu(_each(IntegerConvolution), integers.candidates),
+    _cpu([(IntegerConvolution, IntegerConvolution)], inverted_bottleneck.integer_candidates),
     _cpu(_each(MatrixProduct), amx.before(cpu_product.candidates)),
     _cpu(_each(Resample), widened(_only("vectors", resample.build))),
     _cpu(_each(Reduce), cpu_reduction.candidates),

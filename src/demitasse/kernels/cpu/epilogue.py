@@ -39,7 +39,7 @@ def _is_packed_bfloat(view: StridedView) -> bool:
     return view.is_16_bit and _is_packed(view, view.buffer.dtype)
 
 
-def _unrounded(formula: Formula, value: int) -> int:
+def unrounded(formula: Formula, value: int) -> int:
     """A store of bytes rounds by itself."""
     index = value - formula.inputs - len(formula.constants)
     return (
@@ -82,11 +82,11 @@ def vector_epilogue(step: Step, prefix: str = "") -> str:
     for index, (view, value) in enumerate(zip(step.outputs, formula.outputs)):
         address = _address(f"{prefix}output{index}", view)
         if _is_packed(view, UINT8):
-            stores.append(f"store_bytes({address}, epilogue{_unrounded(formula, value)}, count);")
+            stores.append(f"store_bytes({address}, epilogue{unrounded(formula, value)}, count);")
         elif view.buffer.dtype == UINT8:
             stride = f"{prefix}output{index}_stride{last}"
             stores.append(
-                f"store_spread_bytes({address}, {stride}, epilogue{_unrounded(formula, value)}, count);"
+                f"store_spread_bytes({address}, {stride}, epilogue{unrounded(formula, value)}, count);"
             )
         elif _is_packed_bfloat(view):
             stores.append(f"store_bfloats({address}, epilogue{value}, count);")

@@ -64,7 +64,7 @@ FUNCTION Vector error_function(Vector x) {
 }
 
 /* Beside 1.5 * 2^23 no fraction is left, and the lowest bits are the nearest integer. */
-FUNCTION Vector byte_in_lowest_bits(Vector x) { return minimum(choose(x > 0, x, splat(0)), splat(255)) + 12582912.0f; }
+FUNCTION Vector byte_in_lowest_bits(Vector x) { return minimum(maximum(splat(0), x), splat(255)) + 12582912.0f; }
 FUNCTION Vector nearest_byte(Vector x) { return byte_in_lowest_bits(x) - 12582912.0f; }
 
 /* Compilers convert vectors of bytes lane by lane, so each instruction set has its own few lines. */

@@ -25,15 +25,8 @@ FUNCTION Integers multiply_add(Integers sums, Integers left, Integers right) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
 #elif INSTRUCTIONS == NEON_DOT
     __asm__(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(left), "w"(right));
-#elif defined(__AVX2__)
-    Integers products;
-    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(left), "v"(right));
-#elif defined(__SSE2__) && LANES == 4
-    __asm__("pmaddwd %1, %0" : "+x"(left) : "x"(right));
-    sums += left;
 #else
-    typedef unsigned Bits __attribute__((vector_size(4 * LANES)));
-    sums += ((Integers)((Bits)left << 16) >> 16) * ((Integers)((Bits)right << 16) >> 16) + (left >> 16) * (right >> 16);
+    sums = add_products_of_pairs(sums, left, right);
 #endif
     return sums;
 }

@@ -23,3 +23,17 @@ typedef signed char HalfOfSignedBytes __attribute__((vector_size(2 * LANES), ali
 #endif
 FUNCTION Shorts widened(const void *from) { return WIDENED("vpmovzxbw", HalfOfBytes, from); }
 FUNCTION Shorts widened_with_sign(const void *from) { return WIDENED("vpmovsxbw", HalfOfSignedBytes, from); }
+
+FUNCTION Integers add_products_of_pairs(Integers sums, Integers left, Integers right) {
+#if defined(__AVX2__)
+    Integers products;
+    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(left), "v"(right));
+#elif defined(__SSE2__) && LANES == 4
+    __asm__("pmaddwd %1, %0" : "+x"(left) : "x"(right));
+    sums += left;
+#else
+    typedef unsigned Bits __attribute__((vector_size(4 * LANES)));
+    sums += ((Integers)((Bits)left << 16) >> 16) * ((Integers)((Bits)right << 16) >> 16) + (left >> 16) * (right >> 16);
+#endif
+    return sums;
+}

@@ -62,6 +62,24 @@ def _places(channels: int, taps: int, terms: int) -> VirtualBuffer:
     return VirtualBuffer.holding(np.pad(places, (0, terms - places.size), constant_values=-1))
 
 
+def packing(
+    op: IntegerConvolution, weights: StridedView, instructions: Instructions, length: int, traits: CpuTraits
+) -> Launch:
+    """It writes the panels, with `length` words for each filter, and then what each sum starts from."""
+    filters, channels, taps = weights.shape[0] // op.groups, weights.shape[1], op.window.taps
+    panel, terms = instructions.width(traits) * traits.lanes, length * instructions.terms
+    panels = divide_up(filters, panel)
+    packed = VirtualBuffer(op.groups * panels * panel * terms * instructions.weight_bytes, INT8)
+    starts = VirtualBuffer(op.groups * panels * panel, INT32)
+    reads = {"weights": weights.buffer, "places": _places(channels, taps, terms)}
+    arguments = Arguments(reads, {"packed": packed, "starts": starts})
+    arguments |= given(panels=panels, terms=terms, filters=filters, filter_size=channels * taps)
+    arguments |= given(zero_point=op.zero_point - instructions.flip)
+    constants = instructions.constants(traits)
+    constants["WEIGHT"] = "short" if instructions.weight_bytes == 2 else "signed char"
+    return launch("integer_weights", traits, arguments, op.groups * panels, constants, header=source(HEADER))
+
+
 def _product(
     op: IntegerConvolution,
     images: StridedView,
@@ -73,18 +91,9 @@ def _product(
     step: Step,
 ) -> list[Launch]:
     filters, channels, window = weights.shape[0] // op.groups, weights.shape[1], walk.window
-    constants, panel = instructions.constants(traits), instructions.width(traits) * traits.lanes
     length = _round_up(divide_up(channels * window.taps, instructions.terms), instructions.words)
-    terms, panels = length * instructions.terms, divide_up(filters, panel)
-    packed = VirtualBuffer(op.groups * panels * panel * terms * instructions.weight_bytes, INT8)
-    starts = VirtualBuffer(op.groups * panels * panel, INT32)
-    packing = Arguments(
-        {"weights": weights.buffer, "places": _places(channels, window.taps, terms)},
-        {"packed": packed, "starts": starts},
-    )
-    packing |= given(panels=panels, terms=terms, filters=filters, filter_size=channels * window.taps)
-    packing |= given(zero_point=op.zero_point - instructions.flip)
-    weight_type = {"WEIGHT": "short" if instructions.weight_bytes == 2 else "signed char"}
+    before = packing(op, weights, instructions, length, traits)
+    (packed, starts), constants = before.writes, instructions.constants(traits)
 
     pixels, bands, pitch = step.shape[0], op.groups * divide_up(filters, BAND), _pitch(length, traits)
     wanted_rows = min(
@@ -110,14 +119,7 @@ def _product(
     extras = 4 * length * (instructions is SMALL_BYTES)  # a word gives at most two, of two words each
     own["WHOLE"] = int(filters % traits.lanes == 0)
     return [
-        launch(
-            "integer_weights",
-            traits,
-            packing,
-            op.groups * panels,
-            constants | weight_type,
-            header=source(HEADER),
-        ),
+        before,
         launch(
             "integer_product",
             traits,
@@ -155,7 +157,7 @@ def _winograd(
     constants, bands = PAIRS.constants(traits), divide_up(filters, BAND)
     packed = VirtualBuffer(bands * 16 * BAND * channels * 2, INT8)
     sizes = given(filters=filters, channels=channels)
-    packing = Arguments({"weights": weights.buffer}, {"packed": packed}) | sizes
+    transforming = Arguments({"weights": weights.buffer}, {"packed": packed}) | sizes
     panels = bands * BAND // (PAIRS.width(traits) * traits.lanes)
 
     tiles, pitch = images.shape[0] * divide_up(height, 2) * divide_up(width, 2), _pitch(channels // 2, traits)
@@ -168,7 +170,7 @@ def _winograd(
     arguments |= given(pad_y=op.window.pad[0], pad_x=op.window.pad[1], zero_point=op.zero_point, pitch=pitch)
     arguments |= given(tiles=tiles, blocks=blocks, most_rows=most_rows, tile_rows=PAIRS.rows, tasks=tasks)
     return [
-        launch("integer_winograd_weights", traits, packing, panels, constants, header=source(HEADER)),
+        launch("integer_winograd_weights", traits, transforming, panels, constants, header=source(HEADER)),
         launch(
             "integer_winograd",
             traits,
@@ -181,6 +183,11 @@ def _winograd(
             library_header=HEADER,
         ),
     ]
+
+
+def has_small_bytes(op: IntegerConvolution) -> bool:
+    """Whether the input is likely to come from a ReLU."""
+    return op.zero_point <= _SMALL_ZERO_POINT
 
 
 def _depthwise(
@@ -243,6 +250,6 @@ def candidates(step: Step, op: IntegerConvolution, traits: CpuTraits) -> list[Ca
         return found + in_pairs
     small, spare = products(SMALL_BYTES, 60), partial(Candidate._replace, contends=False)
     # Timing on random bytes would not show what this kernel saves after a ReLU.
-    if not found and op.zero_point <= _SMALL_ZERO_POINT and weights.shape[0] >= BAND * op.groups:
+    if not found and has_small_bytes(op) and weights.shape[0] >= BAND * op.groups:
         return [*small, *map(spare, in_pairs)]
     return [*found, *in_pairs, *map(spare, small)]

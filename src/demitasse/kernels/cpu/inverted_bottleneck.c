@@ -5,7 +5,9 @@
  * a chunk of the first convolution's pixels whenever the next line of the second needs them. They go to a ring
  * of lines that have zeros for padding, and after which comes a line of zeros.
  *
- * `pixel_places` has where each pixel is in the source and in the ring. It goes on for a tile past the image. */
+ * `pixel_places` has where each pixel is in the source and in the ring. It goes on for a tile past the image.
+ *
+ * IN_PAIRS is for bytes. A band of them is widened to 16 bits, where the lists would be. The ring holds floats. */
 
 #define EXTENT(axis) ((TAPS_##axis - 1) * DILATION_##axis + 1)
 
@@ -32,6 +34,14 @@ FUNCTION void add_taps(Vector sums[ACROSS], const int count, const float *lines[
     }
 }
 
+#if IN_PAIRS
+FUNCTION void widen(short *to, const unsigned char *from, int64_t count, short zero) {
+    int64_t at = 0;
+    for (; at + 2 * LANES <= count; at += 2 * LANES) *(Shorts *)(to + at) = widened(from + at) - zero;
+    for (; at < count; at++) to[at] = from[at] - zero;
+}
+#endif
+
 ENTRY {
     int *held = (int *)scratch, units = images * bands * panels, pixels = source_height * source_width;
     float *sums = scratch + LINE, *circle = sums + chunk * PANEL, *lists = circle + ring_floats;
@@ -45,7 +55,13 @@ ENTRY {
         int64_t column = panel * PANEL, filled = WHOLE ? PANEL : MIN(channels - column, PANEL);
         float *first_output0 = circle - column;
         const int first_output0_offset = 0, first_output0_stride0 = PANEL;
-        const float *own_source = source + (int64_t)image * pixels * all_k, *own_weights = packed + column * all_k;
+        const float *own_weights = (const float *)packed + column * all_k;
+#if IN_PAIRS
+        const float *own_source = lists - (int64_t)done * all_k;
+        if (is_new) widen((short *)lists, source + ((int64_t)image * pixels + done) * 2 * all_k, (end - done) * 2LL * all_k, zero_point);
+#else
+        const float *own_source = source + (int64_t)image * pixels * all_k;
+#endif
         /* Between them, the tiles fetch the next panel of the weights. */
         const char *ahead = (const char *)(own_weights + PANEL * all_k);
         int fetched = divide_up(PANEL * all_k * 4, pieces * divide_up(end - done, HEIGHT));

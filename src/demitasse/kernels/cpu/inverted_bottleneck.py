@@ -1,28 +1,39 @@
 """A convolution with one tap and the depthwise one after it, as one kernel."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from demitasse.devices.base import CpuTraits
-from demitasse.kernels.cpu import slide, sparse
-from demitasse.kernels.cpu.epilogue import vector_epilogue
+from demitasse.kernels.cpu import integers, slide, sparse
+from demitasse.kernels.cpu.epilogue import unrounded, vector_epilogue
+from demitasse.kernels.cpu.integer_library import HEADER, PAIRS
+from demitasse.kernels.cpu.maps import run_map
 from demitasse.kernels.cpu.template import LINE, given, launch, source, task_count
 from demitasse.kernels.cpu.tiles import pack
 from demitasse.kernels.cpu.walk import Walk
 from demitasse.kernels.epilogue import epilogue_arguments
 from demitasse.kernels.gemm import Operand
 from demitasse.kernels.step import Arguments, Candidate, Launch, Step
-from demitasse.kernels.view import VirtualBuffer, divide_up, grouped
+from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up, grouped
 from demitasse.ops import free
 from demitasse.ops.convolution import Convolution
+from demitasse.ops.formula import Formula
+from demitasse.ops.quantization import IntegerConvolution
+from demitasse.ops.tensor import Shape
 
 _ACROSS = 7  # neighbours that the depthwise convolution computes together
 _CHUNK = 96  # pixels
 _SHORTEST_BAND, _ROWS_FOR_OVERLAP = 10, 7  # of the source, in a band that a thread owns
 _MOST_WASTE = 1.5
 _MOST_DILATION = 4
+_DEEPEST_SMALL_BYTES = 64  # channels
+
+_Forward = Convolution | IntegerConvolution
 
 
 def _as_matrix(step: Step) -> Step | None:
@@ -61,7 +72,9 @@ def _skips(first: Step) -> bool:
 
 
 @free.guessed
-def _widths(images: int, channels: int, walk: Walk, traits: CpuTraits) -> list[tuple[int, bool]]:
+def _widths(
+    images: int, channels: int, choices: Shape, walk: Walk, traits: CpuTraits
+) -> list[tuple[int, bool]]:
     """The best guess comes first. Each comes with whether it repeats so much that running apart is better."""
 
     def work(width: int) -> int:
@@ -69,7 +82,7 @@ def _widths(images: int, channels: int, walk: Walk, traits: CpuTraits) -> list[t
         return _source_rows(_bands(images, panels, walk, traits), images * panels, walk, traits) * width
 
     least = images * walk.sources[1] * channels / (traits.lanes * traits.threads)
-    widths = sorted((4, 3, 2), key=lambda width: work(width) * (1 + 0.25 / width))
+    widths = sorted(choices, key=lambda width: work(width) * (1 + 0.25 / width))
     return [(width, work(width) > _MOST_WASTE * least) for width in widths]
 
 
@@ -82,18 +95,27 @@ def _pixel_places(walk: Walk, depth: int, lines: int, pitch: int, spare: int) ->
     return VirtualBuffer.holding(places.astype(np.int32).ravel())
 
 
-def _build(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits) -> list[Launch]:
-    (images, weights), channels, window = first.inputs, second.shape[1], walk.window
-    (batch, depth), source_width = images.shape[:2], walk.sources[2]
-    tiles = sparse.Tiles.of(depth, depth, width, traits, skips=_skips(first))
-    panel = width * traits.lanes
-    panels = divide_up(channels, panel)
-    packings = [
-        pack(Operand(grouped(view, 1)), panels, traits, panels * width)
-        for view in (weights, second.inputs[1])
-    ]
+class _Product(NamedTuple):
+    """The first convolution, as the kernel takes it."""
+
+    step: Step
+    width: int
+    words: int  # floats, or pairs of integers, in a pixel of the source
+    tiles: sparse.Tiles
+    packing: Launch
+    kept: int  # floats of scratch for each tile of a band
+    header: str
+
+
+def _build(
+    first: _Product, second: Step, weights: StridedView, walk: Walk, traits: CpuTraits
+) -> list[Launch]:
+    (step, width, words, tiles, packing, kept, header), window = first, walk.window
+    images, channels, panel = step.inputs[0], second.shape[1], width * traits.lanes
+    batch, source_width, panels = images.shape[0], walk.sources[2], divide_up(channels, panel)
+    taps = pack(Operand(grouped(weights, 1)), panels, traits, panels * width)
     bands = _bands(batch, panels, walk, traits)
-    tasks = task_count(batch * bands * panels, first.shape[0] * panels * width * (depth + 9), traits)
+    tasks = task_count(batch * bands * panels, step.shape[0] * panels * width * (words + 9), traits)
     # Weights that do not fit the first cache must serve many tiles, piece by piece.
     chunk = tiles.height if tiles.pieces == 1 else _CHUNK // tiles.height * tiles.height
     lines = window.extent[1] + divide_up(chunk - 1, source_width)
@@ -101,16 +123,11 @@ def _build(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits)
     pitch = free.largest(span, window.pad[2] + source_width)
     ring_floats = ((lines + 1) * pitch + _ACROSS * window.stride[2]) * panel
     band_pixels = (divide_up(walk.targets[1], bands) * window.stride[1] + window.extent[1]) * source_width
-    list_floats = divide_up(band_pixels, tiles.height) * tiles.pieces * tiles.list_floats
 
     arguments, constants = slide.parameters("WEIGHTED", walk, channels, traits)
-    arguments |= tiles.arguments | _prefixed(epilogue_arguments(first))
-    arguments.reads |= {
-        "source": images.buffer,
-        "packed": packings[0].writes[0],
-        "taps": packings[1].writes[0],
-    }
-    arguments.reads["pixel_places"] = _pixel_places(walk, depth, lines, pitch, tiles.height)
+    arguments |= tiles.arguments | _prefixed(epilogue_arguments(step))
+    arguments.reads |= {"source": images.buffer, "packed": packing.writes[0], "taps": taps.writes[0]}
+    arguments.reads["pixel_places"] = _pixel_places(walk, words, lines, pitch, tiles.height)
     arguments |= given(images=batch, bands=bands, panels=panels, tasks=tasks, chunk=chunk)
     arguments |= given(ring_pixels=lines * pitch, ring_floats=ring_floats)
     constants |= tiles.constants | {"ACROSS": _ACROSS, "WHOLE": int(channels % panel == 0)}
@@ -123,36 +140,99 @@ def _build(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits)
         tasks,
         constants,
         epilogue=second,
-        scratch=LINE + chunk * panel + ring_floats + list_floats,
-        header=source("sparse.h") + vector_epilogue(first, "first_"),
+        scratch=LINE + chunk * panel + ring_floats + divide_up(band_pixels, tiles.height) * kept,
+        header=header + source("sparse.h") + vector_epilogue(step, "first_"),
     )
-    return [*packings, main]
+    return [packing, taps, main]
 
 
-def candidates(step: Step, op: Convolution, traits: CpuTraits) -> list[Candidate]:
-    first, second = step.producer, step.alone()
-    assert first and isinstance(first.op, Convolution)
+def _in_floats(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits) -> list[Launch]:
+    weights = first.inputs[1]
+    depth, panels = weights.shape[1], divide_up(weights.shape[0], width * traits.lanes)
+    tiles = sparse.Tiles.of(depth, depth, width, traits, skips=_skips(first))
+    packing = pack(Operand(grouped(weights, 1)), panels, traits, panels * width)
+    product = _Product(first, width, depth, tiles, packing, tiles.pieces * tiles.list_floats, "")
+    return _build(product, second, second.inputs[1], walk, traits)
+
+
+def _centred(step: Step, zero_point: int) -> Step:
+    """It stores floats in place of its bytes, less the zero point."""
+    formula = step.epilogue
+    place = formula.inputs + len(formula.constants)  # of the new constant
+
+    def moved(values: Sequence[int]) -> tuple[int, ...]:
+        return tuple(value + (value >= place) for value in values)
+
+    instructions = [(function, moved(operands)) for function, operands in formula.instructions]
+    instructions.append(("byte", moved([unrounded(formula, formula.outputs[0])])))
+    instructions += [("subtract", (place + len(instructions), place))] * (zero_point != 0)
+    constants = (*formula.constants, zero_point)
+    formula = Formula(formula.inputs, constants, (*instructions,), (place + len(instructions),))
+    return replace(step, epilogue=formula, outputs=(StridedView.dense(step.shape),))
+
+
+def _in_integers(first: Step, second: Step, walk: Walk, traits: CpuTraits) -> list[Launch]:
+    """The depthwise sums are in float32, which holds such short ones exactly."""
+    assert isinstance(first.op, IntegerConvolution) and isinstance(second.op, IntegerConvolution)
+    width, words = PAIRS.width(traits), first.inputs[0].shape[1] // 2
+    tiles = sparse.Tiles.of(words, words, width, traits, skips=False)
+    tiles = tiles._replace(
+        arguments=tiles.arguments | given(zero_point=first.op.zero_point),
+        constants=tiles.constants | PAIRS.constants(traits) | {"IN_PAIRS": 1},
+    )
+    packing = integers.packing(first.op, first.inputs[1], PAIRS, words, traits)
+    centred, weights = _centred(first, second.op.zero_point), StridedView.dense(second.inputs[1].shape)
+    product = _Product(centred, width, words, tiles, packing, tiles.height * words, source(HEADER))
+    widening = run_map(Step.copy(second.inputs[1], weights), traits)
+    return widening + _build(product, second, weights, walk, traits)
+
+
+def _pair(step: Step, traits: CpuTraits) -> tuple[Step, Step, Walk] | None:
+    """If the kernel can run them, both steps with a row for each pixel, and the second's windows."""
+    first, second, op = step.producer, step.alone(), step.op
+    assert first and isinstance(first.op, _Forward) and isinstance(op, _Forward)
     images, channels = first.inputs[0], second.shape[1]
     is_pointwise = first.op.groups == first.op.window.taps == max(first.op.window.stride) == 1
     is_pointwise &= images.shape[2:] == first.shape[2:] and not any(first.op.window.pad)
     is_pointwise &= images.is_dense(channels_last=True)
     walk = Walk.of(op.window, first.shape, second.shape)
-    is_depthwise = op.groups == first.shape[1] == channels >= 2 * traits.lanes and slide.fits(
-        walk, _MOST_DILATION
-    )
+    is_depthwise = op.groups == first.shape[1] == channels >= 2 * traits.lanes
+    if not (is_pointwise and is_depthwise and slide.fits(walk, _MOST_DILATION)):
+        return None
     anchor, rest = _as_matrix(first), _as_matrix(second)
-    if not (is_pointwise and is_depthwise and anchor and rest):
+    if not (anchor and rest) or any(view.strides[0] for view in anchor.operands):
+        return None
+    return anchor, rest, walk
+
+
+def candidates(step: Step, op: Convolution, traits: CpuTraits) -> list[Candidate]:
+    if not (pair := _pair(step, traits)):
         return []
-    if any(view.strides[0] for view in anchor.operands):
-        return []
-    widths = _widths(images.shape[0], channels, walk, traits)
+    first, second, walk = pair
+    widths = _widths(step.shape[0], second.shape[1], (4, 3, 2), walk, traits)
     return [
         Candidate(
             f"inverted_bottleneck_w{width}",
             "direct",
-            partial(_build, anchor, rest, walk, width, traits),
+            partial(_in_floats, *pair, width, traits),
             is_doubtful=is_wasteful,
         )
         # Timing on random data, which has no zeros, would not show that wide tiles skip more.
         for width, is_wasteful in widths[: 1 if _skips(first) else 2]
     ]
+
+
+def integer_candidates(step: Step, op: IntegerConvolution, traits: CpuTraits) -> list[Candidate]:
+    """The first convolution is in pairs of 16 bits, so it must be short where bytes multiply faster."""
+    if not (pair := _pair(step, traits)):
+        return []
+    first, second, walk = pair
+    assert isinstance(first.op, IntegerConvolution)
+    depth, width = first.inputs[0].shape[1], PAIRS.width(traits)
+    if depth % 2 or sparse.Tiles.of(depth // 2, depth // 2, width, traits).pieces > 1:
+        return []
+    if depth > _DEEPEST_SMALL_BYTES and integers.has_small_bytes(first.op):
+        return []
+    ((_, is_wasteful),) = _widths(step.shape[0], second.shape[1], (width,), walk, traits)
+    build, is_doubtful = partial(_in_integers, *pair, traits), is_wasteful or bool(traits.byte_products)
+    return [Candidate(f"inverted_bottleneck_w{width}", "direct", build, is_doubtful=is_doubtful)]
