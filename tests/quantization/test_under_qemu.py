@@ -67,6 +67,7 @@ def test_neon_gives_the_exact_results(case, run):
     for step in steps.lower(steps.CASES[case](), TRAITS):
         buffers = {view.buffer for view in step.sources}
         values = {item: random.integers(256, size=item.size).astype(item.dtype) for item in buffers}
+        values |= {item: item.contents.ravel() for item in buffers if item.contents is not None}
         expected = step.reference(lambda view, own=values: view.within(own[view.buffer]).astype(float))
         kinds = {item.name.rstrip("0123456789"): item for item in registry.candidates(step, TRAITS)[:-1]}
         assert kinds
