@@ -80,12 +80,11 @@ def begin(task: Callable[[], object]) -> None:
             _start(task)
 
 
-def wait(seconds: float, *, on_all_cores: bool = False) -> bool:
-    """Whether all the jobs of the process were done within that time."""
+def wait(seconds: float, threads: int = 1) -> bool:
+    """Whether all the jobs of the process were done within that time. It starts threads if there are none."""
     with _state, contextlib.suppress(RuntimeError):  # no thread can be had now
         if _waiting and not _workers and not _forks:
-            cores = system.core_count() if on_all_cores else max(system.core_count() // 2, 1)
-            for _ in range(min(len(_waiting), cores)):
+            for _ in range(min(len(_waiting), threads)):
                 _start(_work)
         return _state.wait_for(lambda: not _workers and not _waiting, seconds)
     return False

@@ -162,6 +162,10 @@ class Device(ABC):
         self.synchronize()
         return time.perf_counter() - start
 
+    @property
+    def builds_in_turn(self) -> bool:
+        return self.bundle_compilers == 1
+
     def missing(self, kernels: Iterable[Kernel]) -> list[Kernel]:
         """Those that are not ready, each after its library."""
         needed = dict.fromkeys(item for kernel in kernels for item in (kernel.library, kernel) if item)

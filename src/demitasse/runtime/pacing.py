@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from demitasse import system
 from demitasse.devices import background
 from demitasse.devices.base import Device
 from demitasse.devices.kernel import Kernel
@@ -62,7 +63,12 @@ def as_one_call() -> Iterator[None]:
 def hurries(device: Device) -> bool:
     """Whether passes wait for the work. A GPU's would otherwise be over first, and the next process would
     have to start it again. That does not pay if the device builds one kernel at a time."""
-    return _is_one_call.get() and not device.shares_host_memory and device.bundle_compilers != 1
+    return _is_one_call.get() and not device.shares_host_memory and not device.builds_in_turn
+
+
+def _compilers(device: Device) -> int:
+    """Builds that queue in a driver would hold up the caller's own, and the end of the process."""
+    return 1 if device.builds_in_turn else max(system.core_count() // (1 if hurries(device) else 2), 1)
 
 
 def before_filling(device: Device, size: int) -> Rest | None:
@@ -115,7 +121,7 @@ class Paced(Generic[Result]):
         `hurries`. A CPU's does, as it would otherwise leave it no core.
         """
         on_host, is_hurried = self._device.shares_host_memory, hurries(self._device)
-        waits, wait = on_host or is_hurried, partial(background.wait, on_all_cores=is_hurried)
+        waits, wait = on_host or is_hurried, partial(background.wait, threads=_compilers(self._device))
         if not waits and not wait(0):
             return False
         self._device.synchronize()
