@@ -108,7 +108,7 @@ register(
     _gpu(_each(MatrixProduct), gpu_convolution.product_candidates),
     _gpu(_each(Reduce, SumAndDot), gpu_reduction.candidates),
     _gpu(_each(NeighbourSum), gpu_maps.neighbour_candidates),
-    _gpu(_POOLING, windows.pooling_candidates),
+    _gpu([*_POOLING, (NoneType, MaxPool), (NoneType, MaxPoolGradient)], windows.pooling_candidates),
     _vendors(_CONVOLUTIONS, cudnn.candidates, library="cudnn"),
     _gpu([(ConvolutionDataGradient, SumAndDot)], cudnn.candidates_with_sums, library="cudnn"),
     _vendors(_each(MatrixProduct), cublaslt.candidates, library="cublasLt"),

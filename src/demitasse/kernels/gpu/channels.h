@@ -25,6 +25,5 @@ FUNCTION Seat seat_of(int block, int piece, int thread, Divisor blocks, int lane
     Divisor channel_blocks = CHANNEL_BLOCKS;     \
     Seat seat = seat_of(PLANNED_BLOCK, PIECE, THREAD_INDEX, channel_blocks, planned_lanes, planned_shares, vectors)
 #define EACH_SHARE(own) for (int own = seat.works ? seat.share : planned_shares; own < planned_shares; own += seat.shares)
-#define EACH_CHANNEL UNROLL for (int c = 0; c < WIDTH; c++)
 #define NOT_UNROLLED _Pragma("unroll 1")
 

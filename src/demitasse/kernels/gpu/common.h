@@ -36,6 +36,8 @@ typedef float Stored;
 FUNCTION float4 load_four(GLOBAL const float *from) { return *(GLOBAL const float4 *)from; }
 FUNCTION void store_four(GLOBAL float *to, float4 four) { *(GLOBAL float4 *)to = four; }
 
+#define EACH_CHANNEL UNROLL for (int c = 0; c < WIDTH; c++)
+
 /* A vector is one value, or four that start at a multiple of four. Its width is known when compiling. */
 FUNCTION void unpack(float *vector, float4 four) {
     vector[0] = four.x, vector[1] = four.y, vector[2] = four.z, vector[3] = four.w;

@@ -95,7 +95,7 @@ def _by_phases(
 
 
 def _by_col2im(
-    step: Step, window: Window, groups: int, tiling: BlockTiling, traits: GpuTraits
+    step: Step, window: Window, groups: int, tiling: BlockTiling, traits: GpuTraits, *, fixed: bool = False
 ) -> list[Launch]:
     """The gradient of every window by a matrix product, and then their sum."""
     gradients, weights = step.inputs
@@ -110,7 +110,7 @@ def _by_col2im(
     return [
         *packing,
         *multiply(matrix_reader(left), matrix_reader(packed.transpose([0, 2, 1])), product, tiling, traits),
-        windows.gather("SUM", source, step, window, backward=True, tap_pitch=channels),
+        windows.gather("SUM", source, step, window, backward=True, tap_pitch=channels, fixed=fixed),
     ]
 
 
@@ -138,6 +138,13 @@ def data_gradient_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) 
         # The phases of a wide window need many kernels, which differ with the images' size.
         is_guess = strided and window.taps > 1 and step.precision == "fp32"
         found.insert(0 if is_guess else len(found), col2im)
+        for tiling in (
+            best_tilings(sizes, traits)[:2]
+            if window.taps > 1 and math.prod(symbols.sample(sizes)) <= _SMALL_WORK
+            else ()
+        ):
+            build = partial(_by_col2im, step, window, groups, tiling, traits, fixed=True)
+            found.append(Candidate(f"col2im_{tiling.name}_fixed", "gemm", build))
     return found
 
 

@@ -4,7 +4,9 @@
    Along either axis, result r meets source s at the tap s * UP + PAD - r * DOWN. The stride is DOWN, or for the data
    gradient UP. A turn takes DOWN rows of the source and completes UP rows of results, and what those rows add to the
    results of the next LEAD turns stays pending. For the weight gradient, the pending rows are the results' gradients,
-   and the weights are the sums. The loads run AHEAD by some turns. */
+   and the weights are the sums. The loads run AHEAD by some turns.
+
+   The gradient of max pooling IS_ROUTED: it has no weights, and the source's second value names the one tap it meets. */
 
 #define PENDING ((LEAD + 1) * UP)
 #define WINDOW (TAPS * TAPS)
@@ -32,7 +34,7 @@ ENTRY {
 #if OF_WEIGHTS
     SHARED float meeting[TAPS * WIDTH][THREADS + 1];
     UNROLL for (int i = 0; i < WIDTH * WINDOW; i++) window[i] = 0.0f;
-#else
+#elif !IS_ROUTED
     UNROLL for (int i = 0; i < WINDOW; i++) load_vector(window + i * WIDTH, weights + (seat.column * WINDOW + i * WIDTH), WIDTH);
 #endif
 #if SUMS
@@ -69,7 +71,7 @@ ENTRY {
 #endif
                 UNROLL for (int j = 0; j < DOWN; j++)
                     UNROLL for (int s = 0; s < SPAN; s++) {
-                        float values[1][WIDTH];
+                        float values[SOURCE_VALUES][WIDTH];
                         SOURCE_COMPUTE(values, 0, sources[slot][j][s]);
                         int inside = ((unsigned)(turn * DOWN + FIRST_ROW + j) < (unsigned)source_height)
                                    & ((unsigned)(source_x + s) < (unsigned)source_width);
@@ -81,6 +83,7 @@ ENTRY {
                                 int tap = IS_MIRRORED ? WINDOW - 1 - tap_y * TAPS - tap_x : tap_y * TAPS + tap_x;
                                 EACH_CHANNEL {
                                     if (OF_WEIGHTS) window[c * WINDOW + tap] += values[0][c] * pending[p][i][c];
+                                    else if (IS_ROUTED) pending[p][i][c] += values[SOURCE_VALUES - 1][c] == (float)tap ? values[0][c] : 0.0f;
                                     else pending[p][i][c] += values[0][c] * window[c * WINDOW + tap];
                                 }
                             }

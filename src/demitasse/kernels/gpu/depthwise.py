@@ -1,6 +1,8 @@
 """Launching the depthwise convolution that slides down strips, with a map before it or sums after it."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,14 +15,17 @@ from demitasse.kernels.gpu.reduction import add_parts
 from demitasse.kernels.gpu.sums import HEADERS, Terms
 from demitasse.kernels.gpu.template import Divisor, Template, arrays, given
 from demitasse.kernels.step import Candidate, Launch, Step
-from demitasse.kernels.view import VirtualBuffer, divide_up
+from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
 from demitasse.ops import free
 from demitasse.ops.convolution import (
     AnyConvolution,
     ConvolutionDataGradient,
     ConvolutionWeightGradient,
 )
+from demitasse.ops.formula import Formula
+from demitasse.ops.pooling import MaxPoolGradient
 from demitasse.ops.tensor import Op
+from demitasse.ops.window import Window
 
 _DEPTHWISE = Template("depthwise", *HEADERS)
 _MOST_TAPS, _MOST_TAPS_IN_VECTORS, _LONGEST_STRIDE = 7, 5, 2
@@ -33,10 +38,16 @@ class Strip(NamedTuple):
     width: int  # channels
     columns: int
     ahead: int
+    fixed: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"strips_{self.columns}x{self.width}_ahead{self.ahead}" + "_fixed" * self.fixed
 
 
 class _Problem(NamedTuple):
-    convolution: Step
+    anchor: Step
+    window: Window
     source: Step  # by pixel, as is the step of the results
     results: Terms  # for the weight gradient, a copy of their gradients
 
@@ -54,14 +65,10 @@ def _turns(all_turns: int, lead: int, blocks: int, resident: int) -> int:
 
 
 def _build(problem: _Problem, strip: Strip, traits: GpuTraits) -> list[Launch]:
-    step, source, results = problem
-    assert isinstance(step.op, AnyConvolution)
-    of_weights, is_mirrored = (
-        isinstance(step.op, op) for op in (ConvolutionWeightGradient, ConvolutionDataGradient)
-    )
-    taps, stride, pad = (
-        sizes[0] for sizes in (step.op.window.size, step.op.window.stride, step.op.window.pad)
-    )
+    step, window, source, results = problem
+    of_weights, is_routed = (isinstance(step.op, op) for op in (ConvolutionWeightGradient, MaxPoolGradient))
+    is_mirrored = is_routed or isinstance(step.op, ConvolutionDataGradient)
+    taps, stride, pad = window.size[0], window.stride[0], window.pad[0]
     up, down, pad = (stride, 1, taps - 1 - pad) if is_mirrored else (1, stride, pad)
     first, first_row = -(pad // up), ((up - 1) * down + taps - 1 - pad) // up - down + 1
     lead = max(divide_up(first_row - first, down), 0)
@@ -81,7 +88,7 @@ def _build(problem: _Problem, strip: Strip, traits: GpuTraits) -> list[Launch]:
         )
     else:
         target, after = results.joining(parts)
-        target |= arrays({"weights": step.inputs[1].buffer})
+        target |= arrays({} if is_routed else {"weights": step.inputs[1].buffer})
     prelude = given(
         strips=images * downward * across,
         across=Divisor.of(across),
@@ -96,11 +103,13 @@ def _build(problem: _Problem, strip: Strip, traits: GpuTraits) -> list[Launch]:
     launch = _DEPTHWISE.launch(
         prelude | results.prelude(strip.width) | target,
         parts * seating.blocks,
+        fixed=strip.fixed,
         WIDTH=strip.width,
         COLUMNS=strip.columns,
         AHEAD=strip.ahead,
         OF_WEIGHTS=int(of_weights),
         IS_MIRRORED=int(is_mirrored),
+        IS_ROUTED=int(is_routed),
         TAPS=taps,
         UP=up,
         DOWN=down,
@@ -113,22 +122,21 @@ def _build(problem: _Problem, strip: Strip, traits: GpuTraits) -> list[Launch]:
     return [launch, *after]
 
 
+def _can_slide(window: Window) -> bool:
+    is_square = window.rank == 2 and all(a == b for a, b in (window.size, window.stride, window.pad))
+    is_small = window.stride[0] <= min(_LONGEST_STRIDE, window.size[0]) and window.size[0] <= _MOST_TAPS
+    return is_square and is_small and window.dilation == (1, 1)
+
+
 def suits(step: Step) -> bool:
     assert isinstance(step.op, AnyConvolution)
-    window, other = step.op.window, step.inputs[1] if isinstance(step.op, ConvolutionWeightGradient) else step
-    is_square = window.rank == 2 and all(a == b for a, b in (window.size, window.stride, window.pad))
-    return (
-        step.inputs[0].shape[1] == other.shape[1] == step.op.groups > 1
-        and is_square
-        and window.dilation == (1, 1)
-        and window.stride[0] <= min(_LONGEST_STRIDE, window.size[0])
-        and window.size[0] <= _MOST_TAPS
-    )
+    other = step.inputs[1] if isinstance(step.op, ConvolutionWeightGradient) else step
+    return step.inputs[0].shape[1] == other.shape[1] == step.op.groups > 1 and _can_slide(step.op.window)
 
 
 def _problem(step: Step, traits: GpuTraits) -> _Problem | None:
     convolution = step if isinstance(step.op, AnyConvolution) else step.producer
-    assert convolution
+    assert convolution and isinstance(convolution.op, AnyConvolution)
     before = convolution.producer
     if not suits(convolution) or (step.producer and not fits(step.producer, traits)):
         return None
@@ -139,36 +147,46 @@ def _problem(step: Step, traits: GpuTraits) -> _Problem | None:
         results = results and results._replace(stored=0)
     else:
         results = Terms.of(step)
-    return _Problem(convolution, source, results) if source and results else None
+    return _Problem(convolution, convolution.op.window, source, results) if source and results else None
 
 
 def _strips(problem: _Problem) -> list[Strip]:
-    op = problem.convolution.op
-    assert isinstance(op, AnyConvolution)
-    taps, is_strided = op.window.size[0], op.window.stride[0] > 1
+    """The more sums and operands a thread holds, the fewer registers are left for columns and loads."""
+    op, taps, is_strided = problem.anchor.op, problem.window.size[0], problem.window.stride[0] > 1
     if channels.widest(problem.source, problem.results.step) == 1 or taps > _MOST_TAPS_IN_VECTORS:
-        return [Strip(1, 4, 2)]
-    if taps > 3:
-        return [Strip(4, 2, 1), Strip(1, 4, 2)]
-    if isinstance(op, ConvolutionDataGradient):
-        return [Strip(4, 2, 3), Strip(4, 2, 2) if is_strided else Strip(4, 4, 1)]
-    if isinstance(op, ConvolutionWeightGradient):
-        return [Strip(4, 2, 1), Strip(4, 1, 2)] if is_strided else [Strip(4, 4, 1), Strip(4, 2, 2)]
-    return [Strip(4, 2, 2), Strip(4, 1, 4)] if is_strided else [Strip(4, 4, 2), Strip(4, 2, 3)]
+        guess, others = Strip(1, 4, 2), [(1, 4, 2)]
+    elif taps > 3:
+        guess, others = Strip(4, 2, 1), [(4, 2, 1), (4, 2, 2), (1, 4, 2)]
+    elif isinstance(op, ConvolutionDataGradient):
+        guess, others = Strip(4, 2, 3), [(4, 4, 2)]
+    elif isinstance(op, ConvolutionWeightGradient):
+        guess, others = (
+            (Strip(4, 2, 1), [(4, 2, 2)]) if is_strided else (Strip(4, 4, 1), [(4, 4, 1), (4, 4, 2)])
+        )
+    else:
+        guess, others = (
+            (Strip(4, 2, 2), [(4, 2, 2)]) if is_strided else (Strip(4, 4, 2), [(4, 4, 2), (4, 2, 3)])
+        )
+    return [guess, *(Strip(*sizes, fixed=True) for sizes in others)]
 
 
 def candidates(step: Step, op: Op, traits: GpuTraits) -> list[Candidate]:
     """For a convolution, perhaps with a map as its producer, or for sums that have one as theirs."""
-    problem = _problem(step, traits)
-    return (
-        [
-            Candidate(
-                f"strips_{strip.columns}x{strip.width}_ahead{strip.ahead}",
-                "direct",
-                partial(_build, problem, strip, traits),
-            )
-            for strip in _strips(problem)
-        ]
-        if problem
-        else []
-    )
+    if not (problem := _problem(step, traits)):
+        return []
+    return [
+        Candidate(strip.name, "direct", partial(_build, problem, strip, traits)) for strip in _strips(problem)
+    ]
+
+
+def routing(
+    step: Step, window: Window, winners: StridedView, traits: GpuTraits
+) -> Callable[[], list[Launch]] | None:
+    """What finishes the gradient of max pooling, given the tap that won in each window."""
+    both = step.inputs[1], winners
+    source = channels.by_pixel(Step(None, (), winners.shape, both, Formula(2, outputs=(0, 1)), both))
+    results = Terms.of(step)
+    if not (source and results and _can_slide(window)):
+        return None
+    problem = _Problem(replace(step, inputs=both), window, source, results)
+    return partial(_build, problem, Strip(channels.widest(source, results.step), 2, 2, fixed=True), traits)

@@ -1,8 +1,11 @@
-/* An epilogue with no anchor. A thread finishes one vector in each of ROWS neighbouring rows. */
+/* An epilogue with no anchor. A thread finishes one vector in each of ROWS neighbouring rows.
+
+   Other kernels go from the start to the end. Going the other way, this one finds in the cache what the last has
+   left there, and leaves what the next needs first. */
 
 ENTRY {
     Divisor vectors = VECTORS;
-    int first = BLOCK_INDEX * THREADS + THREAD_INDEX;
+    int first = (blocks * PIECES - 1 - BLOCK_INDEX) * THREADS + THREAD_INDEX;
     int column = take_digit(&first, vectors) * WIDTH;
     first *= ROWS;
     if (first >= rows) return;

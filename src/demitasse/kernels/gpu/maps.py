@@ -24,8 +24,8 @@ def _build(step: Step, *, wide: bool) -> list[Launch]:
     columns = step.shape[-1]
     epilogue = matrix_epilogue(step, columns, wide=wide)
     rows, vectors = math.prod(step.shape) // columns, columns // epilogue.width
-    prelude = given(rows=rows, vectors=Divisor.of(vectors)) | epilogue.prelude
     blocks = divide_up(divide_up(rows, epilogue.rows_at_once) * vectors, THREADS)
+    prelude = given(rows=rows, vectors=Divisor.of(vectors), blocks=blocks) | epilogue.prelude
     return [_MAP.launch(prelude, blocks, ROWS=epilogue.rows_at_once)]
 
 

@@ -1,7 +1,6 @@
 /* The sums of images for each channel, perhaps with the map that computes them.
 
-   In a turn, a block takes ROWS pixels for each of its shares. The turns go from the end of the images, which the
-   kernel before has left in the cache, to their start, which the next kernel reads first. */
+   In a turn, a block takes ROWS pixels for each of its shares. */
 
 ENTRY {
     TAKE_SEAT;
@@ -10,7 +9,7 @@ ENTRY {
     Sums sums;
     clear_sums(&sums);
     EACH_SHARE(own) {
-        NOT_UNROLLED for (int turn = turns - 1; turn >= 0; turn--) {
+        NOT_UNROLLED for (int turn = 0; turn < turns; turn++) {
             int first = (turn * parts + seat.part) * ROWS * planned_shares + own;
             if (first >= pixels) continue;
             ResultOperands operands[ROWS];

@@ -74,6 +74,9 @@ ENTRY {
 
     float operands[OPERANDS][WIDTH], results[WIDTH], winners[WIDTH];
     FETCH(operands, row, column);
+#if HAS_PROLOGUE
+    SOURCE_HOLD(column);
+#endif
     fill_vector(results, 0.0f, WIDTH);
     fill_vector(winners, -1.0f, WIDTH);
     for (int turn_z = 0; turn_z < turns(deep); turn_z++)
@@ -84,7 +87,13 @@ ENTRY {
                 int tap = (i * down.taps.size + j) * across.taps.size + k;
                 int offset = image * patches.image_pitch + u * deep.pitch + v * down.pitch + w * across.pitch + column;
                 float values[WIDTH], others[WIDTH];
+#if HAS_PROLOGUE /* for maxima, which pass over the taps that are not met */
+                SourceOperands fetched;
+                SOURCE_FETCH(fetched, met ? ((image * deep.size + u) * down.size + v) * across.size + w : 0, column);
+                SOURCE_COMPUTE(&values, 0, fetched);
+#else
                 load_vector_or_zeros(values, source, offset + tap * tap_pitch, WIDTH, met);
+#endif
 #if HAS_EXTRA
                 if (MODE == SUM_WHERE_GREATEST) find_winners(others, extra + column, patches, vectors.size * WIDTH, image, u, v, w);
                 else load_vector_or_zeros(others, extra, MODE == WEIGHTED_SUM ? tap * vectors.size * WIDTH + column : offset, WIDTH, met);

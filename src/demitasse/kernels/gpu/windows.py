@@ -7,7 +7,10 @@ from functools import partial
 
 from demitasse.devices.base import GpuTraits
 from demitasse.kernels.correlation import Patches
+from demitasse.kernels.gpu import depthwise
+from demitasse.kernels.gpu.channels import by_pixel, formula, widest
 from demitasse.kernels.gpu.epilogue import matrix_epilogue
+from demitasse.kernels.gpu.limits import fits
 from demitasse.kernels.gpu.patches import geometry
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
 from demitasse.kernels.portable.elements import run_map
@@ -34,7 +37,10 @@ def gather(
     tap_pitch: int = 0,
     fixed: bool = False,
 ) -> Launch:
-    """The modes are those of windows.c. With `tap_pitch`, each tap has channels of its own in the source."""
+    """The modes are those of windows.c. With `tap_pitch`, each tap has channels of its own in the source.
+
+    If the step has a producer, that map computes the source.
+    """
     channels, ones = step.shape[1], (1,) * (3 - window.rank)
     images = StridedView.dense(
         (*source.shape[:2], *ones, *source.shape[2:]), source.buffer, channels_last=True
@@ -42,7 +48,9 @@ def gather(
     patches = Patches(images, window.in_three_dimensions(), ones + step.shape[2:], 1, padded=True)
     epilogue = matrix_epilogue(step.channels_last(), channels)
     rows, vectors = math.prod(step.shape) // channels, channels // epilogue.width
-    prelude = arrays({"source": source.buffer} | ({"extra": extra} if extra else {}))
+    before = step.producer and by_pixel(step.producer)
+    prelude = formula("source", before, epilogue.width, 0) if before else arrays({"source": source.buffer})
+    prelude |= arrays({"extra": extra} if extra else {})
     prelude |= given(patches=geometry(patches), rows=rows, vectors=Divisor.of(vectors), tap_pitch=tap_pitch)
     return _WINDOWS.launch(
         prelude | epilogue.prelude,
@@ -51,6 +59,7 @@ def gather(
         RANK=3,
         MODE=mode,
         BACKWARD=int(backward),
+        HAS_PROLOGUE=int(bool(before)),
         HAS_EXTRA=int(extra is not None),
     )
 
@@ -80,16 +89,33 @@ def depthwise_candidates(step: Step, window: Window, traits: GpuTraits, *, backw
     return _general_and_fixed("depthwise", partial(_depthwise, step, window, traits, backward=backward))
 
 
+def _winners(step: Step, window: Window) -> StridedView:
+    """A type with few digits is enough for the number of a tap."""
+    gradients = step.inputs[1]
+    dtype = gradients.buffer.dtype if window.taps <= _EXACT_IN_16_BITS else FLOAT32
+    return StridedView.dense(gradients.shape, channels_last=True, dtype=dtype)
+
+
+def _choosing(step: Step, window: Window, winners: StridedView, *, fixed: bool) -> Launch:
+    choosing = replace(step, shape=winners.shape).split(winners)[0]
+    return gather("WINNING_TAP", step.inputs[0], choosing, window, fixed=fixed)
+
+
 def _pool(step: Step, window: Window, *, fixed: bool) -> list[Launch]:
     source = step.inputs[-1]
     if isinstance(step.op, pooling.MaxPoolGradient):
-        # A type with few digits is enough for the number of a tap.
-        dtype = source.buffer.dtype if window.taps <= _EXACT_IN_16_BITS else FLOAT32
-        winners = StridedView.dense(source.shape, channels_last=True, dtype=dtype)
-        choosing = replace(step, shape=source.shape).split(winners)[0]
+        winners = _winners(step, window)
         return [
-            gather("WINNING_TAP", step.inputs[0], choosing, window, fixed=fixed),
-            gather("SUM_WHERE_WON", source, step, window, backward=True, extra=winners.buffer, fixed=fixed),
+            _choosing(step, window, winners, fixed=fixed),
+            gather(
+                "SUM_WHERE_WON",
+                source,
+                step.alone(),
+                window,
+                backward=True,
+                extra=winners.buffer,
+                fixed=fixed,
+            ),
         ]
     mode = "MAXIMUM" if isinstance(step.op, pooling.MaxPool) else "SUM"
     return [
@@ -108,8 +134,23 @@ def pooling_candidates(step: Step, op: pooling.Pooling, traits: GpuTraits) -> li
     window = op.window
     if not can_gather_backward(window) or window.taps > _EXACT_INTEGERS:
         return []
+    if step.producer:
+        before = by_pixel(step.producer)
+        if not (
+            before
+            and fits(step.producer, traits)
+            and widest(before) == 4
+            and window.taps <= _MOST_TAPS_READ_AGAIN
+        ):
+            return []
     found = _general_and_fixed("pooling", partial(_pool, step, window))
+    if not isinstance(op, pooling.MaxPoolGradient):
+        return found
     are_apart = all(extent <= stride for extent, stride in zip(window.extent, window.stride))
-    if isinstance(op, pooling.MaxPoolGradient) and are_apart and window.taps <= _MOST_TAPS_READ_AGAIN:
+    if are_apart and not step.producer and window.taps <= _MOST_TAPS_READ_AGAIN:
         found.append(Candidate("pooling_in_one_pass", "direct", partial(_in_one_pass, step, window)))
+    winners = _winners(step, window)
+    if route := depthwise.routing(step.alone(), window, winners, traits):
+        choose = partial(_choosing, step, window, winners, fixed=True)
+        found.append(Candidate("pooling_in_strips", "direct", lambda: [choose(), *route()]))
     return found
