@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tools.small_nets import build, forward, layer, normal
+from tools.small_nets import build, definition, forward, layer, normal
 
 from demitasse.errors import FileError, ModelError
 from demitasse.formats import prototxt, schema, weights
@@ -79,6 +79,41 @@ def test_intels_filler_starts_the_scale(after):
     options = "batch_norm_param { filler { value: 0.5 } bias_filler { value: 3 } }"
     y = forward(build(layer("BatchNorm", options) + after, X.shape, phase=schema.TRAIN), X)
     np.testing.assert_allclose([y.mean(), y.std()], [3, 0.5], 1e-4)
+
+
+def with_merged_scale(after, count, path="w"):
+    """Intel's fork keeps Caffe's weighted sums, and puts the Scale's blobs after them."""
+    blobs = [MEAN * 3, VARIANCE * 3, np.array([3]), SCALE, SHIFT][:count]
+    saved = weights.SavedLayer(schema.LayerParameter(name="norm", type="BatchNorm"), blobs)
+    weights.write_weights(path, "", [saved], as_hdf5=path.endswith(".h5"))
+    text = definition(layer("BatchNorm", "", "a", "b", "norm") + after, X.shape)
+    return load_net(prototxt.parse(text, schema.NetParameter()), schema.TEST, weights=path)
+
+
+@pytest.mark.parametrize("path", ["w", "w.h5"])
+@pytest.mark.parametrize(("shifts", "top"), [(True, "b"), (False, "y")])
+def test_a_scale_that_intels_fork_merged_gets_its_weights(shifts, top, path, caplog):
+    net = with_merged_scale(
+        layer("Scale", f"scale_param {{ bias_term: {shifts} }}", "b", top), 4 + shifts, path
+    )
+    expected = (X.transpose(0, 2, 3, 1) - MEAN) / np.sqrt(VARIANCE + 1e-5) * SCALE + SHIFT * shifts
+    net.blobs["a"].data[...] = X
+    net.forward()
+    np.testing.assert_allclose(net.blobs[top].data.transpose(0, 2, 3, 1), expected, atol=1e-5)
+    assert "No weights" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("after", "words"),
+    [
+        ("", "'norm'.* 5 blobs for it, not 3.* Put a Scale"),
+        (layer("ReLU", "", "b", "b", "relu") + layer("Scale", "", "b"), "Put a Scale"),
+        (layer("Scale", "", "b"), "'it'.* 1 parameter blob.* the file has 2"),
+    ],
+)
+def test_a_merged_scale_that_no_layer_can_take_is_refused(after, words):
+    with pytest.raises(ModelError, match=words):
+        with_merged_scale(after, 5)
 
 
 def test_intels_fused_concatenation():

@@ -225,6 +225,38 @@ def test_a_record_depends_only_on_its_number_and_the_seed():
     np.testing.assert_array_equal(own_rows[:, 1:], rows[np.isin(rows[:, 0], [7, 9, 11]), 1:])
 
 
+def sizes(*chances):
+    resizes = (
+        f"resize_param {{ prob: {chance} height: {10 * at} width: {20 * at} }}"
+        for at, chance in enumerate(chances, 1)
+    )
+    return f"transform_param {{ {' '.join(resizes)} }}"
+
+
+def test_one_of_several_sizes_is_drawn_for_every_ten_batches():
+    write_voc()
+    convert()
+    whole, part = (source(count, sizes(0.166, 0, 0.83)) for count in (6, 3))
+    part.nodes[0].layer.resume(whole.nodes[0].layer.progress() | {"position": 6 * 205})
+    part.nodes[0].layer.take_share(1, 2)
+    seen = [batch(whole) for _ in range(400)]
+    heights = np.array([pixels.shape[2] for pixels, _ in seen]).reshape(-1, 10)
+    assert (heights == heights[:, :1]).all()
+    assert set(heights.flat) == {10, 30}
+    assert 0.04 < (heights == 10).mean() < 0.33
+    singles = {
+        height: batch(
+            source(6, f"transform_param {{ resize_param {{ height: {height} width: {2 * height} }} }}")
+        )
+        for height in (10, 30)
+    }
+    for pixels, rows in seen:
+        np.testing.assert_array_equal(pixels, singles[pixels.shape[2]][0])
+        np.testing.assert_array_equal(rows, singles[pixels.shape[2]][1])
+    for pixels, _ in seen[205:]:
+        np.testing.assert_array_equal(batch(part)[0], pixels[1::2])
+
+
 def test_the_labels_grow_when_they_must_and_then_keep_their_shape():
     write_voc({"a": [], "b": BOXES["a"] * 7, "c": BOXES["d"]})
     convert()
@@ -245,6 +277,8 @@ def test_records_without_boxes_give_their_labels():
     ("options", "words"),
     [
         ("transform_param { max_rotation_angle: 5 }", "would not move the boxes"),
+        (sizes(0.5, 0.4), "must add up to 1, not 0.9"),
+        (sizes(1.5, -0.5), "prob must be"),
         ("transform_param { crop_size: 45 }", "too small for a crop"),
         ("transform_param { expand_param { max_expand_ratio: 0.5 } }", "max_expand_ratio must be at least 1"),
         ("annotated_data_param { batch_sampler { sampler { min_scale: 0 } } }", "min_scale must be above 0"),

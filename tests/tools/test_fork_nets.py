@@ -12,6 +12,7 @@ import demitasse
 from demitasse.cli.main import main
 
 YOLO = "num_classes: 2 num_box: 2 biases: [10, 14, 23, 27] mask: [0, 1] mask_group_num: 1 anchors_scale: 8"
+EVALUATION = "eval_detection_param { side: 2 num_class: 2 num_object: 1 biases: [1, 1] %s }"
 
 
 def convolution(channels, top, stride=8):
@@ -57,6 +58,16 @@ def test_yolo_keeps_a_batchs_images_apart():
     x = normal(2, 14, 3, 4)
     apart = [forward(net, x[[n]]) + np.eye(7)[0] * n for n in range(2)]
     np.testing.assert_allclose(forward(net, x), np.concatenate(apart, 2))
+
+
+def test_a_grids_boxes_are_marked_with_any_number_of_anchors():
+    net = one_layer("EvalDetection", EVALUATION % "nms: 0.5", (1, 7, 2, 2), (1, 1, 1, 8))
+    grid = np.zeros((1, 7, 2, 2))
+    grid[0, 4], grid[0, 5:, 0, 1], grid[0, 5:, 1, 0] = [[-30, 30], [0, -30]], [0, 30], [30, 0]
+    marks = forward(net, grid, [[[[0, 2, 0, 0.5, 0, 1, 0.5, 0]]]])
+    assert marks.tolist() == [[0, 1, 0, 0.5, 0, 1, 1, 1, 1, 0, *[0] * 8]]
+    with pytest.raises(demitasse.DataError, match="label 3"):
+        forward(net, grid, [[[[0, 3, 0, 0.5, 0, 1, 0.5, 0]]]])
 
 
 @pytest.mark.parametrize("finishes", [False, True])
@@ -144,6 +155,9 @@ def test_faces_train_and_resume():
         ("Proposal", "", [(2, 18, 3, 4), (2, 36, 3, 4), (2, 3)], "one image"),
         ("Yolov3DetectionOutput", f"yolov3_detection_output_param {{ {YOLO} }}", [(1, 15, 2, 2)], "1 x 14"),
         ("YoloDetectionOutput", "yolo_detection_output_param { num_classes: 1 }", [(1, 30, 2, 2)], "biases"),
+        ("EvalDetection", EVALUATION % "", [(1, 7, 2, 2), (1, 1, 1, 8)], "nms must be above 0"),
+        ("EvalDetection", EVALUATION % "nms: 0.5", [(1, 7, 2, 3), (1, 1, 1, 8)], "1 x 7 x 2 x 2"),
+        ("EvalDetection", EVALUATION % "nms: 0.5", [(1, 7, 2, 2), (1, 150)], "boxes x 8"),
         ("CenterLoss", "center_loss_param { num_output: 2 }", [(3, 4), (2,)], "need 3 labels"),
     ],
 )

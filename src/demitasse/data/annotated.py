@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +18,22 @@ from demitasse.formats.schema import Message
 # What comes with each image. The rows of its boxes are bytes, so that workers send only pixels as arrays.
 NOTES = np.dtype([("picture", np.float32, 4), ("label", np.int32), ("rows", object)])
 
-_STREAM = 3  # tells these random numbers from the others that a seed gives
+_STREAM, _CHOICE_STREAM = 3, 4  # tell these random numbers from the others that a seed gives
+_BATCHES_OF_A_SIZE = 10  # as in MobileNet-YOLO
 
 _Notes = tuple[list[float], int, bytes]
+
+
+class Viewings(NamedTuple):
+    """Ways to see the images, of which one is drawn for several batches at a time."""
+
+    choices: list[Viewing]
+    chances: list[float]
+
+    def of_batch(self, numbers: range, seed: int) -> Viewing:
+        """The same on all ranks."""
+        turn = numbers.start // (len(numbers) * numbers.step * _BATCHES_OF_A_SIZE)
+        return self.choices[random_for(seed, turn, _CHOICE_STREAM).choice(len(self.chances), p=self.chances)]
 
 
 def parse(value: bytes) -> Message:
@@ -64,9 +78,9 @@ class AnnotatedSource(ImageSource):
     """Its labels are NOTES."""
 
     def __init__(
-        self, database: Database, viewing: Viewing, framing: Framing, color: bool | None, shuffle: bool
+        self, database: Database, viewings: Viewings, framing: Framing, color: bool | None, shuffle: bool
     ) -> None:
-        self._database, self._view = database, functools.partial(_view, viewing, color)
+        self._database, self._viewings, self._color = database, viewings, color
         if shuffle:
             database.index()
         (key,), (value,) = database.read(range(1))
@@ -74,7 +88,7 @@ class AnnotatedSource(ImageSource):
         with concerning(self._start[0]):
             self.first = parse(value)
         super().__init__(framing, shuffle)
-        if viewing.is_random:
+        if len(viewings.choices) > 1 or viewings.choices[0].is_random:
             self._capacity = 0
 
     @property
@@ -82,7 +96,7 @@ class AnnotatedSource(ImageSource):
         return self._database.count
 
     def _first(self) -> Records:
-        image, notes = self._view(self._start)
+        image, notes = _view(self._viewings.choices[0], self._color, self._start)
         return Records([image], np.array([notes], NOTES), lambda _: self._start[0])
 
     def _read(self, numbers: range, seed: int) -> Callable[[], Records]:
@@ -92,7 +106,8 @@ class AnnotatedSource(ImageSource):
             keys, values = self._database.read(numbers)
         names: Sequence[str] = list(map(self._database.describe, keys))
         items = [(*record, seed) for record in zip(names, values, numbers)]
-        wait = self._decoder.begin(self._view, items, names.__getitem__)
+        view = functools.partial(_view, self._viewings.of_batch(numbers, seed), self._color)
+        wait = self._decoder.begin(view, items, names.__getitem__)
 
         def finish() -> Records:
             pictures, notes = wait()

@@ -5,7 +5,7 @@ _YOLO, _FLOWNET, _DEEPLAB, _C3D = "MobileNet-YOLO", "FlowNet 2", "DeepLab", "C3D
 
 # In capitals, those of the older `layers`.
 _TYPES = {
-    _INTEL: "BoxData EvalDetection MKLBatchNorm MnActivation SpatialDropout",
+    _INTEL: "BoxData MKLBatchNorm MnActivation SpatialDropout",
     _NVIDIA: "DetectNetTransformation L1Loss TRT",
     f"{_YOLO} or {_INTEL}": "RegionLoss",
     _YOLO: "AssistedExcitation GaussianYolov3 LaneData SegmentationEvaluate YoloSeg Yolov3",

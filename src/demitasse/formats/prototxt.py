@@ -1,11 +1,13 @@
 """Nets and solvers in protobuf's text format."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 
 from google.protobuf import text_format
 
 from demitasse.errors import FileError, ModelError, concerning
-from demitasse.formats import files, roles, schema, unknown
+from demitasse.formats import files, roles, schema, text_tree, unknown
 from demitasse.formats.files import FilePath
 from demitasse.formats.schema import Message
 from demitasse.formats.upgrade import check_layer_count, upgrade_net, upgrade_solver
@@ -71,6 +73,24 @@ def _tidy(match: re.Match[str]) -> str:
     return _tidy_string(match)
 
 
+def _repeated_resizes(block: text_tree.Block, owner: str = "") -> Iterator[text_tree.Entry]:
+    own = [entry for entry in block.entries if (owner, entry.name) == ("transform_param", "resize_param")]
+    yield from own if sum(len(entry.values) for entry in own) > 1 else ()
+    for entry in block.entries:
+        for value in entry.values:
+            if isinstance(value, text_tree.Block):
+                yield from _repeated_resizes(value, entry.name)
+
+
+def _with_plural_resizes(text: str) -> str:
+    """MobileNet-YOLO repeats a field that SSD's scripts need to be single, so the list has its own name."""
+    ends = []
+    if text.count("resize_param") > 1:
+        with suppress(SyntaxError):  # the parser will say what is wrong
+            ends = [entry.start + len(entry.name) for entry in _repeated_resizes(text_tree.read(text))]
+    return "s".join(text[start:stop] for start, stop in zip([0, *ends], [*ends, len(text)]))
+
+
 def _explain(error: text_format.ParseError) -> str:
     cause = re.sub(r"^\d+(:\d+)? : ('.*': )?", "", str(error), flags=re.DOTALL)[:300]
     if found := _UNKNOWN_FIELD.match(cause):
@@ -107,6 +127,7 @@ def _parse(text: str, message: Message, origin: str, keeps_unknown: bool) -> Non
         check_layer_count(len(_LAYER.findall(tidied)) // 2)
     if undecoded := re.search("[\ud800-\udfff\0]", tidied):
         raise _Mistake(tidied.count("\n", 0, undecoded.start()) + 1, "this is not UTF-8 text.")
+    tidied = _with_plural_resizes(tidied)
     try:
         text_format.Parse(tidied, message)
     except text_format.ParseError as error:

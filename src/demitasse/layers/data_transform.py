@@ -15,7 +15,7 @@ from demitasse.layers.data_resizing import read_resizing
 from demitasse.ops import Tensor, describe
 
 _LAST_OF_CAFFE, _FIRST_WITHOUT_EFFECT = 7, 27100  # numbers of the fields of transform_param
-FOR_BOXES = "expand_param", "emit_constraint", "crop_h", "crop_w"
+FOR_BOXES = "expand_param", "emit_constraint", "crop_h", "crop_w", "resize_params"
 FOR_LABEL_MAPS = "scale_factors", "crop_height", "crop_width"
 _ONLY_IN = dict.fromkeys(FOR_BOXES, "AnnotatedData") | dict.fromkeys(FOR_LABEL_MAPS, "ImageSegData")
 _STREAM = 2  # tells these random numbers from the others that a seed gives

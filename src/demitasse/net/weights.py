@@ -60,9 +60,30 @@ def _pairs(net: Net, sources: Iterable[_Source]) -> Iterator[tuple[Node, _Source
         yield from zip(takers, offers[name])
 
 
+def _with_scales_apart(net: Net, layers: list[StoredLayer]) -> Iterator[StoredLayer]:
+    """Intel's fork drops the Scale after a BatchNorm, and saves its blobs after the three statistics."""
+    places = {node.name: place for place, node in enumerate(net.nodes) if node.layer.spec.type == "BatchNorm"}
+    names = {layer.name for layer in layers}
+    for stored in layers:
+        place = places.get(stored.name)
+        if place is None or len(net.nodes[place].layer.blobs) != 3 or len(stored.blobs) not in (4, 5):
+            yield stored
+            continue
+        node = net.nodes[place]
+        reader = next((other for other in net.nodes[place + 1 :] if node.tops[0] in other.bottoms), None)
+        if not reader or reader.layer.spec.type != "Scale" or len(reader.bottoms) > 1 or reader.name in names:
+            with node.blamed():
+                raise ModelError(
+                    f"the file has {len(stored.blobs)} blobs for it, not 3, as forks that scale within "
+                    "BatchNorm save them. Put a Scale with a new name after it, to take the others."
+                )
+        yield StoredLayer(node.name, "BatchNorm", stored.blobs[:3], stored.legacy[:3])
+        yield StoredLayer(reader.name, "Scale", stored.blobs[3:], stored.legacy[3:])
+
+
 def _assignments(net: Net, file: WeightsFile) -> Iterator[tuple[Blob, NDArray[Any]]]:
     owned = {parameter.blob for parameter in net.parameters}
-    for node, stored in _pairs(net, (layer for layer in file.layers if layer.blobs)):
+    for node, stored in _pairs(net, _with_scales_apart(net, [x for x in file.layers if x.blobs])):
         with node.blamed():
             blobs = node.layer.blobs
             arrays = stored.blobs + [None] * (len(blobs) - len(stored.blobs))

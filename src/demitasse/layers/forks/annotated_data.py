@@ -28,6 +28,7 @@ from demitasse.ops import Tensor
 
 _MEASURES = "jaccard_overlap", "sample_coverage", "object_coverage"
 _MOST_TRIALS, _MOST_EXPANSION = 10_000, 100
+_CHANCES_SLACK = 0.01  # as in the fork, whose files write a sixth as 0.166
 _USUAL_BOXES = 16  # a first record with more may be a crowd, which says little of the others
 
 
@@ -75,7 +76,7 @@ def _viewing(spec: Message, trains: bool) -> Viewing:
     sizing = schema.TransformationParameter(bgr2rgb=options.bgr2rgb)
     if options.HasField("resize_param"):
         sizing.resize_param.CopyFrom(resize)
-        for name in "prob", "height_scale", "width_scale":  # the fork never reads the first
+        for name in "prob", "height_scale", "width_scale":  # of a single one, SSD never reads the first
             sizing.resize_param.ClearField(name)
         if resize.resize_mode != resize.FIT_LARGE_SIZE_AND_PAD:
             for name in "pad_mode", "pad_value":
@@ -98,6 +99,25 @@ def _viewing(spec: Message, trains: bool) -> Viewing:
     )
 
 
+def _viewings(spec: Message, trains: bool) -> annotated.Viewings:
+    """One for each resize_param."""
+    options = spec.transform_param
+    if not options.resize_params:
+        return annotated.Viewings([_viewing(spec, trains)], [1])
+    if options.HasField("resize_param"):
+        raise ModelError("give resize_param or resize_params, not both")
+    with concerning("resize_param"):
+        chances = [within(resize, "prob", 0, 1) for resize in options.resize_params]
+    if abs(sum(chances) - 1) > _CHANCES_SLACK:
+        raise ModelError(f"the prob of each resize_param must add up to 1, not {sum(chances):g}")
+    viewings, single = [], schema.LayerParameter()
+    single.CopyFrom(spec)
+    for resize in options.resize_params:
+        single.transform_param.resize_param.CopyFrom(resize)
+        viewings.append(_viewing(single, trains))
+    return annotated.Viewings(viewings, [chance / sum(chances) for chance in chances])
+
+
 def _room_for(rows: int) -> int:
     return 1 << (rows * 3 // 2).bit_length()
 
@@ -111,7 +131,7 @@ class AnnotatedData(Transforming):
         on_device.CopyFrom(spec.transform_param)
         for name in *FOR_BOXES, "resize_param", "crop_size", "mirror":
             on_device.ClearField(name)
-        self._viewing = _viewing(spec, spec.phase == schema.TRAIN)
+        self._viewings = _viewings(spec, spec.phase == schema.TRAIN)
         super().__init__(spec, on_device)
         if self.transformer.framing.resizing:
             raise ModelError("NVIDIA's random resizing would not move the boxes with the image: remove it")
@@ -124,7 +144,7 @@ class AnnotatedData(Transforming):
         database = Database(located(options.source), schema.enum_name(options, "backend").lower())
         label_maps.check_same(database.path, located(self.spec.annotated_data_param.label_map_file))
         source = annotated.AnnotatedSource(
-            database, self._viewing, transformer.framing, transformer.color, options.shuffle
+            database, self._viewings, transformer.framing, transformer.color, options.shuffle
         )
         count = options.batch_size
         self._has_boxes = source.first.HasField("type") or self.spec.annotated_data_param.HasField(

@@ -1,14 +1,17 @@
 """YOLO's layers. How many boxes an output layer finds depends on the data, so those work on the host."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from demitasse.blob import Blob
-from demitasse.data.boxes import suppress
-from demitasse.errors import ModelError
+from demitasse.data.box_views import CORNERS
+from demitasse.data.boxes import overlaps, suppress
+from demitasse.errors import DataError, ModelError
+from demitasse.formats import schema
 from demitasse.formats.schema import Message
 from demitasse.layers.forks.checks import image_size
 from demitasse.layers.forks.detection_output import write_rows
@@ -18,6 +21,8 @@ from demitasse.layers.registry import register
 from demitasse.ops import Shape, Tensor, describe
 
 Values = NDArray[Any]
+
+_LEAST_EVALUATED = 0.005  # Darknet's, for a score
 
 
 def _reorganized(x: Tensor, shape: Shape, stride: int, *, reverse: bool) -> Tensor:
@@ -60,6 +65,38 @@ def _sigmoid(x: Values) -> Values:
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
+def _anchors(biases: Sequence[float]) -> Values:
+    if len(biases) % 2 or not all(0 < side < math.inf for side in biases):
+        raise ModelError("biases must be a width and a height, above 0, for each anchor")
+    return np.array(biases, np.float32).reshape(-1, 2)
+
+
+def _first_anchors(anchors: Values, count: int) -> Values:
+    if len(anchors) < count:
+        raise ModelError(f"{count} boxes need {2 * count} biases, not {anchors.size}")
+    return anchors[:count]
+
+
+def _cells(blob: Blob, anchors: Values) -> Values:
+    """As N x H x W x anchors x fields."""
+    planes = blob.values.read().reshape(blob.shape[0], len(anchors), -1, *blob.shape[2:])
+    return planes.transpose(0, 3, 4, 1, 2)
+
+
+def _corners(cells: Values, places: tuple[Values, ...], anchors: Values) -> Values:
+    """Of the boxes at some places in one image's cells, as shares of the image."""
+    (rows, columns, kinds), box = places, cells[..., :4][places]
+    size = np.array(cells.shape[1::-1], np.float32)
+    centres = (np.stack([columns, rows], 1).astype(np.float32) + _sigmoid(box[:, :2])) / size
+    halves = np.exp(box[:, 2:]) * anchors[kinds] / size / 2
+    return np.column_stack([centres - halves, centres + halves])
+
+
+def _best_share(classes: Values) -> Values:
+    """The greatest value of a softmax over the last axis."""
+    return np.asarray(1 / np.exp(classes - classes.max(-1, keepdims=True)).sum(-1))
+
+
 class YoloOutput(HostLayer):
     """For each anchor, a cell has a box's four fields, how sure it is of an object, and the classes' scores.
 
@@ -79,9 +116,7 @@ class YoloOutput(HostLayer):
             within(options, name, 1)
         if not 0 < options.nms_threshold < 1:
             raise ModelError(f"nms_threshold must be between 0 and 1, not {options.nms_threshold:g}")
-        if len(options.biases) % 2 or not all(0 < side < math.inf for side in options.biases):
-            raise ModelError("biases must be a width and a height, above 0, for each anchor")
-        return np.array(options.biases, np.float32).reshape(-1, 2)
+        return _anchors(options.biases)
 
     def reshape_blobs(self, bottom: list[Blob], top: list[Blob]) -> None:
         options = self.options
@@ -98,23 +133,17 @@ class YoloOutput(HostLayer):
     def _candidates(self, cells: Values, anchors: Values) -> Values:
         """From one image's H x W x anchors x fields, rows of (label, score, x1, y1, x2, y2)."""
         sureness = _sigmoid(cells[..., 4])
-        rows, columns, kinds = places = np.nonzero(sureness >= self.least_score)
-        fields, scores = cells[places], sureness[places]
-        box, classes = fields[:, :4], fields[:, 5:]
-        best = classes.max(1)
-        scores *= 1 / np.exp(classes - best[:, None]).sum(1) if self.has_softmax else _sigmoid(best)
-        size = np.array(cells.shape[1::-1], np.float32)
-        centres = (np.stack([columns, rows], 1).astype(np.float32) + _sigmoid(box[:, :2])) / size
-        halves = np.exp(box[:, 2:]) * anchors[kinds] / size / 2
-        found = np.column_stack([classes.argmax(1) + 1, scores, centres - halves, centres + halves])
+        places = np.nonzero(sureness >= self.least_score)
+        classes, scores = cells[..., 5:][places], sureness[places]
+        scores *= _best_share(classes) if self.has_softmax else _sigmoid(classes.max(1))
+        found = np.column_stack([classes.argmax(1) + 1, scores, _corners(cells, places, anchors)])
         return found[scores > self.least_score].astype(np.float32)
 
     def candidates(self, image: int, bottom: list[Blob]) -> Values:
         parts = []
         for blob, anchors in zip(bottom, self.anchors):
-            planes = blob.values.read().reshape(blob.shape[0], len(anchors), -1, *blob.shape[2:])[image]
             with np.errstate(all="ignore"):  # untrained nets give boxes without end
-                parts.append(self._candidates(planes.transpose(2, 3, 0, 1), anchors))
+                parts.append(self._candidates(_cells(blob, anchors)[image], anchors))
         return np.concatenate(parts)
 
     def _detect(self, image: int, bottom: list[Blob]) -> Values:
@@ -142,9 +171,7 @@ class YoloDetectionOutput(YoloOutput):
         biases = self._biases(options)
         if options.coords != 4:
             raise ModelError(f"coords must be 4, not {options.coords}")
-        if len(biases) < options.num_box:
-            raise ModelError(f"{options.num_box} boxes need {2 * options.num_box} biases, not {biases.size}")
-        self.anchors = [biases[: options.num_box]] * len(bottom)
+        self.anchors = [_first_anchors(biases, options.num_box)] * len(bottom)
 
 
 @register("Yolov3DetectionOutput")
@@ -170,3 +197,75 @@ class Yolov3DetectionOutput(YoloOutput):
             biases[options.mask[index * share :][: options.num_box]] / np.float32(stride)
             for index, stride in enumerate(strides)
         ]
+
+
+@register("EvalDetection")
+class EvalDetection(HostLayer):
+    """Marks YOLOv2's boxes by the true ones. From Intel's fork.
+
+    For each image: how many true boxes each class has, then (class, score, right, wrong) for each box that is
+    found, then zeros. Classes count from 0. A third bottom is not read.
+    """
+
+    bottoms = (2, 3)
+    in_place = False
+
+    def setup_blobs(self, bottom: list[Blob], top: list[Blob]) -> None:
+        self.options = options = self.spec.eval_detection_param
+        for name in "side", "num_class", "num_object":
+            within(options, name, 1)
+        for name in "threshold", "nms":
+            within(options, name, 0, 1, above=True)
+        self.anchors = _first_anchors(_anchors(options.biases), options.num_object)
+
+    def reshape_blobs(self, bottom: list[Blob], top: list[Blob]) -> None:
+        options, (grid, truth) = self.options, (blob.shape for blob in bottom[:2])
+        wanted = (*grid[:1], options.num_object * (5 + options.num_class), options.side, options.side)
+        if grid != wanted:
+            raise ModelError(
+                f"side, num_object and num_class need a bottom of {describe(wanted)}, not {describe(grid)}"
+            )
+        if truth[:2] + truth[3:] != (1, 1, 8):
+            raise ModelError(f"the true boxes must be 1 x 1 x boxes x 8, not {describe(truth)}")
+        top[0].reshape(grid[0], options.num_class + options.side**2 * options.num_object * 4)
+
+    def _found(self, cells: Values) -> Values:
+        """Rows of (class, score, x1, y1, x2, y2), by class and then by falling score."""
+        sureness, share = _sigmoid(cells[..., 4]), _best_share(cells[..., 5:])
+        kinds = {"OBJ": sureness, "PROB": share, "MULTIPLY": sureness * share}
+        scores = kinds[schema.enum_name(self.options, "score_type")]
+        places = np.nonzero(scores >= _LEAST_EVALUATED)
+        classes = cells[..., 5:][places].argmax(1)
+        rows = np.column_stack([classes, scores[places], _corners(cells, places, self.anchors)])
+        rows = rows[np.argsort(-rows[:, 1], kind="stable")]
+        most = np.nextafter(np.float32(self.options.nms), np.float32(0))  # an overlap of just nms suppresses
+        rows = rows[suppress(rows[:, 2:], float(most), 1, math.inf)]
+        return rows[np.argsort(rows[:, 0], kind="stable")]
+
+    def _marked(self, found: Values, truth: Values) -> Values:
+        """As in the fork, a box that misses is not even wrong if its class is somewhere in the image."""
+        is_alike = found[:, :1] == truth[:, 1] - 1
+        is_right, is_wrong = np.zeros(len(found), bool), ~is_alike.any(1)
+        if len(truth):
+            shares = np.where(is_alike, overlaps(found[:, 2:], truth[:, CORNERS]), 0)
+            hits = np.flatnonzero(shares.max(1) >= self.options.threshold)
+            is_right[hits[np.unique(shares[hits].argmax(1), return_index=True)[1]]] = True
+            is_wrong[hits] = ~is_right[hits]
+        return np.column_stack([found[:, :2], is_right, is_wrong])
+
+    def forward_blobs(self, bottom: list[Blob], top: list[Blob]) -> None:
+        classes, truth = self.options.num_class, bottom[1].values.read().reshape(-1, 8)
+        labels = np.arange(1, classes + 1)
+        for label in truth[(truth[:, 0] != -1) & ~np.isin(truth[:, 1], labels), 1][:1]:
+            raise DataError(f"a true box has the label {label:g}, but they go from 1 to num_class, {classes}")
+        result = np.zeros(top[0].shape, np.float32)
+        with np.errstate(all="ignore"):  # untrained nets give boxes without end
+            for image, cells in enumerate(_cells(bottom[0], self.anchors)):
+                own = truth[truth[:, 0] == image]
+                marks = self._marked(self._found(cells), own).reshape(-1)
+                result[image, :classes] = np.equal.outer(labels, own[:, 1]).sum(1)
+                result[image, classes : classes + marks.size] = marks
+        top[0].values.write(result)
+
+    def allows_forced_backward(self, bottom: int) -> bool:
+        return False
