@@ -142,6 +142,30 @@ def test_stock_layers_mean_what_they_do_in_the_data_layers_fork():
     assert not upgraded("ImageData", scoring).accuracy_param.HasField("ignore_label")
 
 
+def test_rcf_keeps_faint_edges_out_of_its_loss_and_weights_the_zeros():
+    gray = pair("a")[1]
+    scoring = layer("AutoCrop", "", "yx", "c") + layer("SigmoidCrossEntropyLoss", "", "cy", "l")
+    net = net_of("ImageLabelmapData", more=scoring)
+    loss = net.forward()["l"]
+    np.testing.assert_allclose(net.blobs["y"].data[0, 0], np.where(gray > 127, 1, gray / 255), rtol=1e-6)
+    ones, zeros = (gray > 127).sum(), (gray == 0).sum()
+    assert loss == pytest.approx(ones * zeros / (ones + zeros) * (np.log1p(1 / np.e) + 1.1 * np.log(2)), 1e-5)
+
+
+def test_enets_labels_are_resized_to_a_fraction_and_then_mirrored():
+    small = cv2.resize(pair("a")[1], (5, 2), interpolation=cv2.INTER_NEAREST)
+    options = "new_height: 6 new_width: 15 label_divide_factor: 3 mirror: true batch_size: 30"
+    tops = net_of("DenseImageData", options).forward()
+    is_mirrored = tops["x"][:, 1, 0, 0] > 0
+    assert tops["x"].shape == (30, 3, 6, 15)
+    assert 0 < is_mirrored.sum() < 30
+    np.testing.assert_array_equal(
+        tops["y"], np.where(is_mirrored[:, None, None, None], small[:, ::-1], small)
+    )
+    with pytest.raises(demitasse.ModelError, match="that it divides"):
+        net_of("DenseImageData", options.replace("15", "16"))
+
+
 def test_heds_training_nets_get_their_crops_offsets():
     labels = pair("a")[1]
     padded = layer("Pooling", "pooling_param { kernel_size: 3 pad: 2 pool: AVE }", "y", "p")

@@ -61,3 +61,17 @@ def test_the_warning_has_the_offsets_and_the_command_applies_them(caplog):
 def test_offsets(text, expected):
     found = alignment.missing_offsets(prototxt.parse(text, schema.NetParameter()))
     assert [offsets for _, offsets in found] == expected
+
+
+def test_rcfs_crop_lines_its_bottoms_up_unasked(caplog):
+    Path("net.prototxt").write_text(net().replace('"Crop"', '"AutoCrop"'))
+    assert centre("net.prototxt") == pytest.approx([6.5, 4.5])
+    assert "displaced" not in caplog.text
+    Path("net.prototxt").write_text(definition(layer("AutoCrop", "", "aa"), (1, 1, 16, 16)))
+    assert centre("net.prototxt") == pytest.approx([6.5, 4.5])
+
+
+def test_rcfs_crop_refuses_bottoms_that_cannot_line_up():
+    Path("net.prototxt").write_text(net().replace('"Crop"', '"AutoCrop"').replace("size: 4", "size: 5"))
+    with pytest.raises(demitasse.ModelError, match="do not tell where"):
+        demitasse.load("net.prototxt")

@@ -100,6 +100,20 @@ def test_rfcn_is_exported(finishes, capsys):
     assert "neither" not in output
 
 
+def test_a_solver_that_only_tests_may_have_a_policy_that_needs_a_length():
+    source = "dummy_data_param { shape { dim: 2 } data_filler { value: 3 } }"
+    Path("net").write_text(layer("DummyData", source, "", "a", "a") + layer("Reduction", "loss_weight: 1"))
+    Path("solver").write_text(
+        'net: "net" test_iter: 1 test_interval: 9 display: 1 lr_policy: "poly" power: 0.5 max_iter: 0 '
+        "snapshot_after_train: false"
+    )
+    solver = caffe.get_solver("solver")
+    solver.solve()
+    assert solver.test_nets[0].blobs["y"].data == 6
+    with pytest.raises(demitasse.ModelError, match="needs a max_iter above 0"):
+        solver.step(1)
+
+
 def test_faces_train_and_resume():
     x = normal(12, 2) * 0.3 + np.tile([[2, 0], [-1, 2], [-1, -2]], (4, 1))
     margin = (
@@ -158,6 +172,10 @@ def test_faces_train_and_resume():
         ("EvalDetection", EVALUATION % "", [(1, 7, 2, 2), (1, 1, 1, 8)], "nms must be above 0"),
         ("EvalDetection", EVALUATION % "nms: 0.5", [(1, 7, 2, 3), (1, 1, 1, 8)], "1 x 7 x 2 x 2"),
         ("EvalDetection", EVALUATION % "nms: 0.5", [(1, 7, 2, 2), (1, 150)], "boxes x 8"),
+        ("Lstm", "lstm_param { num_output: 2 }", [(4, 3)], "streams x inputs"),
+        ("Lstm", "", [(4, 3, 2)], "num_output"),
+        ("Transpose", "transpose_param { dim: [1, 0] }", [(4, 3, 2)], "each axis"),
+        ("SigmoidCrossEntropyLoss", "loss_param { negative_weight: 2 }", [(4,)] * 2, "only with balance"),
         ("CenterLoss", "center_loss_param { num_output: 2 }", [(3, 4), (2,)], "need 3 labels"),
     ],
 )

@@ -87,6 +87,7 @@ class View:
     color: bool
     size: images.Size | None
     blends_labels: bool = False  # in resizing
+    label_step: int = 1  # labels are resized to this many times less, and each then fills a square
     factors: tuple[float, ...] = ()  # one of them scales the two
     crop: images.Size | None
     padding_label: int | None = None  # without one, an image may not be smaller than the crop
@@ -95,7 +96,9 @@ class View:
 
     def _resized(self, planes: Array, size: images.Size) -> Array:
         images.check_size(*size)
-        labels = (resize if self.blends_labels else _nearest)(planes[-1:], *size)
+        step = self.label_step
+        labels = (resize if self.blends_labels else _nearest)(planes[-1:], size[0] // step, size[1] // step)
+        labels = labels.repeat(step, 1).repeat(step, 2) if step > 1 else labels
         return np.concatenate([resize(planes[:-1], *size), labels])
 
     def _cropped(self, planes: Array, crop: images.Size, random: Random, name: str) -> Array:

@@ -57,6 +57,12 @@ def _follow_data_layers(net: Message) -> None:
         for layer in net.layer:
             if layer.type == "SigmoidCrossEntropyLoss" and not layer.loss_param.HasField("balance_classes"):
                 layer.loss_param.balance_classes = True
+    if {"ImageLabelmapData", "AutoCrop"} <= types:  # RCF's fork changes HED's again
+        for layer in net.layer:
+            if layer.type == "ImageLabelmapData" and not layer.image_data_param.HasField("keep_faint_edges"):
+                layer.image_data_param.keep_faint_edges = True
+            if layer.loss_param.balance_classes and not layer.loss_param.HasField("negative_weight"):
+                layer.loss_param.negative_weight = 1.1
     if "DenseImageData" in types:  # SegNet's Accuracy never checks its labels, so its files leave this out
         losses = [layer for layer in net.layer if layer.loss_param.HasField("ignore_label")]
         ignored = {tuple(layer.bottom[1:]): layer.loss_param.ignore_label for layer in losses}

@@ -2,6 +2,7 @@
 
 _INTEL, _NVIDIA = "Intel's fork", "NVIDIA's fork"
 _YOLO, _FLOWNET, _DEEPLAB, _C3D = "MobileNet-YOLO", "FlowNet 2", "DeepLab", "C3D"
+_NORMFACE = "NormFace's fork"
 
 # In capitals, those of the older `layers`.
 _TYPES = {
@@ -18,6 +19,7 @@ _TYPES = {
     f"{_DEEPLAB}, and runs here if it is written as a `layer`": "IMAGE_SEG_DATA INTERP SEG_ACCURACY",
     _C3D: """Convolution3D Deconvolution3D Pooling3D CONVOLUTION3D DECONVOLUTION3D POOLING3D VIDEO_DATA
         VIDEO_SEGMENTATION_DATA VIDEO_WITH_VOXEL_TRUTH_DATA""",
+    _NORMFACE: "Flip GeneralContrastiveLoss GeneralTripletLoss InnerDistance LabelSpecificRescale",
     f"SSD or {_C3D}": "VideoData",
 }
 # By message, without its ending.
@@ -45,6 +47,7 @@ _FIELDS = {
         "Pooling": "torch_pooling",
         "Transformation": "num_labels random_seed",
     },
+    _NORMFACE: {"InnerProduct": "normalize", "Scale": "max_value min_value"},
     "SSD": {"Transformation": "noise_param"},
     _YOLO: {
         "AnnotatedData": """difficult_label_warmup seg_resize_height seg_resize_width seg_scales single_class

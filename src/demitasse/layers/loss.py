@@ -23,6 +23,8 @@ class Loss(Layer):
                 raise ModelError(f"{name} works only in SoftmaxWithLoss")
         if spec.loss_param.balance_classes and self.type != "SigmoidCrossEntropyLoss":
             raise ModelError("balance_classes works only in SigmoidCrossEntropyLoss")
+        if spec.loss_param.negative_weight != 1 and not spec.loss_param.balance_classes:
+            raise ModelError("negative_weight works only with balance_classes")
 
     def allows_forced_backward(self, bottom: int) -> bool:
         return bottom == 0

@@ -19,15 +19,15 @@ from demitasse.layers.lstm_cell import Cell
 from demitasse.layers.registry import register
 from demitasse.ops import Shape, Tensor, describe
 
-_MOST_STEPS = 10_000  # each adds launches to the plan
+MOST_STEPS = 10_000  # each adds launches to the plan
 _INPUT_WEIGHTS, _INPUT_BIAS, _STATIC_WEIGHTS = range(3)
 
 
-def _project(trace: Trace, weights: int, rows: Tensor) -> Tensor:
+def project(trace: Trace, weights: int, rows: Tensor) -> Tensor:
     return ops.matmul(rows, trace.parameter(weights).transpose(1, 0))
 
 
-def _project_back(trace: Trace, weights: int, rows: Tensor, diff: Tensor) -> Tensor:
+def project_back(trace: Trace, weights: int, rows: Tensor, diff: Tensor) -> Tensor:
     """The gradient of the rows. That of the weights is added."""
     gradient = ops.matmul(diff, trace.parameter(weights))
     trace.add_gradient(weights, ops.matmul(diff.transpose(1, 0), rows))
@@ -114,21 +114,20 @@ class _Recurrent(Layer):
         return [part.reshape(streams, self.width) for part in state]
 
     def forward(self, trace: Trace, x: Tensor, flags: Tensor, *_: Tensor) -> list[Tensor]:
-        if flags.rank != 2 or not 1 <= flags.shape[0] <= _MOST_STEPS:
+        if flags.rank != 2 or not 1 <= flags.shape[0] <= MOST_STEPS:
             raise ModelError(
-                f"the second bottom must be time (1 to {_MOST_STEPS:,}) x streams, "
-                f"not {describe(flags.shape)}"
+                f"the second bottom must be time (1 to {MOST_STEPS:,}) x streams, not {describe(flags.shape)}"
             )
         count, streams = flags.shape
-        inputs = _project(trace, _INPUT_WEIGHTS, self._rows(trace, 0, _INPUT_WEIGHTS, flags.shape))
+        inputs = project(trace, _INPUT_WEIGHTS, self._rows(trace, 0, _INPUT_WEIGHTS, flags.shape))
         inputs += trace.parameter(_INPUT_BIAS)
         static: Tensor | float = 0
         if self.has_static:
-            static = _project(trace, _STATIC_WEIGHTS, self._rows(trace, 2, _STATIC_WEIGHTS, (streams,)))
+            static = project(trace, _STATIC_WEIGHTS, self._rows(trace, 2, _STATIC_WEIGHTS, (streams,)))
 
         def turn(rows: list[Tensor], state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
             given, goes_on = rows
-            gates = _project(trace, self.hidden_weights, state[0]) * goes_on + given + static
+            gates = project(trace, self.hidden_weights, state[0]) * goes_on + given + static
             return self._step(gates, state, goes_on), [gates]
 
         sequences = inputs.reshape(count, streams, inputs.shape[1]), flags.reshape(count, streams, 1)
@@ -157,15 +156,15 @@ class _Recurrent(Layer):
         zeros = [ops.full((streams, self.width), 0)] * self.states
         of_gates = ops.scan(turn, sequences, zeros, backwards=True)[-1].reshape(flags.size, gates.shape[2])
         hidden = (states[0] * goes_on).reshape(flags.size, self.width)
-        _project_back(trace, self.hidden_weights, hidden, of_gates)
+        project_back(trace, self.hidden_weights, hidden, of_gates)
         trace.add_gradient(_INPUT_BIAS, ops.total(of_gates, [0]))
         rows = self._rows(trace, 0, _INPUT_WEIGHTS, flags.shape)
-        gradients = [_project_back(trace, _INPUT_WEIGHTS, rows, of_gates), None]
+        gradients = [project_back(trace, _INPUT_WEIGHTS, rows, of_gates), None]
         if self.has_static:
             width = of_gates.shape[1]
             total = ops.total(of_gates.reshape(count, streams, width), [0]).reshape(streams, width)
             rows = self._rows(trace, 2, _STATIC_WEIGHTS, (streams,))
-            gradients.append(_project_back(trace, _STATIC_WEIGHTS, rows, total))
+            gradients.append(project_back(trace, _STATIC_WEIGHTS, rows, total))
         return gradients + [ops.full(part.shape, 0) for part in exposed]
 
 
@@ -193,14 +192,14 @@ class RNN(_Recurrent):
     def _output(self, trace: Trace, hidden: Tensor) -> Tensor:
         trace.save("hidden", hidden)
         return ops.tanh(
-            _project(trace, self.output_weights, hidden) + trace.parameter(self.output_weights + 1)
+            project(trace, self.output_weights, hidden) + trace.parameter(self.output_weights + 1)
         )
 
     def _output_back(self, trace: Trace, diff: Tensor) -> Tensor:
         y = trace.top().reshape(*diff.shape)
         diff *= 1 - y * y
         trace.add_gradient(self.output_weights + 1, ops.total(diff, [0]))
-        return _project_back(trace, self.output_weights, trace.saved("hidden"), diff)
+        return project_back(trace, self.output_weights, trace.saved("hidden"), diff)
 
 
 @register("LSTM")

@@ -5,6 +5,7 @@ from demitasse.errors import ModelError
 from demitasse.layers.labels import ignored_label, only
 from demitasse.layers.layer import Trace
 from demitasse.layers.loss import Loss, batch_size, matching, rows, scalar
+from demitasse.layers.ranges import within
 from demitasse.layers.registry import register
 from demitasse.ops import Tensor, describe
 
@@ -43,6 +44,7 @@ class SigmoidCrossEntropyLoss(Loss):
             return terms
         ones, zeros = (ops.equal(rows(target), value) for value in (1, 0))
         of_ones, of_zeros = ops.total(ones, [1]), ops.total(zeros, [1])
+        zeros *= within(self.spec.loss_param, "negative_weight", 0)
         weights = (ones * of_zeros + zeros * of_ones) / ops.maximum(of_ones + of_zeros, 1)
         return terms * weights.reshape(*terms.shape)
 

@@ -12,10 +12,11 @@ from demitasse.layers import registry
 from demitasse.layers.geometry import Geometry
 from demitasse.log import log
 
+_CROPS = "Crop", "AutoCrop"
 _CONVOLUTIONS = ("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "Deconvolution")
 # Their tops' pixels lie on those of their first bottom.
 _IN_LINE = (
-    "AbsVal", "BatchNorm", "Bias", "BN", "BNLL", "Clip", "Crop", "Dropout", "Eltwise", "ELU", "Exp", "Log",
+    "AbsVal", "BatchNorm", "Bias", "BN", "BNLL", "Clip", "Dropout", "Eltwise", "ELU", "Exp", "Log",
     "LRN", "Mish", "MVN", "Normalize", "Power", "PReLU", "ReLU", "ReLU6", "Scale", "SeLu", "SeLU", "SELU",
     "SeLuDropout", "SeLUDropout", "Sigmoid", "Softmax", "Split", "Swish", "TanH", "Threshold",
 )  # fmt: skip
@@ -51,7 +52,7 @@ def _window(spec: Message) -> tuple[Pair, Pair] | None:
 
 def _after(spec: Message, grid: _Grid) -> _Grid | None:
     joins_channels = spec.type == "Concat" and spec.concat_param.axis == spec.concat_param.concat_dim == 1
-    if spec.type in _IN_LINE or joins_channels:
+    if spec.type in _IN_LINE + _CROPS or joins_channels:
         return grid
     if not (window := _window(spec)):
         return None
@@ -62,27 +63,28 @@ def _after(spec: Message, grid: _Grid) -> _Grid | None:
 
 
 def _offsets(grid: _Grid, like: _Grid) -> list[int]:
-    """None unless a crop can line the two up, and has to."""
+    """None unless a crop can line the two up."""
     offsets = (like.start - grid.start) / grid.step
     whole = offsets.round()
     fits = grid.source == like.source and np.allclose(grid.step, like.step) and np.allclose(offsets, whole)
-    return list(dict.fromkeys(map(int, whole))) if fits and 0 <= whole.min() < 2**31 > whole.max() > 0 else []
+    return list(dict.fromkeys(map(int, whole))) if fits and 0 <= whole.min() <= whole.max() < 2**31 else []
 
 
 def missing_offsets(definition: Message) -> Iterator[tuple[Message, list[int]]]:
     """Each Crop that has no offsets and needs some, given that those before it get theirs."""
-    if "Crop" in registry.bound or all(spec.type != "Crop" for spec in definition.layer):
+    crops = set(_CROPS).difference(registry.bound)
+    if all(spec.type not in crops for spec in definition.layer):
         return
     grids: dict[str, _Grid] = {}
     for spec in definition.layer:
         bottoms = [grids[name] for name in spec.bottom if name in grids]
         grid = _after(spec, bottoms[0]) if bottoms else None
-        if grid and spec.type == "Crop":
+        if grid and spec.type in crops:
             offsets = list(spec.crop_param.offset)
             if spec.crop_param.axis != 2 or len(bottoms) != 2 or len(offsets) > 2:
                 grid = None
             elif offsets := offsets or _offsets(*bottoms):
-                if not spec.crop_param.offset:
+                if not spec.crop_param.offset and (any(offsets) or spec.type == "AutoCrop"):
                     yield spec, offsets
                 grid = grid._replace(start=grid.start + grid.step * offsets)
         source = spec.top[0] if spec.top else ""  # a data layer's labels lie on its images
@@ -100,6 +102,9 @@ def align(definition: Message) -> int:
 def check(definition: Message, path: str) -> None:
     if any(spec.type == "ImageLabelmapData" for spec in definition.layer):  # only HED's fork has it
         align(definition)
+    for spec, offsets in list(missing_offsets(definition)):
+        if spec.type == "AutoCrop":
+            spec.crop_param.offset[:] = offsets
     found = [
         f"{' x '.join(map(str, offsets))} for {spec.top[0]!r}"
         for spec, offsets in missing_offsets(definition)

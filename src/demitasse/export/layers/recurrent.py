@@ -1,5 +1,7 @@
 """RNN and LSTM. ONNX's own ops cannot restart a stream in mid-sequence, so each is a Scan over time."""
 
+import numpy as np
+
 from demitasse.export.builder import Value
 from demitasse.export.site import Site, converts
 
@@ -46,6 +48,18 @@ def recurrent(site: Site, x: Value, goes_on: Value, *more: Value) -> list[Value]
     if site.spec.type == "RNN":
         y = (times(y, -2) + site.parameter(-1, "bias")).op("Tanh")
     return [y, *(state.with_axes([0]) for state in last if options.expose_hidden)]
+
+
+@converts("Lstm")
+def plain_lstm(site: Site, x: Value) -> Value:
+    """No stream restarts, so ONNX's op serves. It has the output gate before the forget gate."""
+    graph, width = site.graph, site.layer.width
+    inputs, hidden, bias = (
+        site.values(index).reshape(4, width, -1)[[0, 2, 1, 3]].reshape(1, 4 * width, -1) for index in range(3)
+    )
+    biases = np.concatenate([bias, np.zeros_like(bias)], 1)[..., 0]
+    weights = (graph.constant(values, "weights") for values in (inputs, hidden, biases))
+    return x.reshape(0, 0, -1).op("LSTM", *weights, hidden_size=width).reshape(0, -1, width)
 
 
 @converts("LSTMUnit")

@@ -50,9 +50,14 @@ def reshape(site: Site, x: Value) -> Value:
     return x.reshape(*[0] * first, *options.shape.dim, *([x.sizes(stop)] if stop < site.rank else []))
 
 
-@converts("Permute")
+@converts("Permute", "Transpose")
 def permute(site: Site, x: Value) -> Value:
     return x.op("Transpose", perm=site.layer.order) if site.rank else x
+
+
+@converts("Reverse")
+def reverse(site: Site, x: Value) -> Value:
+    return x.op("Slice", [-1], [-END], [site.axis(site.spec.reverse_param.axis)], [-1])
 
 
 @converts("ShuffleChannel")
@@ -78,7 +83,7 @@ def slices(site: Site, x: Value) -> list[Value]:
     return [x.slice(axis, *ends) for ends in zip([0, *options.slice_point], [*options.slice_point, END])]
 
 
-@converts("Crop")
+@converts("Crop", "AutoCrop")
 def crop(site: Site, x: Value, like: Value) -> Value:
     axes = np.arange(site.axis(site.spec.crop_param.axis), site.rank)
     starts = np.broadcast_to(list(site.spec.crop_param.offset) or [0], len(axes))

@@ -4,6 +4,7 @@ from demitasse import ops
 from demitasse.errors import ModelError
 from demitasse.layers.layer import Layer, Trace
 from demitasse.layers.registry import register
+from demitasse.layers.shapes import Crop
 from demitasse.ops import Shape, Tensor, describe
 
 
@@ -24,6 +25,47 @@ class Permute(Layer):
 
     def backward(self, trace: Trace, diff: Tensor) -> Tensor:
         return diff.transpose(*map(self.order.index, range(diff.rank)))
+
+
+@register("Transpose")
+class Transpose(Permute):
+    """The axes in the order of `dim`, which lists them all. From CTPN."""
+
+    def setup(self, shape: Shape) -> None:
+        self.order = list(self.spec.transpose_param.dim)
+        if sorted(self.order) != list(range(len(shape))):
+            raise ModelError(f"dim must name each axis of {describe(shape)} once, not {self.order}")
+
+
+def _backwards(before: int, place: int, after: int, x: ops.Array) -> float:
+    return x[before, x.shape[1] - 1 - place, after]
+
+
+@register("Reverse")
+class Reverse(Layer):
+    """The values along an `axis`, last first. From CTPN."""
+
+    in_place = False
+
+    def forward(self, trace: Trace, x: Tensor) -> Tensor:
+        axis = x.axis(self.spec.reverse_param.axis)
+        shape = x.count(0, axis), x.shape[axis], x.count(axis + 1)
+        return ops.compute(_backwards, shape, x.reshape(*shape)).reshape(*x.shape)
+
+    def backward(self, trace: Trace, diff: Tensor) -> Tensor:
+        return self.forward(trace, diff)
+
+
+@register("AutoCrop")
+class AutoCrop(Crop):
+    """A Crop at the offsets where its two bottoms line up. From RCF."""
+
+    def setup(self, *bottom: Shape) -> None:
+        if not self.spec.crop_param.offset:  # loading a net works them out
+            raise ModelError(
+                "the layers before it do not tell where its bottoms line up, at a whole pixel. "
+                "Give crop_param { offset: ... }"
+            )
 
 
 def _shuffle(x: Tensor, groups: int) -> Tensor:

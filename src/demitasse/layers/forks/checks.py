@@ -5,6 +5,10 @@ import math
 from demitasse.errors import ModelError
 from demitasse.ops import Shape, describe
 
+_DENSER = (
+    ". If the net is from TextBoxes or FaceBoxes, whose PriorBox makes more, see the manual's page on forks"
+)
+
 
 def image_size(shape: Shape) -> tuple[int, int]:
     """The height and width of a batch of images."""
@@ -27,5 +31,8 @@ def prior_count(offsets: Shape, scores: Shape, priors: Shape, locations: int, cl
     for name, shape, each in ("box offsets", offsets, 4 * locations), ("scores", scores, classes):
         if len(shape) < 2 or shape[0] != offsets[0] or math.prod(shape[1:]) != count * each:
             wanted = describe((*offsets[:1], count * each))
-            raise ModelError(f"{count} priors need {name} of {wanted}, not {describe(shape)}")
+            raise ModelError(
+                f"{count} priors need {name} of {wanted}, not {describe(shape)}"
+                + _DENSER * (name == "box offsets" and math.prod(shape[1:]) > count * each)
+            )
     return count

@@ -75,7 +75,20 @@ class DenseImageData(_LabelMapData):
         options, transform = self.spec.dense_image_data_param, self.spec.transform_param
         refuse_recipes(transform)
         self.warn_of_unused(options, ["mean_file"], "Move it to transform_param.")
-        self._start(options, crop=self._crop(options), mirror=options.mirror or transform.mirror)
+        crop, self.step = self._crop(options), int(within(options, "label_divide_factor", 1))
+        sides = options.new_height, options.new_width
+        if self.step > 1 and (crop or any(not side or side % self.step for side in sides)):
+            raise ModelError(
+                "label_divide_factor needs a new_height and a new_width that it divides, and no crop"
+            )
+        self._start(options, label_step=self.step, crop=crop, mirror=options.mirror or transform.mirror)
+
+    def forward(self, trace: Trace) -> list[Tensor]:
+        pixels, labels = super().forward(trace)[:2]
+        count, _, height, width = labels.shape
+        blocks = labels.reshape(count, height // self.step, self.step, width // self.step, self.step)
+        corners = blocks.slice(2, 0, 1).slice(4, 0, 1)
+        return [pixels, corners.reshape(count, 1, height // self.step, width // self.step)]
 
 
 @register("ImageLabelmapData")
@@ -90,7 +103,8 @@ class ImageLabelmapData(_LabelMapData):
 
     def forward(self, trace: Trace) -> list[Tensor]:
         pixels, labels, _ = super().forward(trace)
-        return [pixels, labels >= 128]
+        faint = labels / 255 if self.spec.image_data_param.keep_faint_edges else 0
+        return [pixels, ops.where(labels >= 128, 1, faint)]
 
 
 @register("ImageSegData")
