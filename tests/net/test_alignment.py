@@ -75,3 +75,12 @@ def test_rcfs_crop_refuses_bottoms_that_cannot_line_up():
     Path("net.prototxt").write_text(net().replace('"Crop"', '"AutoCrop"').replace("size: 4", "size: 5"))
     with pytest.raises(demitasse.ModelError, match="do not tell where"):
         demitasse.load("net.prototxt")
+
+
+def test_the_first_fcns_crop_lines_its_bottoms_up_unasked():
+    Path("net.prototxt").write_text(
+        """input: "a" input_dim: [1, 1, 16, 16]
+        layers { type: POOLING bottom: "a" top: "b" pooling_param { pool: AVE kernel_size: 5 pad: 4 } }
+        layers { type: CROP bottom: "b" bottom: "a" top: "y" }"""
+    )
+    assert centre("net.prototxt") == pytest.approx([6.5, 4.5])

@@ -20,6 +20,8 @@ _TYPES = {
     _C3D: """Convolution3D Deconvolution3D Pooling3D CONVOLUTION3D DECONVOLUTION3D POOLING3D VIDEO_DATA
         VIDEO_SEGMENTATION_DATA VIDEO_WITH_VOXEL_TRUTH_DATA""",
     _NORMFACE: "Flip GeneralContrastiveLoss GeneralTripletLoss InnerDistance LabelSpecificRescale",
+    "CRF-RNN": "MultiStageMeanfield MULTI_STAGE_MEANFIELD",
+    "OpenPose's fork for training": "CPMData",
     f"SSD or {_C3D}": "VideoData",
 }
 # By message, without its ending.
@@ -48,6 +50,7 @@ _FIELDS = {
         "Transformation": "num_labels random_seed",
     },
     _NORMFACE: {"InnerProduct": "normalize", "Scale": "max_value min_value"},
+    "CaffeOnSpark": {"MemoryData": "share_in_parallel source"},
     "SSD": {"Transformation": "noise_param"},
     _YOLO: {
         "AnnotatedData": """difficult_label_warmup seg_resize_height seg_resize_width seg_scales single_class
