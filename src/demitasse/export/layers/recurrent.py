@@ -1,6 +1,6 @@
 """RNN and LSTM. ONNX's own ops cannot restart a stream in mid-sequence, so each is a Scan over time."""
 
-import numpy as np
+from typing import Any
 
 from demitasse.export.builder import Value
 from demitasse.export.site import Site, converts
@@ -15,6 +15,12 @@ def _lstm_step(total: Value, cell: Value) -> list[Value]:
     admit, forget, emit = (gate.op("Sigmoid") for gate in gates)
     cell = forget * cell + admit * candidate.op("Tanh")
     return [emit * cell.op("Tanh"), cell]
+
+
+def _loop(inputs: list[Value], state: list[Value]) -> Any:
+    """A Scan's body, which also gives out the first part of the new state."""
+    outputs = [value.name for value in (*state, state[0].op("Identity"))]
+    return inputs[0].graph.finish("step", dict.fromkeys(x.name for x in inputs), dict.fromkeys(outputs))
 
 
 @converts("RNN", "LSTM")
@@ -39,8 +45,7 @@ def recurrent(site: Site, x: Value, goes_on: Value, *more: Value) -> list[Value]
     *old, now, kept = inputs = [Value(body, body.unique("step")) for _ in range(count + 2)]
     old = [state * kept for state in old]
     new = step(now + times(old[0], site.layer.hidden_weights), *old[1:])
-    outputs = [value.name for value in (*new, new[0].op("Identity"))]
-    loop = body.finish("step", dict.fromkeys(value.name for value in inputs), dict.fromkeys(outputs))
+    loop = _loop(inputs, new)
     *last, y = graph.ops(
         "Scan", count + 1, *first, driven, goes_on.with_axes([2]), body=loop, num_scan_inputs=2
     )
@@ -52,14 +57,14 @@ def recurrent(site: Site, x: Value, goes_on: Value, *more: Value) -> list[Value]
 
 @converts("Lstm")
 def plain_lstm(site: Site, x: Value) -> Value:
-    """No stream restarts, so ONNX's op serves. It has the output gate before the forget gate."""
-    graph, width = site.graph, site.layer.width
-    inputs, hidden, bias = (
-        site.values(index).reshape(4, width, -1)[[0, 2, 1, 3]].reshape(1, 4 * width, -1) for index in range(3)
-    )
-    biases = np.concatenate([bias, np.zeros_like(bias)], 1)[..., 0]
-    weights = (graph.constant(values, "weights") for values in (inputs, hidden, biases))
-    return x.reshape(0, 0, -1).op("LSTM", *weights, hidden_size=width).reshape(0, -1, width)
+    graph = site.graph
+    of_inputs, of_hidden = (graph.constant(site.values(index).T, "weights") for index in range(2))
+    driven = x.reshape(0, 0, -1).op("MatMul", of_inputs) + site.parameter(2, "bias")
+    zeros = graph.full(graph.join(x.sizes(1, 2), site.layer.width), 0.0)
+    body = graph.part()
+    hidden, cell, now = inputs = [Value(body, body.unique("step")) for _ in range(3)]
+    loop = _loop(inputs, _lstm_step(now + hidden.op("MatMul", of_hidden), cell))
+    return graph.ops("Scan", 3, zeros, zeros, driven, body=loop, num_scan_inputs=1)[-1]
 
 
 @converts("LSTMUnit")
