@@ -19,6 +19,7 @@ from demitasse.runtime.free_plan import FreePlan
 from demitasse.runtime.plan import Plan
 from demitasse.runtime.tuning import Options
 from demitasse.runtime.variable import Variable
+from demitasse.selftest import steps as selftest
 from demitasse.solvers.solver import Solver
 
 
@@ -83,6 +84,14 @@ def test_a_large_mean_and_an_outlier_cost_the_variance_nothing(kind, gpu):
     assert relative_error(mean, exact.mean(0)) < 1e-6
     np.testing.assert_allclose(variance, exact.var(0), rtol=0.02)
     np.testing.assert_allclose(scale, (exact.var(0) + 1e-5) ** -0.5, rtol=0.01)
+
+
+@pytest.mark.slow
+def test_the_kernels_for_16_bits_give_the_reference():
+    card, cases = mock_device("cuda"), ("inverted bottleneck, in vectors", "depthwise in training, strided")
+    checks = [item for case in cases for item in selftest.checks(selftest.CASES[case], card, "bf16")]
+    ran = [check() or name for name, check in checks if "inverted" in name or name.endswith("ahead3")]
+    assert {name.split("_")[0] for name in ran} == {"Convolution, inverted", "SumAndDot, strips"}
 
 
 @pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2"])

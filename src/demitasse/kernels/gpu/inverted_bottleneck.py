@@ -1,7 +1,7 @@
 """A 1x1 convolution and the depthwise one after it in one kernel, which never stores the wide images."""
 
 import itertools
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from demitasse.devices.base import GpuTraits
@@ -37,6 +37,7 @@ class Tile(NamedTuple):
         return [*map(divide_up, shape[1:], (self.channels, self.height, self.width))]
 
 
+@lru_cache(maxsize=1024)
 def _best_tile(shape: tuple[int, ...], taps: int, stride: int, threads: int) -> Tile | None:
     def span(results: int) -> int:
         return (results - 1) * stride + taps
