@@ -16,15 +16,15 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from demitasse.devices.base import GpuTraits
+from demitasse.devices.base import GpuTraits, HopperTraits
 from demitasse.devices.cuda import compiler_for, load_nvrtc
 from demitasse.devices.cuda_like.compiler import translate
 from demitasse.devices.precision import PRECISIONS
-from demitasse.kernels import gpu
+from demitasse.kernels import registry
 from demitasse.selftest import steps
 
 H100 = GpuTraits(threads=1024, shared_bytes=48 * 1024, multiprocessors=132, dynamic_shared_bytes=227 * 1024)
-MULTIPLIES = "FFMA|HMMA"
+MULTIPLIES = "FFMA|HMMA|[HI]GMMA"
 LAYERS = {
     "3x3": partial(steps.convolution, (64, 128, 28, 28), 128, (3, 3), pad=1),
     "1x1": partial(steps.convolution, (64, 256, 14, 14), 1024, (1, 1)),
@@ -71,11 +71,12 @@ def main() -> None:
     parser.add_argument("--precision", choices=PRECISIONS, default="fp32")
     arguments = parser.parse_args()
     compiler, seen = compiler_for(load_nvrtc(), arguments.capability), set()
+    traits = HopperTraits(**vars(H100)) if arguments.capability == 90 else H100
     headings = ("regs", "stack", "shared", "loop", "FMA", "global", "shared")
     print(" " * 76 + "".join(f"{heading:>8}" for heading in headings))
     for layer, build in LAYERS.items():
-        for step in steps.lower(build(), H100, arguments.precision):
-            for candidate in gpu.candidates(step, H100):
+        for step in steps.lower(build(), traits, arguments.precision):
+            for candidate in registry.candidates(step, traits):
                 for kernel in (launch.kernel for launch in candidate.build()):
                     op = type(step.op).__name__.removeprefix("Convolution") or "Forward"
                     title = f"{layer}, {op}, {candidate.name}, {kernel.name.removeprefix('tuned_')}"

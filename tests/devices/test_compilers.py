@@ -17,7 +17,7 @@ from devices.drivers import (
 )
 
 from demitasse.devices import cuda, hip
-from demitasse.devices.base import GpuTraits
+from demitasse.devices.base import GpuTraits, HopperTraits
 from demitasse.devices.cuda_like.compiler import translate
 from demitasse.devices.kernel import Kernel
 from demitasse.errors import CompileError, DeviceError
@@ -26,7 +26,7 @@ from demitasse.selftest import steps, suite
 
 OLD_CARDS = "sm_60", "sm_61", "sm_70"
 TARGETS = {
-    "sm_90": GpuTraits(1024, 48 << 10, 132, dynamic_shared_bytes=227 << 10),
+    "sm_90": HopperTraits(1024, 48 << 10, 132, dynamic_shared_bytes=227 << 10),
     **dict.fromkeys(OLD_CARDS, GpuTraits(1024, 48 << 10, 56)),
     "gfx90a": GpuTraits(1024, 64 << 10, 104),
     "gfx942": GpuTraits(1024, 64 << 10, 304),
@@ -86,7 +86,8 @@ def test_nvrtc_builds_every_kernel(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
 def test_nvrtc_builds_the_lower_precisions(target, monkeypatch):
-    kernels = lower_precision_kernels(TARGETS["sm_90"])
+    traits = TARGETS["sm_90"]
+    kernels = lower_precision_kernels(traits if target == "sm_90" else GpuTraits(**vars(traits)))
     some = {(kernel.name, kernel.arrays[0].type): kernel for kernel in kernels}.values()
     assert_all_build(compiler_for(target, monkeypatch), kernels if target == "sm_90" else some)
 
@@ -98,10 +99,10 @@ def test_every_family_builds(target, monkeypatch):
     assert_all_build(compiler_for(target, monkeypatch), one_of_each_family(TARGETS[target]))
 
 
-@pytest.mark.parametrize(("setting", "value", "target"), [("version", 12000, 90), ("major", 6, 60)])
+@pytest.mark.parametrize(("setting", "value", "target"), [("version", 12000, "90a"), ("major", 6, "60")])
 def test_the_cuda12_extra_serves_old_drivers_and_cards_beside_nvrtc_13(setting, value, target, monkeypatch):
     monkeypatch.syspath_prepend(installed("nvrtc12"))
-    with mock_set(setting, value):
+    with mock_set("major", 9), mock_set(setting, value):
         found = mock_card("cuda")
         assert not found.problem
         device = found.open("cuda:0")

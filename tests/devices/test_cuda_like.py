@@ -140,10 +140,10 @@ def test_properties_are_caffes_and_agree_between_the_back_ends():
 @pytest.mark.parametrize(
     ("setting", "value", "problem"),
     [
-        ("version", 12040, "the driver (CUDA 12.4) is too old for NVRTC 13.2. " + CUDA_12),
+        ("version", 12040, "the driver (CUDA 12.4) is too old for NVRTC 13.3. " + CUDA_12),
         ("version", 11080, "the driver (CUDA 11.8) is too old: update it"),
-        ("major", 7, "the card (sm_70) is too old for NVRTC 13.2. " + CUDA_12),
-        ("major", 6, "the card (sm_60) is too old for NVRTC 13.2. " + CUDA_12),
+        ("major", 7, "the card (sm_70) is too old for NVRTC 13.3. " + CUDA_12),
+        ("major", 6, "the card (sm_60) is too old for NVRTC 13.3. " + CUDA_12),
         ("major", 3, "the card (sm_30) is too old for CUDA 12"),
         ("major", 15, "cannot compile for sm_150: pip install --upgrade nvidia-cuda-nvrtc"),
         ("broken_card", 0, "cuDeviceGetName failed with error 999"),

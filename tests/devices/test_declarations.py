@@ -9,14 +9,15 @@ import pytest
 from devices.drivers import builder, installed, run_python
 
 from demitasse.devices import hip
-from demitasse.devices.cuda_like import api
+from demitasse.devices.cuda_like import api, tensor_maps
 
 _POINTER_TYPES = r"CU(context|deviceptr|event|function|graph|graphExec|module|stream)|\w+rtcProgram"
 _POINTER_TYPES += r"|hip(Event|Function|Graph|GraphExec|Module|Stream)_t"
 _TYPES = {
     _POINTER_TYPES: ctypes.c_void_p,
     r"int|CUresult|CUdevice|CU\w+_attribute|hipError_t|hipDeviceAttribute_t|\w+CaptureMode": ctypes.c_int,
-    "unsigned int": ctypes.c_uint,
+    r"CUtensorMap\w+": ctypes.c_int,
+    "unsigned int|cuuint32_t": ctypes.c_uint,
     "unsigned long long": ctypes.c_ulonglong,
     "size_t": ctypes.c_size_t,
     "float": ctypes.c_float,
@@ -115,6 +116,17 @@ def test_cuda_constants(cuda_headers):
         assert getattr(api, ours) == values[theirs], ours
     for ours, theirs in CUDA_CONSTANTS.items():
         assert getattr(api, ours) == values[theirs], ours
+
+
+def test_tensor_map_constants(cuda_headers):
+    def numbered(name):
+        listed = re.search(rf"enum CUtensorMap{name}_enum {{(.*?)}}", cuda_headers, re.S)[1]
+        return re.findall(r"CU_TENSOR_MAP_(\w+)", listed)
+
+    types = [numbered("DataType")[number] for number, _ in tensor_maps.TYPES.values()]
+    assert " ".join(types).replace("DATA_TYPE_", "") == "UINT8 UINT8 FLOAT16 FLOAT32 BFLOAT16 TFLOAT32"
+    assert all(numbered("Swizzle")[n] == f"SWIZZLE_{size}B" for size, n in tensor_maps.SWIZZLES.items())
+    assert numbered("L2promotion")[tensor_maps.L2_PROMOTION] == "L2_PROMOTION_L2_128B"
 
 
 def test_hip_calls():

@@ -110,7 +110,8 @@ def each_family_and_tile(card):
         for step in (s for b in steps.CASES.values() for s in steps.lower(b(), card.traits, precision)):
             for candidate in registry.candidates(step, card.traits):
                 names = tuple(launch.kernel.name for launch in candidate.build() if launch.tasks)
-                tile = candidate.name.partition("_split")[0] if "tensor" in candidate.name else ""
+                kind = candidate.name.partition("_")[0]
+                tile = candidate.name.partition("_split")[0] if kind in ("tensor", "hopper") else ""
                 if not candidate.is_vendors:
                     found.setdefault((precision, type(step.op), names, tile), (step, candidate))
     card.compile(launch.kernel for _, candidate in found.values() for launch in candidate.build())

@@ -49,6 +49,11 @@ class GpuTraits:
     dynamic_shared_bytes: int = 0  # the most for a block of a kernel for tensor cores
 
 
+@dataclass(frozen=True)
+class HopperTraits(GpuTraits):
+    """Those of NVIDIA's compute capability 9.0, which has kernels of its own."""
+
+
 Traits = CpuTraits | GpuTraits
 
 

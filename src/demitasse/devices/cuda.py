@@ -9,7 +9,7 @@ from typing import Any
 
 from demitasse import system
 from demitasse.devices import libraries
-from demitasse.devices.base import Device
+from demitasse.devices.base import Device, HopperTraits
 from demitasse.devices.cuda_like.api import DYNAMIC_SHARED_OF_CARD, CallError, bind_compiler, bind_driver
 from demitasse.devices.cuda_like.card import Card, count_cards
 from demitasse.devices.cuda_like.compiler import Compiler
@@ -20,6 +20,7 @@ from demitasse.devices.precision import PRECISIONS
 from demitasse.errors import DeviceError, MissingExtraError, import_extra
 
 _OLDEST_FOR_CUDA_13 = 75  # compute capability
+_HOPPER = 90  # its products of warpgroups exist on no other card, and need a target of their own
 _NVRTC_12_FILES = (
     "libnvrtc-builtins.so.12.*",
     "nvrtc-builtins64_12?.dll",
@@ -56,7 +57,8 @@ def _advice(extra: str) -> str:
 
 def compiler_for(nvrtc: Any, capability: int) -> Compiler:
     """`capability` is the compute capability as one number, such as 90."""
-    return Compiler(nvrtc, [f"--gpu-architecture=sm_{capability}", "--disable-warnings"])
+    target = f"sm_{capability}" + "a" * (capability == _HOPPER)
+    return Compiler(nvrtc, [f"--gpu-architecture={target}", "--disable-warnings"])
 
 
 def _capability(card: Card) -> int:
@@ -104,6 +106,8 @@ def _open(card: Card, nvrtc: Any, name: str) -> Device:
     if _capability(card) >= 80:
         shared_bytes = card.driver.card_attribute(DYNAMIC_SHARED_OF_CARD, card.handle)
         card.traits = replace(card.traits, precisions=PRECISIONS, dynamic_shared_bytes=shared_bytes)
+    if _capability(card) == _HOPPER:
+        card.traits = HopperTraits(**vars(card.traits))
     # The primary context is the one that other libraries use, so addresses are valid for them too.
     driver = card.driver
     context = Context(driver.current_context, driver.use_context, driver.retain_context(card.handle))

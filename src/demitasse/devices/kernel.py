@@ -15,6 +15,22 @@ class Parameter(NamedTuple):
     writable: bool = False
 
 
+class TensorMap(NamedTuple):
+    """A parameter that describes an array to the copy engine of NVIDIA's cards.
+
+    What varies is among the kernel's scalars, in elements and from the innermost axis on: NAME_offset,
+    NAME_sizes_0, ..., and for all axes but the innermost NAME_strides_0, ... For im2col, the axes of an image
+    also have `lower`, `upper` and `steps`.
+    """
+
+    name: str
+    array: str
+    type: str  # the array's, or "tf32"
+    rank: int
+    box: tuple[int, ...]  # what one copy takes: a size on each axis, or for im2col channels and pixels
+    is_im2col: bool = False
+
+
 class StreamCall(NamedTuple):
     run: Callable[..., None]  # takes a stream, the addresses of the arrays, and that of the workspace
     workspace_bytes: int
@@ -62,6 +78,7 @@ class Kernel:
     routine: Routine | None = None
     fewest_threads: int | None = None
     halvings: int = 0
+    tensor_maps: tuple[TensorMap, ...] = ()
 
     def __hash__(self) -> int:
         return self._hash

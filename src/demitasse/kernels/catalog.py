@@ -5,7 +5,7 @@ from functools import partial
 from types import NoneType
 from typing import Any
 
-from demitasse.devices.base import CpuTraits, GpuTraits
+from demitasse.devices.base import CpuTraits, GpuTraits, HopperTraits
 from demitasse.kernels import loops, portable
 from demitasse.kernels.cpu import amx, gather, integers, inverted_bottleneck, moments, resample
 from demitasse.kernels.cpu import convolution as cpu_convolution
@@ -14,7 +14,7 @@ from demitasse.kernels.cpu import product as cpu_product
 from demitasse.kernels.cpu import reduction as cpu_reduction
 from demitasse.kernels.cpu.widening import is_all_wide, widened
 from demitasse.kernels.gpu import convolution as gpu_convolution
-from demitasse.kernels.gpu import depthwise, sweep, windows
+from demitasse.kernels.gpu import depthwise, hopper, hopper_pooling, sweep, windows
 from demitasse.kernels.gpu import inverted_bottleneck as gpu_inverted_bottleneck
 from demitasse.kernels.gpu import maps as gpu_maps
 from demitasse.kernels.gpu import reduction as gpu_reduction
@@ -106,6 +106,14 @@ register(
     _gpu(_each(ConvolutionWeightGradient), gpu_convolution.weight_gradient_candidates),
     _gpu([(Convolution, Convolution)], gpu_inverted_bottleneck.candidates),
     _gpu(_each(MatrixProduct), gpu_convolution.product_candidates),
+    Entry(_each(IntegerConvolution), hopper.integer_candidates, HopperTraits),
+    Entry(_each(MaxPool), hopper_pooling.candidates, HopperTraits),
+    Entry(
+        _each(Convolution, ConvolutionWeightGradient),
+        lambda *_: [],
+        HopperTraits,
+        takes_planar=hopper.is_picture,
+    ),
     _gpu(_each(Reduce, SumAndDot), gpu_reduction.candidates),
     _gpu(_each(NeighbourSum), gpu_maps.neighbour_candidates),
     _gpu([*_POOLING, (NoneType, MaxPool), (NoneType, MaxPoolGradient)], windows.pooling_candidates),

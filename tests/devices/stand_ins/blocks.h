@@ -8,32 +8,36 @@
 
 namespace blocks {
 
-static ucontext_t scheduler, fibers[1024], *running;
-static char stacks[1024][128 << 10];
+static ucontext_t scheduler, fibers[4096], *running;
+static char stacks[4096][128 << 10];
 static std::vector<ucontext_t *> waiting;
 static const Entry *entry;
 static void **arguments;
-static unsigned started, threads;
+static unsigned started, threads, first_block;
+static char *first_shared;
 static Thread place;
 
 static void barrier() {
-    unsigned thread = place.thread.x;
+    Thread own = place;
     waiting.push_back(running);
     swapcontext(running, &scheduler);
-    place.thread.x = thread;
+    place.thread = own.thread, place.block = own.block, place.shared = own.shared;
 }
 
+static unsigned at_once() { return entry->cluster ? entry->cluster : 1; }
+
 static void work() {
-    while (started < threads) {
-        place.thread.x = started++;
+    while (started < threads * at_once()) {
+        place.block.x = first_block + started / threads, place.shared = first_shared + started / threads * place.shared_bytes;
+        place.thread.x = started++ % threads;
         entry->run(&place, arguments);
     }
 }
 
-/* Returns whether every thread met every barrier, and made no misaligned access. */
-static bool run(unsigned block) {
-    place.block.x = block, place.barrier = barrier, started = 0;
-    for (int fiber = 0; started < threads; fiber++) {
+/* Returns whether every thread met every barrier, none waited for ever, and none made a misaligned access. */
+static bool run(unsigned block, char *shared) {
+    first_block = block, first_shared = shared, place.barrier = barrier, started = 0;
+    for (int fiber = 0; started < threads * at_once(); fiber++) {
         getcontext(running = &fibers[fiber]);
         running->uc_stack = {stacks[fiber], 0, sizeof stacks[fiber]};
         running->uc_link = &scheduler;
@@ -43,7 +47,8 @@ static bool run(unsigned block) {
     while (!waiting.empty()) {
         std::vector<ucontext_t *> round;
         round.swap(waiting);
-        if (round.size() != threads || place.misaligned) return false;
+        if ((entry->cluster ? !place.has_moved : round.size() != threads) || place.misaligned) return false;
+        place.has_moved = false;
         for (ucontext_t *fiber : round) swapcontext(&scheduler, running = fiber);
     }
     return true;

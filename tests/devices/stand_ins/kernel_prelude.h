@@ -8,7 +8,7 @@ static Thread *current;
 #define __device__
 #define __forceinline__ inline
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define blockIdx (current->block)
 #define threadIdx (current->thread)
 #define __syncthreads() current->barrier()
@@ -44,5 +44,5 @@ template <class... Parameter, void (*kernel)(Parameter...)> struct Caller<kernel
         Fetched{*(Parameter *)*arguments++...}; /* braces evaluate from left to right */
     }
     static constexpr int sizes[] = {sizeof(Parameter)..., 0};
-    static constexpr Entry entry = {run, sizeof...(Parameter), sizes};
+    static constexpr Entry entry(unsigned cluster) { return {run, sizeof...(Parameter), sizes, cluster}; }
 };

@@ -49,7 +49,7 @@ static int captures;
 extern "C" {
 long mock_allocations, mock_bytes, mock_waits, mock_launches, mock_graph_launches, mock_graphs, mock_kernels_run, mock_frees_in_captures;
 volatile long mock_slow_stream, mock_held_up; /* whoever waits for that stream is held up until it is unset */
-long mock_version = 13000, mock_major = 9, mock_broken_card = -1, mock_start_status;
+long mock_version = 13000, mock_major = 10, mock_broken_card = -1, mock_start_status;
 }
 
 #define REQUIRE(condition, error) if (!(condition)) return CUDA_ERROR_##error
@@ -259,6 +259,57 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     return function->shared_limit = value, OK;
 }
 
+static CUresult encode(CUtensorMap *target, CUtensorMapDataType type, unsigned rank, void *start, const cuuint64_t *sizes,
+                       const cuuint64_t *strides, CUtensorMapSwizzle swizzle, unsigned width) {
+    IN_CONTEXT;
+    static const std::map<int, int> items = {{CU_TENSOR_MAP_DATA_TYPE_UINT8, 1},    {CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 2},
+                                             {CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2}, {CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 4},
+                                             {CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 4}};
+    static_assert(sizeof(Mapped) <= sizeof *target);
+    REQUIRE(mock_major >= 9 && items.count(type) && rank <= 4, NOT_SUPPORTED);
+    REQUIRE(size_t(target) % 64 == 0 && size_t(start) % 16 == 0, INVALID_VALUE);
+    Mapped &map = *(Mapped *)target = {(char *)start};
+    map.item = items.at(type), map.is_tf32 = type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+    map.strip = swizzle == CU_TENSOR_MAP_SWIZZLE_128B ? 128 : swizzle == CU_TENSOR_MAP_SWIZZLE_64B ? 64 : 32;
+    REQUIRE(swizzle && int(width) * map.item == map.strip, NOT_SUPPORTED);
+    size_t span = map.item;
+    for (unsigned axis = 0; axis < rank; axis++) {
+        REQUIRE(sizes[axis] && (!axis || (strides[axis - 1] % 16 == 0 && strides[axis - 1] < 1ul << 40)), INVALID_VALUE);
+        map.sizes[axis] = sizes[axis], map.strides[axis] = axis ? strides[axis - 1] : map.item;
+        span += (sizes[axis] - 1) * map.strides[axis];
+    }
+    REQUIRE(inside(context->memory, CUdeviceptr(start), span), INVALID_VALUE);
+    return OK;
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap *target, CUtensorMapDataType type, cuuint32_t rank, void *start,
+                                const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box, const cuuint32_t *steps,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle, CUtensorMapL2promotion,
+                                CUtensorMapFloatOOBfill fill) {
+    if (CUresult status = encode(target, type, rank, start, sizes, strides, swizzle, box[0])) return status;
+    for (unsigned axis = 0; axis < rank; axis++) {
+        REQUIRE(box[axis] && box[axis] <= 256 && steps[axis] == 1 && !interleave && !fill, INVALID_VALUE);
+        ((Mapped *)target)->box[axis] = box[axis];
+    }
+    return OK;
+}
+
+CUresult cuTensorMapEncodeIm2col(CUtensorMap *target, CUtensorMapDataType type, cuuint32_t rank, void *start,
+                                 const cuuint64_t *sizes, const cuuint64_t *strides, const int *lower, const int *upper,
+                                 cuuint32_t channels, cuuint32_t pixels, const cuuint32_t *steps, CUtensorMapInterleave interleave,
+                                 CUtensorMapSwizzle swizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill fill) {
+    if (CUresult status = encode(target, type, rank, start, sizes, strides, swizzle, channels)) return status;
+    REQUIRE(rank == 4 && pixels <= 1024 && !interleave && !fill, INVALID_VALUE);
+    Mapped &map = *(Mapped *)target;
+    map.box[0] = channels, map.box[1] = pixels;
+    for (int axis = 0; axis < 2; axis++) {
+        map.lower[axis] = lower[axis], map.upper[axis] = upper[axis], map.steps[axis] = steps[axis + 1];
+        REQUIRE(map.lower[axis] == lower[axis] && map.upper[axis] == upper[axis], INVALID_VALUE);
+        REQUIRE(steps[axis + 1] && steps[axis + 1] <= 8 && map.sizes[axis + 1] + upper[axis] > lower[axis], INVALID_VALUE);
+    }
+    return OK;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **parameters,
                         void **extra) {
@@ -267,21 +318,23 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     REQUIRE(grid_x && grid_x < 1u << 31 && block_x && block_x <= 1024 && shared <= function->shared_limit, INVALID_VALUE);
     REQUIRE(grid_y * grid_z * block_y * block_z == 1 && !extra, NOT_SUPPORTED);
     const Entry *entry = function->entry;
-    std::vector<CUdeviceptr> values(entry->count);
+    struct alignas(64) Value { CUdeviceptr words[16]; };
+    std::vector<Value> values(entry->count);
+    REQUIRE(!entry->cluster || grid_x % entry->cluster == 0, INVALID_CLUSTER_SIZE);
     for (int i = 0; i < entry->count; i++) memcpy(&values[i], parameters[i], entry->sizes[i]);
     mock_launches += !stream->capture;
     return enqueue(stream, [=]() mutable {
         std::vector<void *> arguments;
         mock_kernels_run++;
         for (int i = 0; i < entry->count; i++) {
-            REQUIRE(entry->sizes[i] < 8 || inside(context->memory, values[i], 1), ILLEGAL_ADDRESS);
+            REQUIRE(entry->sizes[i] < 8 || inside(context->memory, values[i].words[0], 1), ILLEGAL_ADDRESS);
             arguments.push_back(&values[i]);
         }
         blocks::entry = entry, blocks::arguments = arguments.data(), blocks::threads = block_x, blocks::place = {};
-        std::vector<char> memory(shared, -1);
-        blocks::place.shared = memory.data(), blocks::place.shared_bytes = shared;
-        for (unsigned block = grid_x; block--;)
-            if (!blocks::run(block))
+        std::vector<char> memory(shared * blocks::at_once(), -1);
+        blocks::place.shared_bytes = shared;
+        for (unsigned block = grid_x; block;)
+            if (!blocks::run(block -= blocks::at_once(), memory.data()))
                 return blocks::place.misaligned ? CUDA_ERROR_MISALIGNED_ADDRESS : CUDA_ERROR_LAUNCH_FAILED;
         return OK;
     });

@@ -21,20 +21,25 @@ static std::string read_all(FILE *file) {
 }
 
 /* The kernel cache goes by the version: raise the minor one when kernel_prelude.h or what it includes changes. */
-nvrtcResult nvrtcVersion(int *major, int *minor) { return *major = 13, *minor = 2, NVRTC_SUCCESS; }
-nvrtcResult nvrtcGetNumSupportedArchs(int *count) { return *count = 2, NVRTC_SUCCESS; }
-nvrtcResult nvrtcGetSupportedArchs(int *targets) { return targets[0] = 75, targets[1] = 90, NVRTC_SUCCESS; }
+nvrtcResult nvrtcVersion(int *major, int *minor) { return *major = 13, *minor = 3, NVRTC_SUCCESS; }
+nvrtcResult nvrtcGetNumSupportedArchs(int *count) { return *count = 3, NVRTC_SUCCESS; }
+nvrtcResult nvrtcGetSupportedArchs(int *targets) { return targets[0] = 75, targets[1] = 90, targets[2] = 100, NVRTC_SUCCESS; }
 
 nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *file, int,
                                const char *const *, const char *const *) {
     std::string kernel(file, strcspn(file, "."));
-    std::string entry = "\nextern \"C\" const Entry " + kernel + "_entry = Caller<" + kernel + ">::entry;\n";
-    *program = new _nvrtcProgram{source + entry};
+    bool is_hoppers = strstr(source, "__grid_constant__");
+    std::string entry = "\nextern \"C\" const Entry " + kernel + "_entry = Caller<" + kernel + ">::entry";
+    *program = new _nvrtcProgram{is_hoppers ? "#include \"hopper_instructions.h\"\n" + (source + entry) + "(CLUSTER);\n"
+                                            : source + entry + "(0);\n"};
     return NVRTC_SUCCESS;
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options) {
-    if (!count || strcmp(options[0], "--gpu-architecture=sm_90")) return NVRTC_ERROR_INVALID_OPTION;
+    std::string target = count ? options[0] : "";
+    bool is_general = target == "--gpu-architecture=sm_90" || target == "--gpu-architecture=sm_100";
+    if (is_general ? program->source.find("wgmma") != std::string::npos : target != "--gpu-architecture=sm_90a")
+        return NVRTC_ERROR_INVALID_OPTION;
     int source = memfd_create("source", MFD_CLOEXEC), binary = memfd_create("binary", MFD_CLOEXEC);
     dprintf(source, "#include \"kernel_prelude.h\"\n%s", program->source.c_str());
     std::string files = "/proc/" + std::to_string(getpid()) + "/fd/";

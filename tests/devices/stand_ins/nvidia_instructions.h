@@ -5,6 +5,13 @@
 
 struct alignas(8) float2 { float x, y; };
 struct alignas(8) uint2 { unsigned x, y; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
+static uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
+static inline unsigned __vmaxu4(unsigned a, unsigned b) {
+    unsigned most = 0;
+    for (unsigned mask = 255; mask; mask <<= 8) most |= (a & mask) > (b & mask) ? a & mask : b & mask;
+    return most;
+}
 static float2 make_float2(float x, float y) { return {x, y}; }
 static uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
 static unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }

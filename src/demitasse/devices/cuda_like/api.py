@@ -64,6 +64,7 @@ class LaunchSettings(Structure):
 
 _ADDRESS = _HANDLE = c_void_p
 _GIVES_INT, _GIVES_SIZE, _GIVES_HANDLE = POINTER(c_int), POINTER(c_size_t), POINTER(c_void_p)
+_MAPPED_ARRAY = _ADDRESS, c_int, c_uint, _ADDRESS, _ADDRESS, _ADDRESS
 
 DRIVER = {
     "initialize": Function("cuInit", "hipInit", [c_uint]),
@@ -111,6 +112,12 @@ DRIVER = {
     ),
     "launch_with": Function("cuLaunchKernelEx", "", [_ADDRESS, _HANDLE, _ADDRESS, _ADDRESS]),
     "set_function_attribute": Function("cuFuncSetAttribute", "", [_HANDLE, c_int, c_int]),
+    "encode_tiled": Function("cuTensorMapEncodeTiled", "", [*_MAPPED_ARRAY, *[_ADDRESS] * 2, *[c_int] * 4]),
+    "encode_im2col": Function(
+        "cuTensorMapEncodeIm2col",
+        "",
+        [*_MAPPED_ARRAY, *[_ADDRESS] * 2, c_uint, c_uint, _ADDRESS, *[c_int] * 4],
+    ),
     # Graphs
     "begin_capture": Function("cuStreamBeginCapture_v2", "hipStreamBeginCapture", [_HANDLE, c_int]),
     "end_capture": Function("cuStreamEndCapture", "hipStreamEndCapture", [_HANDLE, _GIVES_HANDLE]),

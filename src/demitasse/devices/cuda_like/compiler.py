@@ -8,8 +8,9 @@ from demitasse.devices.cuda_like.api import CallError
 from demitasse.devices.kernel import Kernel, read_source
 from demitasse.errors import CompileError
 
-_DIALECT, _NVIDIA, _SIXTEEN_BIT = (
-    read_source("demitasse.devices.cuda_like", f"{name}.h") for name in ("dialect", "nvidia", "sixteen_bit")
+_DIALECT, _NVIDIA, _SIXTEEN_BIT, _HOPPER = (
+    read_source("demitasse.devices.cuda_like", f"{name}.h")
+    for name in ("dialect", "nvidia", "sixteen_bit", "hopper")
 )
 _PRELUDE = _DIALECT + read_source("demitasse.devices", "common.h") + _NVIDIA
 
@@ -20,6 +21,12 @@ def translate(kernel: Kernel) -> str:
     parameters = ", ".join(kernel.declarations)
     names = ", ".join(parameter.name for parameter in kernel.arrays + kernel.scalars)
     sixteen_bit = _SIXTEEN_BIT if any(array.type in ("Bfloat", "Half") for array in kernel.arrays) else ""
+    if kernel.tensor_maps:  # such a kernel defines its ATTRIBUTES, and calls await_inputs itself
+        parameters += "".join(
+            f", const __grid_constant__ TensorMap {item.name}" for item in kernel.tensor_maps
+        )
+        entry = f'#define ENTRY extern "C" __global__ void ATTRIBUTES {kernel.name}({parameters})'
+        return f"{_PRELUDE}{sixteen_bit}\n{_HOPPER}\n{entry}\n{kernel.source}"
     return (
         f"{_PRELUDE}{sixteen_bit}\n#define ENTRY FUNCTION void entry({parameters})\n{kernel.source}\n"
         f"{head} {kernel.name}({parameters}) {{ await_inputs(); entry({names}); }}\n"

@@ -1,5 +1,6 @@
 """A CUDA or HIP card as a device."""
 
+import contextlib
 import weakref
 from collections.abc import Sequence
 from functools import cached_property
@@ -121,9 +122,11 @@ class CudaLikeDevice(Device):
                 raise CompileError(str(error)) from None
 
     def _kernel_launch(self, call: Call) -> KernelLaunch:
-        return KernelLaunch(
-            self._driver, self.program(call.kernel), call, is_dependent=self.card.has_dependent_launch
-        )
+        function = self.program(call.kernel)
+        with (
+            self.queue if call.kernel.tensor_maps else contextlib.nullcontext()
+        ):  # encoding needs the context
+            return KernelLaunch(self._driver, function, call, is_dependent=self.card.has_dependent_launch)
 
     def _workspace(self, calls: Sequence[Call], history: History) -> Buffer:
         """Recordings that share a history run one after the other, so they can share this too."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from demitasse.devices import overlap
+from demitasse.devices.cuda_like import tensor_maps
 from demitasse.devices.cuda_like.api import PROGRAMMATIC_DEPENDENT_LAUNCH, LaunchAttribute, LaunchSettings
 from demitasse.devices.cuda_like.capture import Capturable, Capturer
 from demitasse.devices.cuda_like.memory import Lease, Memory, Resource
@@ -34,6 +35,14 @@ class KernelLaunch:
         self._driver, self._function, self._call, self._is_dependent = driver, function, call, is_dependent
         self._values: list[Any] = [ctypes.c_void_p(buffer.handle) for buffer in call.buffers]
         self._values += [_SCALAR_TYPES[s.type](value) for s, value in zip(call.kernel.scalars, call.scalars)]
+        if call.kernel.tensor_maps:
+            named = {
+                item.name: own.value
+                for item, own in zip(call.kernel.arrays + call.kernel.scalars, self._values)
+            }
+            self._values += [
+                tensor_maps.encode(driver, item, named[item.array], named) for item in call.kernel.tensor_maps
+            ]
         self._pointers = (ctypes.c_void_p * len(self._values))(*map(ctypes.addressof, self._values))
 
     def accesses(self) -> list[overlap.Access]:

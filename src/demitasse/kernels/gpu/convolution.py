@@ -1,15 +1,16 @@
 """The candidates for convolution in its three directions, and for the matrix product."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from demitasse.devices.base import GpuTraits
-from demitasse.kernels import correlation
+from demitasse.kernels import correlation, registry
 from demitasse.kernels.correlation import Correlation, Method, Patches, by_group
 from demitasse.kernels.gemm import GemmShape, matrices
-from demitasse.kernels.gpu import direct, maps, reduction, tensor_cores, windows, winograd
+from demitasse.kernels.gpu import direct, hopper, maps, reduction, tensor_cores, windows, winograd
 from demitasse.kernels.gpu.patches import im2col
 from demitasse.kernels.gpu.product import matrix_reader, multiply, pack, patches_reader
 from demitasse.kernels.gpu.tiles import BlockTiling, best_tilings, block_tilings, first_tiling
@@ -23,6 +24,7 @@ from demitasse.ops.window import Window
 _LARGEST_IM2COL = 1 << 28  # floats: what a card with 1 GB for each allocation can hold
 _MOST_PHASES = 9  # each is a launch
 _SMALL_WORK = 200_000_000  # multiplications; past this, kernels in float have no chance against tensor cores
+_TENSORS_BESIDE_HOPPER = 2
 
 Way = TypeVar("Way", Method, Candidate)
 
@@ -31,6 +33,28 @@ def _by_precision(on_tensor_cores: list[Way], in_float: list[Way], sizes: GemmSh
     return on_tensor_cores + (
         in_float[:1] if on_tensor_cores and math.prod(symbols.sample(sizes)) > _SMALL_WORK else in_float
     )
+
+
+def _with_hopper(on_hopper: list[Way], others: list[Way]) -> list[Way]:
+    """The first guess stays, as it serves all sizes. Few other kernels for tensor cores could still win."""
+    tensors = [way for way in others if way.name.startswith("tensor")]
+    hopeless = tensors[_TENSORS_BESIDE_HOPPER:] if on_hopper else []
+    return [way for way in others if way not in hopeless] + on_hopper
+
+
+def _with_channels_last(
+    offer: Callable[[Step], list[Candidate]], step: Step, traits: GpuTraits
+) -> list[Candidate]:
+    """Pictures may have stayed row-major: see `hopper.is_picture`."""
+    images, other = step.inputs
+    if images.is_dense(channels_last=True):
+        return offer(step)
+    copy = StridedView.dense(images.shape, channels_last=True, dtype=images.buffer.dtype)
+
+    def build(rest: Candidate) -> list[Launch]:
+        return registry.by_guess(Step.copy(images, copy), traits=traits) + rest.build()
+
+    return [item._replace(build=partial(build, item)) for item in offer(replace(step, inputs=(copy, other)))]
 
 
 def _by_product(
@@ -82,9 +106,13 @@ def forward_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) -> lis
     window, groups = op.window, op.groups
     if _is_depthwise(step, groups):
         return windows.depthwise_candidates(step, window, traits, backward=False)
-    problem = correlation.forward(step, window, groups)
-    methods = _methods(problem, traits, alone=True)
-    return [Candidate(method.name, method.kind, partial(method.build, problem)) for method in methods]
+
+    def offer(methods: Callable[[Correlation], list[Method]], step: Step) -> list[Candidate]:
+        problem = correlation.forward(step, window, groups)
+        return [Candidate(item.name, item.kind, partial(item.build, problem)) for item in methods(problem)]
+
+    others = _with_channels_last(partial(offer, partial(_methods, traits=traits, alone=True)), step, traits)
+    return _with_hopper(offer(lambda problem: hopper.methods([problem], traits), step), others)
 
 
 def _by_phases(
@@ -126,7 +154,9 @@ def data_gradient_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) 
             largest = max(problems, key=lambda problem: problem.gemm.k)
             found = [
                 Candidate(method.name, method.kind, partial(_by_phases, method, problems, gaps, traits))
-                for method in _methods(largest, traits, alone=not strided)
+                for method in _with_hopper(
+                    hopper.methods(problems, traits), _methods(largest, traits, alone=not strided)
+                )
             ]
     _, pixels, filters = by_group(step.inputs[0], groups).shape
     sizes = GemmShape(groups, pixels, window.taps * step.shape[1] // groups, filters)
@@ -160,6 +190,12 @@ def _weight_gradient(
 
 
 def weight_gradient_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) -> list[Candidate]:
+    patches = Patches.of(step.inputs[0], op.window, step.inputs[1].shape[2:], op.groups)
+    others = _with_channels_last(partial(_weight_gradients, op=op, traits=traits), step, traits)
+    return _with_hopper(hopper.weight_gradient_candidates(step, patches, traits), others)
+
+
+def _weight_gradients(step: Step, op: AnyConvolution, traits: GpuTraits) -> list[Candidate]:
     window, groups = op.window, op.groups
     images, gradients = step.inputs
     patches = Patches.of(images, window, gradients.shape[2:], groups)
@@ -199,4 +235,5 @@ def product_candidates(step: Step, op: MatrixProduct, traits: GpuTraits) -> list
         problem = Correlation(patches, right, step)
         methods = direct.methods(problem, traits)[1:]
         found += [Candidate(method.name, method.kind, partial(method.build, problem)) for method in methods]
-    return _by_precision(tensor_cores.product_candidates(step, left, right, traits), found, sizes)
+    found = _by_precision(tensor_cores.product_candidates(step, left, right, traits), found, sizes)
+    return _with_hopper(hopper.product_candidates(step, left, right, traits), found)

@@ -11,7 +11,7 @@ from demitasse.ops.types import FLOATS
 _SHARED_BYTES = 32 * 1024  # the least that OpenCL 1.1 promises
 
 
-def _has_room(step: Step) -> bool:
+def has_room(step: Step) -> bool:
     """Kernels compute offsets a little past their arrays and into the padding. These must fit an int."""
     window = getattr(step.op, "window", None)
     sizes = [view.buffer.size for view in step.inputs + step.epilogue_views] + [math.prod(step.shape)]
@@ -28,5 +28,5 @@ def _has_room(step: Step) -> bool:
 def fits(step: Step, traits: GpuTraits) -> bool:
     takes_types = all(view.buffer.dtype in FLOATS for view in step.inputs)
     return (
-        takes_types and traits.threads >= THREADS and traits.shared_bytes >= _SHARED_BYTES and _has_room(step)
+        takes_types and traits.threads >= THREADS and traits.shared_bytes >= _SHARED_BYTES and has_room(step)
     )

@@ -1,10 +1,10 @@
 """Turning a C template and its arguments into a launch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from demitasse.devices.kernel import read_source
+from demitasse.devices.kernel import TensorMap, read_source
 from demitasse.kernels.step import Arguments, Launch, defines
 from demitasse.kernels.view import VirtualBuffer
 
@@ -47,9 +47,10 @@ class Prelude:
 
     source: str = ""
     arguments: Arguments = field(default_factory=Arguments)
+    maps: tuple[TensorMap, ...] = ()
 
     def __or__(self, other: "Prelude") -> "Prelude":
-        return Prelude(self.source + other.source, self.arguments | other.arguments)
+        return Prelude(self.source + other.source, self.arguments | other.arguments, self.maps + other.maps)
 
 
 def given(**values: Any) -> Prelude:
@@ -82,11 +83,16 @@ class Template:
             source += f"enum {{ {', '.join(sizes)} }};\n"
             arguments = Arguments(arguments.reads, arguments.writes, dict(floats))
         source += prelude.source + self.source
-        return arguments.launch(
+        launch = arguments.launch(
             f"tuned_{self.name}",
             source,
             blocks,
             threads=int(constants["PLANNED_THREADS"]),
             fewest_threads=int(constants["FEWEST_THREADS"]),
             shared_bytes=int(constants.get("DYNAMIC_SHARED_BYTES", 0)),
+        )
+        return (
+            launch._replace(kernel=replace(launch.kernel, tensor_maps=prelude.maps))
+            if prelude.maps
+            else launch
         )

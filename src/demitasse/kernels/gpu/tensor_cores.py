@@ -45,7 +45,7 @@ class _Packer:
         batches, mn, *k_axes = source.shape
         k_axes[-1] = innermost or k_axes[-1]
         k = source.size // (batches * mn * source.shape[-1]) * k_axes[-1]
-        across = _is_across(source)
+        across = is_across(source)
         matrix = source.reshape((batches, mn, k)) if k_axes[-1] == source.shape[-1] else None
         if not (matrix and self._suits(matrix, 1 if across else 2)):
             if across:
@@ -71,13 +71,13 @@ class _Packer:
         return patches_reader(patches, mn_are_taps=mn_are_taps, chunk=self._chunk)
 
 
-def _is_across(source: StridedView) -> bool:
+def is_across(source: StridedView) -> bool:
     """Whether MN has a shorter stride than K. A copy keeps that order, so as to read in order."""
     mn_stride, k_stride = abs(source.strides[1]), abs(source.strides[-1])
     return 0 < mn_stride < k_stride or (mn_stride == 1 and source.shape[2:] == (1,))
 
 
-def _is_usable(step: Step, filters: int, channels: int) -> bool:
+def is_usable(step: Step, filters: int, channels: int) -> bool:
     """Padding must not take an operand past what an int can count."""
     has_room = channels >= 8 or all(view.size <= MAX_ELEMENTS // 16 for view in step.inputs)
     return step.precision != "fp32" and filters >= _FEWEST_FILTERS and has_room
@@ -91,13 +91,13 @@ def _correlate(problem: Correlation, tiling: BlockTiling, traits: GpuTraits) -> 
 
 
 def methods(problem: Correlation, traits: GpuTraits) -> list[Method]:
-    if not _is_usable(problem.step, problem.filters, problem.channels):
+    if not is_usable(problem.step, problem.filters, problem.channels):
         return []
     precision, patches = problem.step.precision, problem.patches
     sizes = problem.gemm._replace(k=patches.window.taps * _Packer(precision).padded(patches.channels))
     return [
         Method(f"tensor_{tiling.name}", "implicit_gemm", partial(_correlate, tiling=tiling, traits=traits))
-        for tiling in tensor_tilings(sizes, precision, (False, _is_across(problem.weights)), traits)
+        for tiling in tensor_tilings(sizes, precision, (False, is_across(problem.weights)), traits)
     ]
 
 
@@ -115,7 +115,7 @@ def _weight_gradient(step: Step, given: Patches, tiling: BlockTiling, traits: Gp
 
 def weight_gradient_candidates(step: Step, patches: Patches, traits: GpuTraits) -> list[Candidate]:
     groups, pixels, _ = patches.shape
-    if not _is_usable(step, step.shape[0] // groups, patches.channels):
+    if not is_usable(step, step.shape[0] // groups, patches.channels):
         return []
     columns = patches.window.taps * _Packer(step.precision).padded(patches.channels)
     sizes = GemmShape(groups, step.shape[0] // groups, columns, pixels)
@@ -139,8 +139,8 @@ def product_candidates(
     step: Step, left: StridedView, right: StridedView, traits: GpuTraits
 ) -> list[Candidate]:
     """Both operands are (batches, MN, K)."""
-    sizes, across = GemmShape.of(left.shape, right.shape), (_is_across(left), _is_across(right))
-    if not _is_usable(step, sizes.n, sizes.k):
+    sizes, across = GemmShape.of(left.shape, right.shape), (is_across(left), is_across(right))
+    if not is_usable(step, sizes.n, sizes.k):
         return []
     return [
         Candidate(f"tensor_{tiling.name}", "gemm", partial(_product, step, left, right, tiling, traits))
