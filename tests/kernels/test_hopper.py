@@ -87,6 +87,8 @@ def test_split_sums(count, in_cluster, card, monkeypatch):
         ("convolution, dilated", "fp16"),
         ("convolution 1-D", "tf32"),
         ("convolution in groups", "bf16"),
+        ("convolution with moments", "bf16"),
+        ("convolution of a picture, with moments", "fp16"),
         ("product", "bf16"),
         ("int8 3x3", "fp32"),
         ("int8 of one row", "fp32"),

@@ -99,7 +99,7 @@ FUNCTION void add_rows(Moments *moments, int slot, int seen, int count) {
 }
 
 /* The warps leave their means, deviations and counts in their slots, and these are joined by Chan's formula. */
-FUNCTION void store_moments(float *part, int pitch, int columns, const Moments *moments, int seen) {
+FUNCTION void store_moments(float *parts, Divisor channels, int first_column, int columns, const Moments *moments, int seen) {
 #define MOMENTS_OF(warp) ((float *)(aligned_shared + CHUNK_AT(0, Output, (warp) * SLOTS)))
     float *own = MOMENTS_OF(threadIdx.x / 32);
     __syncwarp();
@@ -112,7 +112,7 @@ FUNCTION void store_moments(float *part, int pitch, int columns, const Moments *
     }
     if (threadIdx.x % 32 == 0) own[2 * TILE_COLUMNS] = seen;
     meet(1, 32 * WARPS);
-    for (int column = threadIdx.x; column < MIN(TILE_COLUMNS, columns); column += 32 * WARPS) {
+    for (int column = threadIdx.x; column < MIN(TILE_COLUMNS, columns - first_column); column += 32 * WARPS) {
         float mean = 0.0f, deviations = 0.0f, count = 0.0f;
         UNROLL for (int warp = 0; warp < WARPS; warp++) {
             float *other = MOMENTS_OF(warp), more = other[2 * TILE_COLUMNS];
@@ -120,7 +120,9 @@ FUNCTION void store_moments(float *part, int pitch, int columns, const Moments *
             deviations += other[TILE_COLUMNS + column] + gap * (count * share) * gap;
             mean += gap * share, count += more;
         }
-        part[column] = mean, part[pitch + column] = deviations, part[2 * pitch + column] = count;
+        int window = first_column + column, channel = take_digit(&window, channels); /* windows may lie side by side */
+        float *part = parts + 3 * window * channels.size + channel;
+        part[0] = mean, part[channels.size] = deviations, part[2 * channels.size] = count;
     }
 }
 #endif
@@ -272,6 +274,6 @@ ENTRY {
     }
     await_stores<0>();
 #if MOMENTS
-    store_moments(partial + 3 * first_tile * columns + first_column, columns, columns - first_column, moments, seen);
+    store_moments(partial + 3 * first_tile * columns, CHANNELS, first_column, columns, moments, seen);
 #endif
 }

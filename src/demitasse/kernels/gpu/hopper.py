@@ -18,13 +18,15 @@ from demitasse.kernels.gpu.hopper_tiles import HopperTiling, Work, hopper_tiling
 from demitasse.kernels.gpu.limits import has_room
 from demitasse.kernels.gpu.maps import repack, run_map
 from demitasse.kernels.gpu.reduction import add_parts
+from demitasse.kernels.gpu.sums import Terms
+from demitasse.kernels.gpu.template import Divisor, given
 from demitasse.kernels.gpu.tensor_cores import is_across, is_usable
 from demitasse.kernels.step import Candidate, Kind, Launch, Step, storage
 from demitasse.kernels.view import StridedView, divide_up
 from demitasse.ops import free
-from demitasse.ops.convolution import AnyConvolution
+from demitasse.ops.convolution import AnyConvolution, Convolution
 from demitasse.ops.quantization import IntegerConvolution
-from demitasse.ops.reduction import Reduce
+from demitasse.ops.reduction import Moments, Reduce
 from demitasse.ops.tensor import Op
 from demitasse.ops.types import FLOAT32, UINT8
 from demitasse.ops.window import Window
@@ -227,6 +229,32 @@ def integer_candidates(step: Step, op: IntegerConvolution, traits: GpuTraits) ->
     problem = correlation.forward(step, op.window, op.groups)
     found = methods([problem], traits) if has_room(step) else []
     return [Candidate(method.name, method.kind, partial(method.build, problem)) for method in found]
+
+
+def moments_candidates(step: Step, op: Moments, traits: GpuTraits) -> list[Candidate]:
+    """A convolution that also takes BatchNorm's moments of its result."""
+    convolution = step.producer
+    assert convolution and isinstance(convolution.op, Convolution)
+    if convolution.op.groups > 1 or not (step.kept and step.inputs[0].is_16_bit and has_room(convolution)):
+        return []
+    (problem,) = _parts(correlation.forward(convolution, convolution.op.window, 1))
+    if not (is_usable(convolution, problem.filters, problem.channels) and _takes(problem.patches)):
+        return []
+    product, terms = _correlation(problem, traits), Terms.of(step.alone())
+    epilogue, work = product.epilogue, product.work._replace(takes_moments=True)
+    if not terms or not epilogue or epilogue.staging.operands:
+        return []
+
+    def build(tiling: HopperTiling) -> list[Launch]:
+        parts = schedule(work, tiling, traits).tile_step * (work.columns // problem.filters)
+        target, joining = terms.joining(parts)
+        own = epilogue._replace(moments=target | given(channels=Divisor.of(problem.filters)))
+        return [*product.before, multiply(product.left, product.right, own, work, tiling, traits), *joining]
+
+    return [
+        Candidate(tiling.name, "implicit_gemm", partial(build, tiling), is_doubtful=True)
+        for tiling in hopper_tilings(work, traits)
+    ]
 
 
 def weight_gradient_candidates(step: Step, patches: Patches, traits: GpuTraits) -> list[Candidate]:

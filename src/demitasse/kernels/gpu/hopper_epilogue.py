@@ -51,7 +51,7 @@ class StagedEpilogue(NamedTuple):
 
     step: Step
     zero_point: ZeroPoint | None = None
-    takes_moments: bool = False  # of its one output, which has 16 bits; they go to the array `partial`
+    moments: Prelude | None = None  # where those of its one output go, which has 16 bits
 
     @classmethod
     def of(cls, step: Step, columns: int, zero_point: ZeroPoint | None) -> "StagedEpilogue | None":
@@ -136,7 +136,7 @@ class StagedEpilogue(NamedTuple):
             OPERAND_BYTES=16 * width * sum(staging.operands),
             COLUMN_OPERANDS=len(fills),
             COLUMN_TABLE=place,
-            MOMENTS=int(self.takes_moments),
+            MOMENTS=int(bool(self.moments)),
             Output=c_type(step.outputs[0].buffer.dtype),
         )
         source += macro("PREFETCH_MAPS()", [f"prefetch_map({item.name});" for item in prelude.maps])
@@ -145,4 +145,4 @@ class StagedEpilogue(NamedTuple):
         source += macro("FETCH(fetched, index, row, column, own)", fetches)
         source += macro("FINISH(sums, fetched, index, row, column)", finish + results)
         source += macro("STORE_OUTPUTS(index, row, column)", stores)
-        return prelude | Prelude(source)
+        return prelude | (self.moments or Prelude()) | Prelude(source)
