@@ -55,6 +55,11 @@ def test_the_three_directions(card):
     assert len(check(steps.CASES["convolution with epilogues, in vectors"](), card)) == 3
 
 
+def test_pooled_bytes_can_be_stored_as_floats(card):
+    """Tuning checks them so."""
+    assert check(steps.CASES["int8 from layer to layer"].func(16)[1:2], card, "fp32")
+
+
 def test_sums_of_bytes_are_exact(card):
     assert check(steps.CASES["int8 of a picture"](), card, "fp32")
 
@@ -89,6 +94,8 @@ def test_split_sums(count, in_cluster, card, monkeypatch):
         ("convolution in groups", "bf16"),
         ("convolution with moments", "bf16"),
         ("convolution of a picture, with moments", "fp16"),
+        ("pooling, in wide vectors", "bf16"),
+        ("pooling, in wide vectors", "fp16"),
         ("product", "bf16"),
         ("int8 3x3", "fp32"),
         ("int8 of one row", "fp32"),
@@ -118,6 +125,18 @@ def test_random_shapes(family, device):
         for seed in range(100, 160)
     ]
     assert sum(map(bool, checked)) > 10
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_anchor_alone_offers_all_that_its_epilogues_do(seed):
+    """Tuning checks a winner there."""
+    draw = random.Random(seed)
+    images, filters = (draw.choice([8, 64]), 64 << seed, 56 >> seed, 56 >> seed), draw.choice([64, 256, 1024])
+    results = steps.convolution(images, filters, (draw.choice([1, 3]),) * 2)
+    tensors = [y * factor + steps._images(*y.shape) for y in results for factor in (2, 3)]
+    for step, candidates in offered(tensors, H100):
+        alone = registry.candidates(step.split(step.outputs[0])[0], H100)
+        assert {item.name for item in candidates} <= {item.name for item in alone}
 
 
 def test_other_cards_are_offered_none():

@@ -11,7 +11,6 @@
 #define ADDRESS(place) (place)
 #define WARPGROUP_PRODUCT(text, adds_operand, sums, left, right, adds, ...) hopper::start_product({text, sums, left, right, !!(adds)})
 
-extern "C" float fminf(float, float), fmaxf(float, float);
 extern "C" char *strstr(const char *, const char *);
 extern "C" int atoi(const char *);
 static inline float __fdividef(float a, float b) { return a / b; }
@@ -20,10 +19,8 @@ static inline float __int_as_float(int bits) { return __builtin_bit_cast(float, 
 static inline float at_least(float value, float bound) { return bound > value ? bound : value; }
 static inline float at_most(float value, float bound) { return bound < value ? bound : value; }
 
-static inline float __fadd_rz(float a, float b) {
-    float sum = a + b;
-    return __builtin_fabs(sum) > __builtin_fabs((double)a + b) ? __int_as_float(__float_as_int(sum) - 1) : sum;
-}
+static inline unsigned nearest_byte(float value) { return value > 0 ? __builtin_rintf(value < 255 ? value : 255) : 0; }
+static inline unsigned two_bytes(float low, float high) { return nearest_byte(low) | nearest_byte(high) << 8; }
 
 static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
     unsigned result = 0;

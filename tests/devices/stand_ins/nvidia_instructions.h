@@ -25,6 +25,15 @@ static inline unsigned two_bfloats(float low, float high) { return bfloat_bits(l
 static inline unsigned two_halves(float low, float high) { return half_bits(low) | half_bits(high) << 16; }
 static inline float float_from_half(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 
+#define LARGER_OF_PAIRS(name, value)                                                       \
+    static inline unsigned name(unsigned first, unsigned second) {                         \
+        auto is_larger = [&](int shift) { return value(second >> shift) > value(first >> shift); }; \
+        return (is_larger(0) ? second : first) & 0xffff | (is_larger(16) ? second : first) & 0xffff0000; \
+    }
+static inline float float_from_bfloat(unsigned bits) { return __uint_as_float(bits << 16); }
+LARGER_OF_PAIRS(larger_bfloats, float_from_bfloat)
+LARGER_OF_PAIRS(larger_halves, float_from_half)
+
 #define dynamic_shared (current->shared)
 
 namespace warps {

@@ -109,6 +109,14 @@ template <int unfinished> FUNCTION void await_products() {
 FUNCTION void pin(float &sum) { asm volatile("" : "+f"(sum)::"memory"); }
 FUNCTION void pin(int &sum) { asm volatile("" : "+r"(sum)::"memory"); }
 
+/* The nearest of 0 to 255 for each, with NaN as 0. The assembler makes one instruction of this. */
+FUNCTION unsigned two_bytes(float low, float high) {
+    unsigned bits;
+    asm("{ .reg .s32 a, b; cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2; cvt.pack.sat.u8.s32.b32 %0, b, a, 0; }"
+        : "=r"(bits) : "f"(low), "f"(high));
+    return bits;
+}
+
 /* These keep NaN. */
 FUNCTION float at_least(float value, float bound) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(bound)); return value; }
 FUNCTION float at_most(float value, float bound) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(bound)); return value; }

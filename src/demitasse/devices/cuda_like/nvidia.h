@@ -28,6 +28,16 @@ FUNCTION float float_from_half(unsigned short bits) {
     return value;
 }
 
+/* Of two pairs of 16-bit floats, the second's where it is larger. These need compute capability 9.0. */
+#define LARGER_OF_PAIRS(name, type)                                              \
+    FUNCTION unsigned name(unsigned first, unsigned second) {                    \
+        unsigned mask;                                                           \
+        asm("set.gt.u32." type " %0, %1, %2;" : "=r"(mask) : "r"(second), "r"(first)); \
+        return second & mask | first & ~mask;                                    \
+    }
+LARGER_OF_PAIRS(larger_bfloats, "bf16x2")
+LARGER_OF_PAIRS(larger_halves, "f16x2")
+
 extern __shared__ float4 dynamic_shared[];
 #define SHARED_ADDRESS(place) ((unsigned)__cvta_generic_to_shared(dynamic_shared) + (place))
 

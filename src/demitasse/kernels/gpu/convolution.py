@@ -109,7 +109,10 @@ def forward_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) -> lis
 
     def offer(methods: Callable[[Correlation], list[Method]], step: Step) -> list[Candidate]:
         problem = correlation.forward(step, window, groups)
-        return [Candidate(item.name, item.kind, partial(item.build, problem)) for item in methods(problem)]
+        return [
+            Candidate(item.name, item.kind, partial(item.build, problem), item.contends)
+            for item in methods(problem)
+        ]
 
     others = _with_channels_last(partial(offer, partial(_methods, traits=traits, alone=True)), step, traits)
     return _with_hopper(offer(lambda problem: hopper.methods([problem], traits), step), others)
@@ -153,7 +156,12 @@ def data_gradient_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) 
         if problems:
             largest = max(problems, key=lambda problem: problem.gemm.k)
             found = [
-                Candidate(method.name, method.kind, partial(_by_phases, method, problems, gaps, traits))
+                Candidate(
+                    method.name,
+                    method.kind,
+                    partial(_by_phases, method, problems, gaps, traits),
+                    method.contends,
+                )
                 for method in _with_hopper(
                     hopper.methods(problems, traits), _methods(largest, traits, alone=not strided)
                 )

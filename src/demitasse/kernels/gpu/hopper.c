@@ -138,11 +138,12 @@ ENTRY {
         int start = blockIdx.x * prefetch_share, bytes = MIN(prefetch_share, prefetch_end - start);
         if (bytes > 0) prefetch_bytes((const char *)right_values + start, bytes);
     }
-    if (warp == 0) {
-        if (lane < MOST_STAGES) create_barrier(FILLED(lane), 1), create_barrier(EMPTIED(lane), TEAM_WARPS);
-        if (lane < WARPS) create_barrier(OPERANDS_CAME(lane), 1);
-        if (lane < TEAMS) create_barrier(MAY_MULTIPLY(lane), TEAM_WARPS);
-        if (CLUSTER > 1 && lane < WARPS) create_barrier(SUMS_CAME(lane), 1), arrive_expecting(SUMS_CAME(lane), (CLUSTER - 1) * SUMS * 128);
+    if (warp < WARPS && is_elected()) {
+        _Pragma("unroll 1") for (int stage = warp; stage < stages; stage += WARPS)
+            create_barrier(FILLED(stage), 1), create_barrier(EMPTIED(stage), TEAM_WARPS);
+        if (OPERAND_BYTES) create_barrier(OPERANDS_CAME(warp), 1);
+        if (TEAMS > 1 && warp < TEAMS) create_barrier(MAY_MULTIPLY(warp), TEAM_WARPS);
+        if (CLUSTER > 1) create_barrier(SUMS_CAME(warp), 1);
         publish();
     }
     if (warp == 1 && is_elected()) PREFETCH_MAPS();
@@ -235,6 +236,7 @@ ENTRY {
                 send(finisher, SENT_AT(split - (split > finisher), i), SUMS_CAME(warp), (unsigned *)&SUM(i));
             return;
         }
+        if (CLUSTER > 1 && lane == 0) arrive_expecting(SUMS_CAME(warp), (CLUSTER - 1) * SUMS * 128);
         if (CLUSTER > 1) await_phase(SUMS_CAME(warp), 0);
         UNROLL for (int sender = 0; sender < CLUSTER - 1; sender++)
             UNROLL for (int i = 0; i < SUMS; i += 4) {

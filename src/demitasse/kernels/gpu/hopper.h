@@ -28,6 +28,6 @@ FUNCTION float2 load_two(const unsigned char *from) {
     return make_float2(float_from_bits(__byte_perm(bits, 0x4b000000, 0x7440)) - 8388608.0f,
                        float_from_bits(__byte_perm(bits, 0x4b000000, 0x7441)) - 8388608.0f);
 }
-FUNCTION void store_two(unsigned char *to, float low, float high) {
-    *(unsigned short *)to = __byte_perm(__float_as_uint(__fadd_rz(low, 8388608.0f)), __float_as_uint(__fadd_rz(high, 8388608.0f)), 0x40);
-}
+
+/* This rounds: see `_before_rounding` in hopper_epilogue.py. */
+FUNCTION void store_two(unsigned char *to, float low, float high) { *(unsigned short *)to = two_bytes(low, high); }

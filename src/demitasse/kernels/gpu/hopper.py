@@ -14,7 +14,7 @@ from demitasse.kernels.gpu.hopper_epilogue import StagedEpilogue, ZeroPoint
 from demitasse.kernels.gpu.hopper_maps import can_slide
 from demitasse.kernels.gpu.hopper_operands import Fold, Packer, folds, has_room_for_copy
 from demitasse.kernels.gpu.hopper_product import Factor, multiply
-from demitasse.kernels.gpu.hopper_tiles import HopperTiling, Work, hopper_tilings, schedule
+from demitasse.kernels.gpu.hopper_tiles import HopperTiling, Staging, Work, hopper_tilings, schedule
 from demitasse.kernels.gpu.limits import has_room
 from demitasse.kernels.gpu.maps import repack, run_map
 from demitasse.kernels.gpu.reduction import add_parts
@@ -25,6 +25,7 @@ from demitasse.kernels.step import Candidate, Kind, Launch, Step, storage
 from demitasse.kernels.view import StridedView, divide_up
 from demitasse.ops import free
 from demitasse.ops.convolution import AnyConvolution, Convolution
+from demitasse.ops.formula import COPY
 from demitasse.ops.quantization import IntegerConvolution
 from demitasse.ops.reduction import Moments, Reduce
 from demitasse.ops.tensor import Op
@@ -62,8 +63,8 @@ class _Product(NamedTuple):
     def launches(self, tiling: HopperTiling, traits: GpuTraits) -> list[Launch]:
         work, epilogue, after = self.work, self.epilogue, list[Launch]()
         # The tiling may have been chosen for another phase of a data gradient.
-        tiling = tiling._replace(split_k=min(tiling.split_k, work.turns))
-        if not epilogue or tiling.parts > 1 or schedule(work, tiling, traits).stages < 2:
+        tiling = tiling if tiling.split_k <= work.turns else HopperTiling(tiling.tile)
+        if not epilogue or tiling.parts > 1 or schedule(work, tiling, traits).stages < 2 + (work.turns > 8):
             parts, after = self._in_parts(tiling.parts, work.rows, traits)
             epilogue = StagedEpilogue(Step(self.step.op, (), parts.shape, (parts,)), self.zero_point)
         work = work._replace(staging=epilogue.staging)
@@ -88,8 +89,25 @@ class _Product(NamedTuple):
         return parts.slice(2, 0, self.columns), after
 
     def candidates(self, kind: Kind, traits: GpuTraits) -> list[Candidate]:
-        tilings = hopper_tilings(self.work, traits)
-        return [Candidate(tiling.name, kind, partial(self.launches, tiling, traits)) for tiling in tilings]
+        return [
+            Candidate(tiling.name, kind, partial(self.launches, tiling, traits), contends)
+            for tiling, contends in _offered(self.work, self.step, 4, traits).items()
+        ]
+
+
+def _offered(work: Work, step: Step, item: int, traits: GpuTraits) -> dict[HopperTiling, bool]:
+    """The tilings, and whether each contends. `item` is the size of a result.
+
+    Tuning checks a winner on the anchor alone, which must therefore offer all that any epilogue might. So
+    epilogues count only as light, or as heavy if they take room for more than one array.
+    """
+    light, heavy = (
+        hopper_tilings(work._replace(staging=Staging(operands, (item,))), traits)
+        for operands in ((), (item,))
+    )
+    if len(step.outputs) > 1 or any(sum(map(bool, view.strides)) > 1 for view in step.operands):
+        return dict.fromkeys(heavy, True)
+    return {tiling: tiling in light for tiling in light + (heavy if step.epilogue == COPY else [])}
 
 
 def _takes(patches: Patches) -> bool:
@@ -215,20 +233,24 @@ def methods(problems: Sequence[Correlation], traits: GpuTraits) -> list[Method]:
     parts = [part for problem in problems for part in _parts(problem)]
     if not all(_takes(part.patches) for part in parts):
         return []
-    works = [_correlation(part, traits).work for part in parts]
-    longest = max(works, key=lambda work: work.turns)._replace(
-        is_across=any(work.is_across for work in works)
-    )
+    anchors = [replace(part, step=part.step.split(part.step.outputs[0])[0]) for part in parts]
+    works = [_correlation(anchor, traits).work for anchor in anchors]
+    longest = max(works, key=lambda work: work.turns)
+    longest = longest._replace(is_across=any(work.is_across for work in works))
+    item = 1 if longest.is_exact else storage(first.step.precision).itemsize
     return [
-        Method(tiling.name, "implicit_gemm", partial(_correlate, tiling=tiling, traits=traits))
-        for tiling in hopper_tilings(longest, traits)
+        Method(tiling.name, "implicit_gemm", partial(_correlate, tiling=tiling, traits=traits), contends)
+        for tiling, contends in _offered(longest, first.step, item, traits).items()
     ]
 
 
 def integer_candidates(step: Step, op: IntegerConvolution, traits: GpuTraits) -> list[Candidate]:
     problem = correlation.forward(step, op.window, op.groups)
     found = methods([problem], traits) if has_room(step) else []
-    return [Candidate(method.name, method.kind, partial(method.build, problem)) for method in found]
+    return [
+        Candidate(method.name, method.kind, partial(method.build, problem), method.contends)
+        for method in found
+    ]
 
 
 def moments_candidates(step: Step, op: Moments, traits: GpuTraits) -> list[Candidate]:

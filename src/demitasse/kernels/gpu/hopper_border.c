@@ -12,7 +12,13 @@ ENTRY {
         Element values[COUNT];
     } result;
     UNROLL for (int i = 0; i < COUNT; i++) {
-        int x = first + i, row = take_digit(&x, pixel), channel = take_digit(&row, channels), y = top + row;
+#ifdef FOLDED_PIXEL /* few sizes occur, and with them most of the arithmetic is done when compiling */
+        unsigned at = first + i;
+        int x = at / FOLDED_PIXEL, row = at % FOLDED_PIXEL / FOLDED_CHANNELS, channel = at % FOLDED_PIXEL % FOLDED_CHANNELS;
+#else
+        int x = first + i, row = take_digit(&x, pixel), channel = take_digit(&row, channels);
+#endif
+        int y = top + row;
         x -= pad_x;
         Value value = row < stacked ? fill : 0;
         if (row < stacked & (unsigned)y < height & (unsigned)x < width)

@@ -15,13 +15,12 @@ from demitasse.kernels.step import Arguments, Step, defines
 from demitasse.kernels.view import StridedView, VirtualBuffer
 from demitasse.ops import free
 from demitasse.ops.formula import Formula
-from demitasse.ops.types import FLOATS_AND_BYTES, c_type
+from demitasse.ops.types import FLOATS_AND_BYTES, UINT8, c_type
 
 # One instruction each, in place of a comparison and a choice.
 _FUNCTIONS = SCALAR_FUNCTIONS | {
     "at_least": "at_least({}, {})",
     "at_most": "at_most({}, {})",
-    "byte": "fminf(fmaxf(0.0f, {}), 255.0f) + 12582912.0f - 12582912.0f",
 }
 _BOUNDS = {"maximum": "at_least", "minimum": "at_most"}
 
@@ -33,6 +32,13 @@ def _with_bounds(formula: Formula) -> Formula:
         for function, operands in formula.instructions
     )
     return replace(formula, instructions=instructions)
+
+
+def _before_rounding(formula: Formula, value: int) -> str:
+    """What gives this value when a store rounds it to a byte."""
+    number = value - formula.inputs - len(formula.constants)
+    function, operands = formula.instructions[number] if number >= 0 else ("", ())
+    return f"epilogue{operands[0]}" if function == "byte" else f"floorf(epilogue{value})"
 
 
 def _varies(view: StridedView) -> bool:
@@ -117,11 +123,15 @@ class StagedEpilogue(NamedTuple):
             fetches.append(f"(fetched)[{len(fetches)}] = load_two({source});")
             total = f"({total} - __float_as_int{fetched[-1]})"
         values = [f"(float){total}", *fetched[:-1], *(f"constant{n}" for n in range(len(formula.constants)))]
+        stored = [
+            _before_rounding(formula, value) if view.buffer.dtype == UINT8 else f"epilogue{value}"
+            for value, view in zip(formula.outputs, step.outputs)
+        ]
         finish = [
             f"float finished[{len(step.outputs)}][2];",
             "UNROLL for (int part_ = 0; part_ < 2; part_++) {",
             *statements(_with_bounds(formula), "float", values, _FUNCTIONS),
-            *(f"finished[{index}][part_] = epilogue{value};" for index, value in enumerate(formula.outputs)),
+            *(f"finished[{index}][part_] = {value};" for index, value in enumerate(stored)),
             "}",
         ]
         is_scattered = len(step.shape) == 4

@@ -10,8 +10,8 @@ from demitasse.kernels.correlation import Patches
 from demitasse.kernels.gpu.hopper_maps import is_mappable
 from demitasse.kernels.gpu.hopper_product import Factor
 from demitasse.kernels.gpu.maps import repack
-from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
-from demitasse.kernels.step import Launch
+from demitasse.kernels.gpu.template import THREADS, Divisor, Prelude, Template, arrays, given
+from demitasse.kernels.step import Launch, defines
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
 from demitasse.ops.tensor import MAX_ELEMENTS, Shape
 from demitasse.ops.types import INTEGERS, c_type
@@ -83,6 +83,8 @@ class Packer:
             **dict(zip(("image_stride", "y_stride", "x_stride", "channel_stride"), source.strides)),
         )
         blocks, value = divide_up(batch * rows * vectors, THREADS), "int" if dtype in INTEGERS else "float"
+        if channels <= _MOST_FOLDED_CHANNELS:
+            prelude |= Prelude(defines(FOLDED_PIXEL=pixel, FOLDED_CHANNELS=channels))
         self.launches.append(_BORDER.launch(prelude, blocks, Element=c_type(dtype), Value=value))
         return target
 

@@ -74,6 +74,7 @@ def multiply(
     left: Factor, right: Factor, epilogue: StagedEpilogue, work: Work, tiling: HopperTiling, traits: GpuTraits
 ) -> Launch:
     tile, plan = tiling.tile, schedule(work, tiling, traits)
+    assert plan.stages >= 2, "a stage is given back only once the next is in use"
     k, sliding = work.strip // left.view.buffer.dtype.itemsize, right if right.kind == "WINDOWS" else left
     tap_turns = divide_up(right.view.shape[-1], 64) if sliding is right else work.turns // left.window.taps
     # Weights are needed by all blocks, and are seldom in the cache.

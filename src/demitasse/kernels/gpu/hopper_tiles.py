@@ -49,7 +49,7 @@ class Staging(NamedTuple):
 
     def slots(self, tile: HopperTile) -> int:
         """The chunks of an output that one warp can have on their way."""
-        return min(tile.slabs * tile.columns // self.chunk_columns(tile), 2)
+        return min(tile.slabs * tile.columns // self.chunk_columns(tile), 2 if sum(self.outputs) <= 4 else 1)
 
     def barriers_at(self, tile: HopperTile) -> int:
         outputs = tile.warps * self.slots(tile) * 16 * self.chunk_columns(tile) * sum(self.outputs)
@@ -57,6 +57,9 @@ class Staging(NamedTuple):
 
     def inbox_at(self, tile: HopperTile) -> int:
         return divide_up(self.barriers_at(tile) + _BARRIER_BYTES, 1024) * 1024
+
+
+_APART = Staging(by_column=1)  # the most that sums need whose epilogue has a launch of its own
 
 
 class Work(NamedTuple):
@@ -170,7 +173,7 @@ def ranked(work: Work, traits: GpuTraits) -> list[tuple[float, HopperTiling]]:
     return sorted(
         (_cycles(work, tiling, traits), tiling)
         for tiling in tilings
-        if schedule(work, tiling, traits).stages >= 2
+        if all(schedule(own, tiling, traits).stages >= 2 for own in (work, work._replace(staging=_APART)))
     )
 
 
