@@ -21,6 +21,8 @@ from demitasse.devices.base import GpuTraits, HopperTraits
 from demitasse.devices.cuda_like.compiler import translate
 from demitasse.devices.kernel import Kernel
 from demitasse.errors import CompileError, DeviceError
+from demitasse.kernels.gpu import hopper
+from demitasse.kernels.gpu.hopper_tiles import TILES, HopperTiling
 from demitasse.runtime import widening
 from demitasse.selftest import steps, suite
 
@@ -90,6 +92,24 @@ def test_nvrtc_builds_the_lower_precisions(target, monkeypatch):
     kernels = lower_precision_kernels(traits if target == "sm_90" else GpuTraits(**vars(traits)))
     some = {(kernel.name, kernel.arrays[0].type): kernel for kernel in kernels}.values()
     assert_all_build(compiler_for(target, monkeypatch), kernels if target == "sm_90" else some)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nvrtc", [12, 13])
+def test_nvrtc_builds_hoppers_tiles_and_forms(nvrtc, monkeypatch):
+    def hoppers(case, precision):
+        kernels = suite.kernels(steps.CASES[case], TARGETS["sm_90"], precision)
+        return {(k.name, k.tensor_maps, "CLUSTER 1" in k.source): k for k in kernels if "hopper" in k.name}
+
+    found = hoppers("convolution, in vectors", "fp16") | hoppers("convolution with moments", "bf16")
+    found |= hoppers("int8 from layer to layer, in vectors", "fp32") | hoppers(
+        "pooling, in wide vectors", "bf16"
+    )
+    if nvrtc == 12:
+        monkeypatch.syspath_prepend(installed("nvrtc12"))
+        return assert_all_build(cuda.compiler_for(cuda.load_nvrtc_12(), 90), found.values())
+    monkeypatch.setattr(hopper, "hopper_tilings", lambda *_: list(map(HopperTiling, TILES)))
+    assert_all_build(compiler_for("sm_90", monkeypatch), (found | hoppers("int8 1x1", "fp32")).values())
 
 
 @pytest.mark.parametrize(
