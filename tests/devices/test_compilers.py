@@ -21,7 +21,7 @@ from demitasse.devices.base import GpuTraits, HopperTraits
 from demitasse.devices.cuda_like.compiler import translate
 from demitasse.devices.kernel import Kernel
 from demitasse.errors import CompileError, DeviceError
-from demitasse.kernels.gpu import hopper
+from demitasse.kernels.gpu import hopper_product
 from demitasse.kernels.gpu.hopper_tiles import TILES, HopperTiling
 from demitasse.runtime import widening
 from demitasse.selftest import steps, suite
@@ -108,7 +108,7 @@ def test_nvrtc_builds_hoppers_tiles_and_forms(nvrtc, monkeypatch):
     if nvrtc == 12:
         monkeypatch.syspath_prepend(installed("nvrtc12"))
         return assert_all_build(cuda.compiler_for(cuda.load_nvrtc_12(), 90), found.values())
-    monkeypatch.setattr(hopper, "hopper_tilings", lambda *_: list(map(HopperTiling, TILES)))
+    monkeypatch.setattr(hopper_product, "hopper_tilings", lambda *_: list(map(HopperTiling, TILES)))
     assert_all_build(compiler_for("sm_90", monkeypatch), (found | hoppers("int8 1x1", "fp32")).values())
 
 

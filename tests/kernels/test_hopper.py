@@ -12,7 +12,7 @@ from kernels.test_random_shapes import convolution, geometry, product, size
 from demitasse import ops
 from demitasse.devices.base import GpuTraits, HopperTraits
 from demitasse.kernels import registry
-from demitasse.kernels.gpu import hopper, hopper_tiles
+from demitasse.kernels.gpu import hopper_product, hopper_tiles
 from demitasse.runtime.trial import Trial
 from demitasse.selftest import steps
 
@@ -48,7 +48,7 @@ def check(tensors, card, precision="bf16", *, multiprocessors=3, most=1):
 
 
 def only(monkeypatch, tiling):
-    monkeypatch.setattr(hopper, "hopper_tilings", lambda work, traits: [tiling])
+    monkeypatch.setattr(hopper_product, "hopper_tilings", lambda work, traits: [tiling])
 
 
 def test_the_three_directions(card):

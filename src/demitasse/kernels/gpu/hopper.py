@@ -4,28 +4,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 from demitasse.devices.base import GpuTraits, HopperTraits
 from demitasse.kernels import correlation, registry
 from demitasse.kernels.correlation import Correlation, Method, Patches, by_group
-from demitasse.kernels.gpu.epilogue import matrix_epilogue
-from demitasse.kernels.gpu.hopper_epilogue import StagedEpilogue, ZeroPoint
+from demitasse.kernels.gpu.hopper_epilogue import ZeroPoint
 from demitasse.kernels.gpu.hopper_maps import can_slide
 from demitasse.kernels.gpu.hopper_operands import Fold, Packer, folds, has_room_for_copy
-from demitasse.kernels.gpu.hopper_product import Factor, multiply
-from demitasse.kernels.gpu.hopper_tiles import HopperTiling, Staging, Work, hopper_tilings, schedule
+from demitasse.kernels.gpu.hopper_product import Product, offered
+from demitasse.kernels.gpu.hopper_tiles import HopperTiling
 from demitasse.kernels.gpu.limits import has_room
-from demitasse.kernels.gpu.maps import repack, run_map
-from demitasse.kernels.gpu.reduction import add_parts
+from demitasse.kernels.gpu.maps import repack
 from demitasse.kernels.gpu.sums import Terms
-from demitasse.kernels.gpu.template import Divisor, given
 from demitasse.kernels.gpu.tensor_cores import is_across, is_usable
-from demitasse.kernels.step import Candidate, Kind, Launch, Step, storage
+from demitasse.kernels.step import Candidate, Launch, Step, storage
 from demitasse.kernels.view import StridedView, divide_up
 from demitasse.ops import free
 from demitasse.ops.convolution import AnyConvolution, Convolution
-from demitasse.ops.formula import COPY
 from demitasse.ops.quantization import IntegerConvolution
 from demitasse.ops.reduction import Moments, Reduce
 from demitasse.ops.tensor import Op
@@ -34,80 +29,6 @@ from demitasse.ops.window import Window
 
 _SMALLEST_PICTURES = 1 << 20  # elements
 _MOST_GROUPS = 4  # each is a launch
-
-
-class _Product(NamedTuple):
-    """The step's last axes count the columns."""
-
-    left: Factor
-    right: Factor
-    step: Step
-    columns: int
-    before: Sequence[Launch]
-    after: Sequence[Launch] = ()
-    zero_point: ZeroPoint | None = None
-
-    @property
-    def epilogue(self) -> StagedEpilogue | None:
-        return StagedEpilogue.of(self.step, self.columns, self.zero_point)
-
-    @property
-    def work(self) -> Work:
-        left, epilogue, item = self.left, self.epilogue, self.left.view.buffer.dtype.itemsize
-        k_bytes = item * left.view.shape[0 if left.kind == "ACROSS_K" else -1]
-        across = left.kind == "ACROSS_K", self.right.kind != "ALONG_K"
-        strip = 128 if any(across) or k_bytes > 64 else 64 if k_bytes > 32 else 32
-        turns, rows = left.window.taps * divide_up(k_bytes, strip), math.prod(self.step.shape) // self.columns
-        return Work(rows, self.columns, turns, strip, across[1], epilogue and epilogue.staging, item == 1)
-
-    def launches(self, tiling: HopperTiling, traits: GpuTraits) -> list[Launch]:
-        work, epilogue, after = self.work, self.epilogue, list[Launch]()
-        # The tiling may have been chosen for another phase of a data gradient.
-        tiling = tiling if tiling.split_k <= work.turns else HopperTiling(tiling.tile)
-        if not epilogue or tiling.parts > 1 or schedule(work, tiling, traits).stages < 2 + (work.turns > 8):
-            parts, after = self._in_parts(tiling.parts, work.rows, traits)
-            epilogue = StagedEpilogue(Step(self.step.op, (), parts.shape, (parts,)), self.zero_point)
-        work = work._replace(staging=epilogue.staging)
-        return [
-            *self.before,
-            multiply(self.left, self.right, epilogue, work, tiling, traits),
-            *after,
-            *self.after,
-        ]
-
-    def _in_parts(self, count: int, rows: int, traits: GpuTraits) -> tuple[StridedView, list[Launch]]:
-        """Where sums in float go, and what finishes them."""
-        pitch, step = divide_up(self.columns, 4) * 4, self.step
-        parts, after = StridedView.dense((count, rows, pitch)), []
-        total = StridedView.dense((rows, pitch), parts.buffer if count == 1 else None)
-        if count == 1 or pitch != self.columns:
-            source = total.slice(1, 0, self.columns).reshape(step.shape)
-            assert source
-            step, after = Step(step.op, (), total.shape, (total,)), run_map(step.split(source)[1], traits)
-        if count > 1:
-            after.insert(0, add_parts(parts.buffer, count, rows, pitch, matrix_epilogue(step, pitch)))
-        return parts.slice(2, 0, self.columns), after
-
-    def candidates(self, kind: Kind, traits: GpuTraits) -> list[Candidate]:
-        return [
-            Candidate(tiling.name, kind, partial(self.launches, tiling, traits), contends)
-            for tiling, contends in _offered(self.work, self.step, 4, traits).items()
-        ]
-
-
-def _offered(work: Work, step: Step, item: int, traits: GpuTraits) -> dict[HopperTiling, bool]:
-    """The tilings, and whether each contends. `item` is the size of a result.
-
-    Tuning checks a winner on the anchor alone, which must therefore offer all that any epilogue might. So
-    epilogues count only as light, or as heavy if they take room for more than one array.
-    """
-    light, heavy = (
-        hopper_tilings(work._replace(staging=Staging(operands, (item,))), traits)
-        for operands in ((), (item,))
-    )
-    if len(step.outputs) > 1 or any(sum(map(bool, view.strides)) > 1 for view in step.operands):
-        return dict.fromkeys(heavy, True)
-    return {tiling: tiling in light for tiling in light + (heavy if step.epilogue == COPY else [])}
 
 
 def _takes(patches: Patches) -> bool:
@@ -167,7 +88,7 @@ def _spread(problem: Correlation, packer: Packer, traits: GpuTraits) -> tuple[Fo
     return Fold.of(patches, packer.dtype), problem.step
 
 
-def _correlation(problem: Correlation, traits: GpuTraits) -> _Product:
+def _correlation(problem: Correlation, traits: GpuTraits) -> Product:
     step, patches, weights, spread = problem.step, problem.patches, _only(problem.weights), 1
     zero_point = step.op.zero_point if isinstance(step.op, IntegerConvolution) else 0
     packer = Packer(UINT8 if isinstance(step.op, IntegerConvolution) else storage(step.precision))
@@ -181,7 +102,7 @@ def _correlation(problem: Correlation, traits: GpuTraits) -> _Product:
         left = packer.matrix(matrix) if matrix else packer.windows(patches, zero_point)
         may_cross = packer.dtype.itemsize == 2 and not problem.has_constant_weights
         right = packer.matrix(weights, across=may_cross and is_across(problem.weights))
-    product = _Product(left, right, step, spread * problem.filters, packer.launches)
+    product = Product(left, right, step, spread * problem.filters, packer.launches)
     if not zero_point:
         return product
     totals = StridedView.dense((spread, problem.filters, 1, 1, 1))
@@ -240,7 +161,7 @@ def methods(problems: Sequence[Correlation], traits: GpuTraits) -> list[Method]:
     item = 1 if longest.is_exact else storage(first.step.precision).itemsize
     return [
         Method(tiling.name, "implicit_gemm", partial(_correlate, tiling=tiling, traits=traits), contends)
-        for tiling, contends in _offered(longest, first.step, item, traits).items()
+        for tiling, contends in offered(longest, first.step, item, traits).items()
     ]
 
 
@@ -262,21 +183,8 @@ def moments_candidates(step: Step, op: Moments, traits: GpuTraits) -> list[Candi
     (problem,) = _parts(correlation.forward(convolution, convolution.op.window, 1))
     if not (is_usable(convolution, problem.filters, problem.channels) and _takes(problem.patches)):
         return []
-    product, terms = _correlation(problem, traits), Terms.of(step.alone())
-    epilogue, work = product.epilogue, product.work._replace(takes_moments=True)
-    if not terms or not epilogue or epilogue.staging.operands:
-        return []
-
-    def build(tiling: HopperTiling) -> list[Launch]:
-        parts = schedule(work, tiling, traits).tile_step * (work.columns // problem.filters)
-        target, joining = terms.joining(parts)
-        own = epilogue._replace(moments=target | given(channels=Divisor.of(problem.filters)))
-        return [*product.before, multiply(product.left, product.right, own, work, tiling, traits), *joining]
-
-    return [
-        Candidate(tiling.name, "implicit_gemm", partial(build, tiling), is_doubtful=True)
-        for tiling in hopper_tilings(work, traits)
-    ]
+    terms = Terms.of(step.alone())
+    return _correlation(problem, traits).with_moments(terms, traits) if terms else []
 
 
 def weight_gradient_candidates(step: Step, patches: Patches, traits: GpuTraits) -> list[Candidate]:
@@ -292,7 +200,7 @@ def weight_gradient_candidates(step: Step, patches: Patches, traits: GpuTraits) 
     else:
         right = packer.folded(patches, fold) if fold else packer.windows(patches)
     if patches.window.taps == 1:
-        product = _Product(left, right, step.channels_last(), patches.channels, packer.launches)
+        product = Product(left, right, step.channels_last(), patches.channels, packer.launches)
         return product.candidates("implicit_gemm", traits)
     # Each tap has whole boxes of columns. The epilogue runs apart, in the order of the weights.
     sums = StridedView.dense((filters, *right.window.size, divide_up(right.view.shape[-1], 64) * 64))
@@ -307,7 +215,7 @@ def weight_gradient_candidates(step: Step, patches: Patches, traits: GpuTraits) 
     result = result.slice(1, 0, height).slice(3, 0, patches.channels).transpose([0, 3, 1, 2])
     after += registry.by_guess(step.split(result)[1], traits=traits)
     anchor = Step(step.op, (), sums.shape, (sums,))
-    return _Product(left, right, anchor, sums.size // filters, packer.launches, after).candidates(
+    return Product(left, right, anchor, sums.size // filters, packer.launches, after).candidates(
         "implicit_gemm", traits
     )
 
@@ -323,4 +231,4 @@ def product_candidates(
         packer.matrix(_only(view), across=packer.dtype.itemsize == 2 and is_across(view))
         for view in (left, right)
     ]
-    return _Product(factors[0], factors[1], step, columns, packer.launches).candidates("gemm", traits)
+    return Product(factors[0], factors[1], step, columns, packer.launches).candidates("gemm", traits)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from demitasse.kernels.correlation import Patches
+from demitasse.kernels.gpu.hopper_launch import Factor
 from demitasse.kernels.gpu.hopper_maps import is_mappable
-from demitasse.kernels.gpu.hopper_product import Factor
 from demitasse.kernels.gpu.maps import repack
 from demitasse.kernels.gpu.template import THREADS, Divisor, Prelude, Template, arrays, given
 from demitasse.kernels.step import Launch, defines

@@ -1,127 +1,111 @@
-"""Launching hopper.c."""
+"""A product for hopper.c with all the launches around it, and the tilings that it is offered in."""
 
 import math
-from dataclasses import replace
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 from demitasse.devices.base import GpuTraits
-from demitasse.kernels.gpu import hopper_maps
-from demitasse.kernels.gpu.hopper_epilogue import StagedEpilogue
-from demitasse.kernels.gpu.hopper_tiles import MOST_STAGES, HopperTiling, Work, schedule, shared_bytes
-from demitasse.kernels.gpu.template import Divisor, Prelude, Template, arrays, given
-from demitasse.kernels.step import Launch
+from demitasse.kernels.gpu.epilogue import matrix_epilogue
+from demitasse.kernels.gpu.hopper_epilogue import StagedEpilogue, ZeroPoint
+from demitasse.kernels.gpu.hopper_launch import Factor, multiply
+from demitasse.kernels.gpu.hopper_tiles import HopperTiling, Staging, Work, hopper_tilings, schedule
+from demitasse.kernels.gpu.maps import run_map
+from demitasse.kernels.gpu.reduction import add_parts
+from demitasse.kernels.gpu.sums import Terms
+from demitasse.kernels.gpu.template import Divisor, given
+from demitasse.kernels.step import Candidate, Kind, Launch, Step
 from demitasse.kernels.view import StridedView, divide_up
-from demitasse.ops import free
-from demitasse.ops.tensor import Shape
-from demitasse.ops.window import Window
-
-_HOPPER = Template("hopper", "hopper.h")
-_LARGEST_PREFETCH = 1 << 23  # bytes
-# By the name of the left operand's type: K and the types, as the instruction spells them.
-_INSTRUCTIONS = {
-    "bfloat16": "k16.f32.bf16.bf16",
-    "float16": "k16.f32.f16.f16",
-    "float32": "k8.f32.tf32.tf32",
-    "uint8": "k32.s32.u8.s8",
-}
+from demitasse.ops.formula import COPY
 
 
-class Factor(NamedTuple):
-    """An operand. Its view is (MN, taps, K) along K, (K, taps, MN) across it, or images with channels last.
+class Product(NamedTuple):
+    """The step's last axes count the columns."""
 
-    On the left, the windows of images are M, and on the right they are K.
+    left: Factor
+    right: Factor
+    step: Step
+    columns: int
+    before: Sequence[Launch]
+    after: Sequence[Launch] = ()
+    zero_point: ZeroPoint | None = None
+
+    @property
+    def epilogue(self) -> StagedEpilogue | None:
+        return StagedEpilogue.of(self.step, self.columns, self.zero_point)
+
+    @property
+    def work(self) -> Work:
+        left, epilogue, item = self.left, self.epilogue, self.left.view.buffer.dtype.itemsize
+        k_bytes = item * left.view.shape[0 if left.kind == "ACROSS_K" else -1]
+        across = left.kind == "ACROSS_K", self.right.kind != "ALONG_K"
+        strip = 128 if any(across) or k_bytes > 64 else 64 if k_bytes > 32 else 32
+        turns, rows = left.window.taps * divide_up(k_bytes, strip), math.prod(self.step.shape) // self.columns
+        return Work(rows, self.columns, turns, strip, across[1], epilogue and epilogue.staging, item == 1)
+
+    def launches(self, tiling: HopperTiling, traits: GpuTraits) -> list[Launch]:
+        work, epilogue, after = self.work, self.epilogue, list[Launch]()
+        # The tiling may have been chosen for another phase of a data gradient.
+        tiling = tiling if tiling.split_k <= work.turns else HopperTiling(tiling.tile)
+        if not epilogue or tiling.parts > 1 or schedule(work, tiling, traits).stages < 2 + (work.turns > 8):
+            parts, after = self._in_parts(tiling.parts, work.rows, traits)
+            epilogue = StagedEpilogue(Step(self.step.op, (), parts.shape, (parts,)), self.zero_point)
+        work = work._replace(staging=epilogue.staging)
+        return [
+            *self.before,
+            multiply(self.left, self.right, epilogue, work, tiling, traits),
+            *after,
+            *self.after,
+        ]
+
+    def _in_parts(self, count: int, rows: int, traits: GpuTraits) -> tuple[StridedView, list[Launch]]:
+        """Where sums in float go, and what finishes them."""
+        pitch, step = divide_up(self.columns, 4) * 4, self.step
+        parts, after = StridedView.dense((count, rows, pitch)), []
+        total = StridedView.dense((rows, pitch), parts.buffer if count == 1 else None)
+        if count == 1 or pitch != self.columns:
+            source = total.slice(1, 0, self.columns).reshape(step.shape)
+            assert source
+            step, after = Step(step.op, (), total.shape, (total,)), run_map(step.split(source)[1], traits)
+        if count > 1:
+            after.insert(0, add_parts(parts.buffer, count, rows, pitch, matrix_epilogue(step, pitch)))
+        return parts.slice(2, 0, self.columns), after
+
+    def with_moments(self, terms: Terms, traits: GpuTraits) -> list[Candidate]:
+        """Those that also take BatchNorm's moments of the result."""
+        epilogue, work, channels = self.epilogue, self.work._replace(takes_moments=True), terms.step.shape[1]
+        if not epilogue or epilogue.staging.operands:
+            return []
+
+        def build(tiling: HopperTiling) -> list[Launch]:
+            target, joining = terms.joining(
+                schedule(work, tiling, traits).tile_step * self.columns // channels
+            )
+            own = epilogue._replace(moments=target | given(channels=Divisor.of(channels)))
+            return [*self.before, multiply(self.left, self.right, own, work, tiling, traits), *joining]
+
+        return [
+            Candidate(tiling.name, "implicit_gemm", partial(build, tiling), is_doubtful=True)
+            for tiling in hopper_tilings(work, traits)
+        ]
+
+    def candidates(self, kind: Kind, traits: GpuTraits) -> list[Candidate]:
+        return [
+            Candidate(tiling.name, kind, partial(self.launches, tiling, traits), contends)
+            for tiling, contends in offered(self.work, self.step, 4, traits).items()
+        ]
+
+
+def offered(work: Work, step: Step, item: int, traits: GpuTraits) -> dict[HopperTiling, bool]:
+    """The tilings, and whether each contends. `item` is the size of a result.
+
+    Tuning checks a winner on the anchor alone, which must therefore offer all that any epilogue might. So
+    epilogues count only as light, or as heavy if they take room for more than one array.
     """
-
-    kind: Literal["ALONG_K", "ACROSS_K", "WINDOWS"]
-    view: StridedView
-    window: Window = hopper_maps.PIXEL
-    outputs: Shape = (1, 1)  # positions of the window
-
-    def mapped(self, name: str, mn: int, k: int, *, is_across: bool) -> Prelude:
-        element = "tf32" if self.view.buffer.dtype.itemsize == 4 else ""
-        outer, inner = (k, 64) if is_across else (mn, k)
-        if self.kind == "WINDOWS":
-            return hopper_maps.im2col(name, self.view, self.window, self.outputs, (outer, inner), element)
-        return hopper_maps.tiled(name, self.view, (outer, 1, inner), element)
-
-    def axis(self, axis: int) -> tuple[object, ...]:
-        """The struct WindowAxis."""
-        window = self.window
-        divisors = Divisor.of(self.outputs[axis]), Divisor.of(window.size[axis])
-        return *divisors, window.stride[axis], window.pad[axis], window.dilation[axis]
-
-
-def _instruction(left: Factor, right: Factor, columns: int) -> str:
-    """The macro that adds 32 bytes of K to 64 rows of sums, or with `adds` at zero starts them."""
-    dtype, count = left.view.buffer.dtype, columns // 2
-    transposes = f", {int(left.kind == 'ACROSS_K')}, {int(right.kind != 'ALONG_K')}"
-    options = {1: "", 2: f", 1, 1{transposes}", 4: ", 1, 1"}[dtype.itemsize]
-    element, register = ("int", "r") if dtype.itemsize == 1 else ("float", "f")
-    places = ", ".join(f"%{index}" for index in range(count))
-    sums = ", ".join(f'"+{register}"((sums)[{index}])' for index in range(count))
-    text = f"m64n{columns}{_INSTRUCTIONS[dtype.name]} {{{places}}}, %{count}, %{count + 1}, p{options}"
-    call = f'WARPGROUP_PRODUCT("{text}", "%{count + 2}", sums, left, right, adds, {sums})'
-    return f"typedef {element} Sum;\n#define MULTIPLY(sums, left, right, adds) {call}\n"
-
-
-@free.guessed
-def _goes_backwards(inputs: int, outputs: int) -> int:
-    """The end of a large input is what its writer has left in the cache."""
-    return int(inputs > outputs)
-
-
-def multiply(
-    left: Factor, right: Factor, epilogue: StagedEpilogue, work: Work, tiling: HopperTiling, traits: GpuTraits
-) -> Launch:
-    tile, plan = tiling.tile, schedule(work, tiling, traits)
-    assert plan.stages >= 2, "a stage is given back only once the next is in use"
-    k, sliding = work.strip // left.view.buffer.dtype.itemsize, right if right.kind == "WINDOWS" else left
-    tap_turns = divide_up(right.view.shape[-1], 64) if sliding is right else work.turns // left.window.taps
-    # Weights are needed by all blocks, and are seldom in the cache.
-    is_shared = left.kind != "ACROSS_K" and right.view.buffer.bytes <= _LARGEST_PREFETCH
-    prefetched = right.view.buffer.bytes // 16 * 16 if is_shared else 0
-    prelude = (
-        arrays({"left_values": left.view.buffer, "right_values": right.view.buffer})
-        | left.mapped("left", tile.rows, k, is_across=left.kind == "ACROSS_K")
-        | right.mapped("right", tile.columns, k, is_across=right.kind != "ALONG_K")
-        | given(
-            rows=work.rows,
-            columns=work.columns,
-            row_tiles=divide_up(work.rows, tile.rows),
-            tile_step=plan.tile_step,
-            column_tiles=Divisor.of(divide_up(work.columns, tile.columns)),
-            splits=Divisor.of(tiling.split_k),
-            split_turns=work.turns // tiling.split_k,
-            spare_turns=work.turns % tiling.split_k,
-            tap_turns=Divisor.of(tap_turns),
-            y_axis=sliding.axis(0),
-            x_axis=sliding.axis(1),
-            stages=plan.stages,
-            stays=plan.stays,
-            backwards=_goes_backwards(left.view.size, math.prod(epilogue.step.shape)),
-            prefetch_share=divide_up(prefetched, 128 * plan.blocks) * 128,
-            prefetch_end=prefetched,
-        )
-        | epilogue.prelude(tile)
+    light, heavy = (
+        hopper_tilings(work._replace(staging=Staging(operands, (item,))), traits)
+        for operands in ((), (item,))
     )
-    return _HOPPER.launch(
-        replace(prelude, source=prelude.source + _instruction(left, right, tile.columns)),
-        plan.blocks,
-        PLANNED_THREADS=32 * (tile.warps + 1),
-        FEWEST_THREADS=32 * (tile.warps + 1),
-        DYNAMIC_SHARED_BYTES=shared_bytes(tile, traits),
-        RESIDENT_BLOCKS=tile.residents,
-        LEFT=left.kind,
-        RIGHT=right.kind,
-        WARPGROUPS=tile.warpgroups,
-        TEAMS=tile.teams,
-        SLABS=tile.slabs,
-        TILE_COLUMNS=tile.columns,
-        TILE_K=k,
-        STRIP=work.strip,
-        MOST_STAGES=MOST_STAGES,
-        BARRIERS=epilogue.staging.barriers_at(tile),
-        INBOX=epilogue.staging.inbox_at(tile),
-        RING=epilogue.staging.inbox_at(tile) + tiling.inbox_bytes,
-        CLUSTER=tiling.split_k // tiling.parts,
-    )
+    if len(step.outputs) > 1 or any(sum(map(bool, view.strides)) > 1 for view in step.operands):
+        return dict.fromkeys(heavy, True)
+    return {tiling: tiling in light for tiling in light + (heavy if step.epilogue == COPY else [])}
