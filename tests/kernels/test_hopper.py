@@ -75,6 +75,14 @@ def test_every_tile(tile, card, monkeypatch):
 
 
 @pytest.mark.slow
+def test_operands_of_bytes_come_two_tiles_ahead(card, monkeypatch):
+    only(monkeypatch, hopper_tiles.HopperTiling(hopper_tiles.HopperTile(1, 1, 128, teams=2)))
+    (sums,) = steps.integer_convolution((2, 16, 19, 17), 80, (1, 1), 0)
+    y = sums * 2.0**-10 + ops.dequantize(steps._bytes(*sums.shape), ops.Grid(4, 100))
+    assert check([ops.quantize(y, ops.Grid(2, 128))], card, "fp32", multiprocessors=1)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "in_cluster"), [(2, True), (8, True), (5, False)])
 def test_split_sums(count, in_cluster, card, monkeypatch):
     only(

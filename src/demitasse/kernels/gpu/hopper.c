@@ -27,8 +27,8 @@
 
 #define FILLED(stage) (BARRIERS + 8 * (stage))
 #define EMPTIED(stage) FILLED(MOST_STAGES + (stage))
-#define OPERANDS_CAME(warp) EMPTIED(MOST_STAGES + (warp))
-#define MAY_MULTIPLY(team) OPERANDS_CAME(WARPS + (team))
+#define OPERANDS_CAME(set) EMPTIED(MOST_STAGES + (set))
+#define MAY_MULTIPLY(team) OPERANDS_CAME(AHEAD * WARPS + (team))
 #define SUMS_CAME(warp) MAY_MULTIPLY(TEAMS + (warp))
 #define SUMS (SLABS * TILE_COLUMNS / 2) /* of one thread */
 #define SUM(index) sums[(index) / (TILE_COLUMNS / 2)][(index) % (TILE_COLUMNS / 2)]
@@ -68,17 +68,19 @@ struct Cursor {
 #define COLUMN_VALUES(index) ((float *)(aligned_shared + COLUMN_TABLE) + (index) * TILE_COLUMNS)
 #if SCATTERED /* rows are the pixels of images with any strides */
 #define RESULT_PIXEL(row) corner({RESULT_WIDTH, {}, 1}, {RESULT_HEIGHT, {}, 1}, row)
-#define LOAD_CHUNK(place, map, row, column) load_pixels(place, map, OPERANDS_CAME(warp), column, RESULT_PIXEL(row), 0, 0)
+#define LOAD_CHUNK(place, map, row, column) load_pixels(place, map, OPERANDS_CAME(set), column, RESULT_PIXEL(row), 0, 0)
 #define STORE_CHUNK(place, map, row, column) store_pixels(place, map, column, RESULT_PIXEL(row))
 #else
-#define LOAD_CHUNK(place, map, row, column) load_box(place, map, OPERANDS_CAME(warp), column, row, 0)
+#define LOAD_CHUNK(place, map, row, column) load_box(place, map, OPERANDS_CAME(set), column, row, 0)
 #define STORE_CHUNK(place, map, row, column) store_box(place, map, column, row, CLUSTER > 1 ? 0 : split)
 #endif
 #define CHUNK_ROW(tile, chunk) (FIRST_ROW(tile) + own_row + (chunk) / SLAB_CHUNKS * 64)
 #define CHUNK_COLUMN(chunk) ((chunk) % SLAB_CHUNKS * CHUNK_COLUMNS)
+
+/* A warp has a `set` of chunks for the operands of each of AHEAD tiles. */
 #define REQUEST_CHUNK(tile, chunk)                                                  \
-    if ((chunk) == 0) arrive_expecting(OPERANDS_CAME(warp), CHUNKS * OPERAND_BYTES); \
-    LOAD_OPERANDS(warp * CHUNKS + (chunk), CHUNK_ROW(tile, chunk), first_column + CHUNK_COLUMN(chunk))
+    if ((chunk) == 0) arrive_expecting(OPERANDS_CAME(set), CHUNKS * OPERAND_BYTES); \
+    LOAD_OPERANDS(set * CHUNKS + (chunk), CHUNK_ROW(tile, chunk), first_column + CHUNK_COLUMN(chunk))
 
 #if MOMENTS
 /* A lane reads two columns of each finished chunk back, and sums around their first values, as sums.h does. */
@@ -141,7 +143,7 @@ ENTRY {
     if (warp < WARPS && is_elected()) {
         _Pragma("unroll 1") for (int stage = warp; stage < stages; stage += WARPS)
             create_barrier(FILLED(stage), 1), create_barrier(EMPTIED(stage), TEAM_WARPS);
-        if (OPERAND_BYTES) create_barrier(OPERANDS_CAME(warp), 1);
+        UNROLL for (int i = 0; OPERAND_BYTES && i < AHEAD; i++) create_barrier(OPERANDS_CAME(warp * AHEAD + i), 1);
         if (TEAMS > 1 && warp < TEAMS) create_barrier(MAY_MULTIPLY(warp), TEAM_WARPS);
         if (CLUSTER > 1) create_barrier(SUMS_CAME(warp), 1);
         publish();
@@ -193,8 +195,12 @@ ENTRY {
     int team = TEAMS > 1 ? warp / TEAM_WARPS : 0, first_slab = warp % TEAM_WARPS / 4 * SLABS;
     int own_row = first_slab * 64 + warp % 4 * 16, tile = first_tile + team * tile_step, slot = 0;
     int finisher = warp % CLUSTER, finishes = CLUSTER == 1 || split == finisher;
-    if (OPERAND_BYTES && tile < row_tiles && finishes && is_elected()) {
-        UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) { REQUEST_CHUNK(tile, chunk); }
+    if (OPERAND_BYTES && finishes && is_elected()) {
+        UNROLL for (int i = 0; i < AHEAD; i++) {
+            int set = warp * AHEAD + i, later = tile + i * TEAMS * tile_step;
+            if (later >= row_tiles) break;
+            UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) { REQUEST_CHUNK(later, chunk); }
+        }
     }
     if (COLUMN_OPERANDS) {
         for (int own = threadIdx.x; own < TILE_COLUMNS; own += 32 * WARPS) FILL_COLUMN(own, MIN(first_column + own, columns - 1));
@@ -207,9 +213,9 @@ ENTRY {
 #endif
     Cursor at = {0, 0};
     if (team) at.skip(turns, stages);
-    for (int parity = 0; tile < row_tiles; tile += TEAMS * tile_step, parity ^= 1) {
+    for (unsigned done = 0; tile < row_tiles; tile += TEAMS * tile_step, done++) {
         Sum sums[SLABS][TILE_COLUMNS / 2];
-        if (TEAMS > 1) await_phase(MAY_MULTIPLY(team), parity ^ !team);
+        if (TEAMS > 1) await_phase(MAY_MULTIPLY(team), done % 2 ^ !team);
         int last_stage = 0;
         _Pragma("unroll 1") for (int turn = 0; turn < turns; turn++, last_stage = at.stage, at.advance(stages)) {
             unsigned long long lefts = descriptor(LEFT_AT(at.stage) + first_slab * BOX_BYTES, STRIP);
@@ -244,8 +250,8 @@ ENTRY {
                 UNROLL for (int j = 0; j < 4; j++) SUM(i + j) += sent.values[j];
             }
 
-        if (OPERAND_BYTES) await_phase(OPERANDS_CAME(warp), parity);
-        int next = tile + TEAMS * tile_step;
+        int set = warp * AHEAD + done % AHEAD, next = tile + AHEAD * TEAMS * tile_step;
+        if (OPERAND_BYTES) await_phase(OPERANDS_CAME(set), done / AHEAD % 2);
         UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++, slot = slot + 1 == SLOTS ? 0 : slot + 1) {
             int own_slot = warp * SLOTS + (CHUNKS % SLOTS ? slot : chunk % SLOTS);
             await_stores<SLOTS - 1>();
@@ -256,7 +262,7 @@ ENTRY {
 #define PAIR_ROW (lane / 4 + i % 2 * 8)
 #define PAIR_COLUMN ((start + i) / 2 * 8 + lane % 4 * 2)
                 UNROLL for (int i = 0; i < PAIRS_AT_ONCE; i++)
-                    FETCH(operands[i], warp * CHUNKS + chunk, PAIR_ROW, PAIR_COLUMN, CHUNK_COLUMN(chunk) + PAIR_COLUMN);
+                    FETCH(operands[i], set * CHUNKS + chunk, PAIR_ROW, PAIR_COLUMN, CHUNK_COLUMN(chunk) + PAIR_COLUMN);
                 UNROLL for (int i = 0; i < PAIRS_AT_ONCE; i++)
                     FINISH(sums[chunk / SLAB_CHUNKS] + CHUNK_COLUMN(chunk) / 2 + 2 * (start + i), operands[i], own_slot, PAIR_ROW, PAIR_COLUMN);
             }

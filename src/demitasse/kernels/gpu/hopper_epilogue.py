@@ -100,7 +100,7 @@ class StagedEpilogue(NamedTuple):
                 prelude |= self._map(name, view, width)
                 loads.append(f"LOAD_CHUNK(CHUNK_AT({place}, {element}, index), {name}, row, column);")
                 source = f"PAIR_AT({place}, {element}, index, row, column)"
-                place += tile.teams * tile.rows * tile.columns * view.buffer.dtype.itemsize
+                place += staging.ahead * tile.teams * tile.rows * tile.columns * view.buffer.dtype.itemsize
             else:
                 prelude |= given(**{f"{name}_offset": view.offset, f"{name}_stride": view.strides[-1]})
                 source = f"COLUMN_VALUES({len(fills)}) + (own)"
@@ -140,6 +140,7 @@ class StagedEpilogue(NamedTuple):
         source = defines(
             SCATTERED=int(is_scattered),
             CHUNK_COLUMNS=width,
+            AHEAD=staging.ahead,
             SLOTS=staging.slots(tile),
             OPERANDS=max(len(fetches), 1),
             PAIRS_AT_ONCE=4 if tile.slabs * tile.columns > 128 or len(fetches) > 3 else 8,

@@ -10,7 +10,7 @@ from demitasse.ops import free
 
 MOST_STAGES = 16
 _CLUSTERS = 2, 4, 8
-_BARRIER_BYTES = 512
+_BARRIER_BYTES = 576
 _RESERVED_BYTES = 1024  # of shared memory, for each block
 _LONGEST_SUM = 256  # turns; rounding errors grow with it
 _LARGEST_PARTIAL = 1 << 26  # floats in all partial results
@@ -44,16 +44,24 @@ class Staging(NamedTuple):
     outputs: tuple[int, ...] = (4,)
     by_column: int = 0  # how many more operands are the same in all rows
 
+    @property
+    def ahead(self) -> int:
+        """The tiles whose operands can be on their way. One of bytes is too little to keep memory busy."""
+        return 2 if self.operands == (1,) else 1
+
     def chunk_columns(self, tile: HopperTile) -> int:
         return math.gcd(tile.columns, 128 // max(self.operands + self.outputs))
 
     def slots(self, tile: HopperTile) -> int:
         """The chunks of an output that one warp can have on their way."""
-        return min(tile.slabs * tile.columns // self.chunk_columns(tile), 2 if sum(self.outputs) <= 4 else 1)
+        chunks = tile.slabs * tile.columns // self.chunk_columns(tile)
+        return 2 if self.outputs == (1,) or (chunks > 1 and sum(self.outputs) <= 4) else 1
 
     def barriers_at(self, tile: HopperTile) -> int:
         outputs = tile.warps * self.slots(tile) * 16 * self.chunk_columns(tile) * sum(self.outputs)
-        return outputs + tile.columns * (tile.teams * tile.rows * sum(self.operands) + 4 * self.by_column)
+        return outputs + tile.columns * (
+            self.ahead * tile.teams * tile.rows * sum(self.operands) + 4 * self.by_column
+        )
 
     def inbox_at(self, tile: HopperTile) -> int:
         return divide_up(self.barriers_at(tile) + _BARRIER_BYTES, 1024) * 1024
