@@ -101,7 +101,7 @@ def test_nvrtc_builds_hoppers_tiles_and_forms(nvrtc, monkeypatch):
         kernels = suite.kernels(steps.CASES[case], TARGETS["sm_90"], precision)
         return {(k.name, k.tensor_maps, "CLUSTER 1" in k.source): k for k in kernels if "hopper" in k.name}
 
-    found = hoppers("convolution, in vectors", "fp16") | hoppers("convolution with moments", "bf16")
+    found = hoppers("convolution, in vectors", "fp16") | hoppers("convolution with sums", "bf16")
     found |= hoppers("int8 from layer to layer, in vectors", "fp32") | hoppers(
         "pooling, in wide vectors", "bf16"
     )

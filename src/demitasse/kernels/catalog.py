@@ -107,7 +107,7 @@ register(
     _gpu([(Convolution, Convolution)], gpu_inverted_bottleneck.candidates),
     _gpu(_each(MatrixProduct), gpu_convolution.product_candidates),
     Entry(_each(IntegerConvolution), hopper.integer_candidates, HopperTraits),
-    Entry([(Convolution, Moments)], hopper.moments_candidates, HopperTraits, takes=fits),
+    Entry(_WITH_SUMS, hopper.sums_candidates, HopperTraits, takes=fits),
     Entry(_each(MaxPool), hopper_pooling.candidates, HopperTraits),
     Entry(
         _each(Convolution, ConvolutionWeightGradient),

@@ -30,9 +30,9 @@
 #define OPERANDS_CAME(set) EMPTIED(MOST_STAGES + (set))
 #define MAY_MULTIPLY(team) OPERANDS_CAME(AHEAD * WARPS + (team))
 #define SUMS_CAME(warp) MAY_MULTIPLY(TEAMS + (warp))
-#define SUMS (SLABS * TILE_COLUMNS / 2) /* of one thread */
+#define OWN_SUMS (SLABS * TILE_COLUMNS / 2) /* of one thread */
 #define SUM(index) sums[(index) / (TILE_COLUMNS / 2)][(index) % (TILE_COLUMNS / 2)]
-#define SENT_AT(sender, index) (INBOX + ((warp / CLUSTER * (CLUSTER - 1) + (sender)) * SUMS + (index)) * 128 + lane * 16)
+#define SENT_AT(sender, index) (INBOX + ((warp / CLUSTER * (CLUSTER - 1) + (sender)) * OWN_SUMS + (index)) * 128 + lane * 16)
 #define LEFT_AT(stage) (RING + (stage) * LEFT_BYTES)
 #define RIGHT_AT(stage) (LEFT_AT(stages) + (stage) * RIGHT_BYTES)
 #define FIRST_ROW(tile) ((backwards ? row_tiles - 1 - (tile) : (tile)) * TILE_ROWS)
@@ -61,11 +61,6 @@ struct Cursor {
     __device__ void skip(int count, int stages) { parity ^= (stage + count) / stages & 1, stage = (stage + count) % stages; }
 };
 
-/* The epilogue's macros find chunk `index` of an array in shared memory with these. */
-#define CHUNK_AT(start, Type, index) ((start) + (index) * (16 * CHUNK_COLUMNS * (int)sizeof(Type)))
-#define PAIR_AT(start, Type, index, row, column) \
-    (Type *)(aligned_shared + CHUNK_AT(start, Type, index) + swizzled(row, (column) * sizeof(Type), CHUNK_COLUMNS * sizeof(Type)))
-#define COLUMN_VALUES(index) ((float *)(aligned_shared + COLUMN_TABLE) + (index) * TILE_COLUMNS)
 #if SCATTERED /* rows are the pixels of images with any strides */
 #define RESULT_PIXEL(row) corner({RESULT_WIDTH, {}, 1}, {RESULT_HEIGHT, {}, 1}, row)
 #define LOAD_CHUNK(place, map, row, column) load_pixels(place, map, OPERANDS_CAME(set), column, RESULT_PIXEL(row), 0, 0)
@@ -81,53 +76,6 @@ struct Cursor {
 #define REQUEST_CHUNK(tile, chunk)                                                  \
     if ((chunk) == 0) arrive_expecting(OPERANDS_CAME(set), CHUNKS * OPERAND_BYTES); \
     LOAD_OPERANDS(set * CHUNKS + (chunk), CHUNK_ROW(tile, chunk), first_column + CHUNK_COLUMN(chunk))
-
-#if MOMENTS
-/* A lane reads two columns of each finished chunk back, and sums around their first values, as sums.h does. */
-typedef struct {
-    float centre[2], first[2], second[2];
-} Moments;
-
-FUNCTION void add_rows(Moments *moments, int slot, int seen, int count) {
-    UNROLL for (int row = 0; row < 16; row++) {
-        float2 pair = load_two(PAIR_AT(0, Output, slot, row, threadIdx.x % 32 * 2));
-        UNROLL for (int i = 0; i < 2; i++) {
-            float value = i ? pair.y : pair.x;
-            if (row == 0 && !seen) moments->centre[i] = value;
-            float term = value - moments->centre[i];
-            if (row < count) moments->first[i] += term, moments->second[i] += term * term;
-        }
-    }
-}
-
-/* The warps leave their means, deviations and counts in their slots, and these are joined by Chan's formula. */
-FUNCTION void store_moments(float *parts, Divisor channels, int first_column, int columns, const Moments *moments, int seen) {
-#define MOMENTS_OF(warp) ((float *)(aligned_shared + CHUNK_AT(0, Output, (warp) * SLOTS)))
-    float *own = MOMENTS_OF(threadIdx.x / 32);
-    __syncwarp();
-    UNROLL for (int i = 0; i < 2 * SLAB_CHUNKS; i++) {
-        Moments sums = moments[i / 2];
-        int column = i / 2 * 64 + threadIdx.x % 32 * 2 + i % 2;
-        float offset = __fdividef(sums.first[i % 2], MAX(seen, 1));
-        own[column] = seen ? sums.centre[i % 2] + offset : 0.0f;
-        own[TILE_COLUMNS + column] = MAX(sums.second[i % 2] - offset * sums.first[i % 2], 0.0f);
-    }
-    if (threadIdx.x % 32 == 0) own[2 * TILE_COLUMNS] = seen;
-    meet(1, 32 * WARPS);
-    for (int column = threadIdx.x; column < MIN(TILE_COLUMNS, columns - first_column); column += 32 * WARPS) {
-        float mean = 0.0f, deviations = 0.0f, count = 0.0f;
-        UNROLL for (int warp = 0; warp < WARPS; warp++) {
-            float *other = MOMENTS_OF(warp), more = other[2 * TILE_COLUMNS];
-            float share = __fdividef(more, MAX(count + more, 1.0f)), gap = other[column] - mean;
-            deviations += other[TILE_COLUMNS + column] + gap * (count * share) * gap;
-            mean += gap * share, count += more;
-        }
-        int window = first_column + column, channel = take_digit(&window, channels); /* windows may lie side by side */
-        float *part = parts + 3 * window * channels.size + channel;
-        part[0] = mean, part[channels.size] = deviations, part[2 * channels.size] = count;
-    }
-}
-#endif
 
 ENTRY {
     int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32, first_tile = blockIdx.x;
@@ -207,8 +155,8 @@ ENTRY {
         meet(1, 32 * WARPS);
     }
 
-#if MOMENTS
-    Moments moments[SLAB_CHUNKS] = {};
+#if SUMS
+    Sums by_column[SLAB_CHUNKS] = {};
     int seen = 0;
 #endif
     Cursor at = {0, 0};
@@ -234,18 +182,18 @@ ENTRY {
         if (TEAMS > 1 && lane == 0) arrive(MAY_MULTIPLY(team ^ 1));
         if (TEAMS > 1) at.skip(turns, stages);
         await_products<0>();
-        UNROLL for (int i = 0; i < SUMS; i++) pin(SUM(i));
+        UNROLL for (int i = 0; i < OWN_SUMS; i++) pin(SUM(i));
         if (lane == 0) arrive(EMPTIED(last_stage));
 
         if (!finishes) {
-            UNROLL for (int i = 0; i < SUMS; i += 4)
+            UNROLL for (int i = 0; i < OWN_SUMS; i += 4)
                 send(finisher, SENT_AT(split - (split > finisher), i), SUMS_CAME(warp), (unsigned *)&SUM(i));
             return;
         }
-        if (CLUSTER > 1 && lane == 0) arrive_expecting(SUMS_CAME(warp), (CLUSTER - 1) * SUMS * 128);
+        if (CLUSTER > 1 && lane == 0) arrive_expecting(SUMS_CAME(warp), (CLUSTER - 1) * OWN_SUMS * 128);
         if (CLUSTER > 1) await_phase(SUMS_CAME(warp), 0);
         UNROLL for (int sender = 0; sender < CLUSTER - 1; sender++)
-            UNROLL for (int i = 0; i < SUMS; i += 4) {
+            UNROLL for (int i = 0; i < OWN_SUMS; i += 4) {
                 struct alignas(16) Four { Sum values[4]; } sent = *(Four *)(aligned_shared + SENT_AT(sender, i));
                 UNROLL for (int j = 0; j < 4; j++) SUM(i + j) += sent.values[j];
             }
@@ -271,17 +219,18 @@ ENTRY {
             if (is_elected()) {
                 if (CHUNK_ROW(tile, chunk) < rows) STORE_OUTPUTS(own_slot, CHUNK_ROW(tile, chunk), first_column + CHUNK_COLUMN(chunk));
                 close_stores();
-                if (OPERAND_BYTES && next < row_tiles) { REQUEST_CHUNK(next, chunk); }
             }
-#if MOMENTS
+#if SUMS
             int count = MIN(MAX(rows - CHUNK_ROW(tile, chunk), 0), 16);
-            add_rows(moments + chunk % SLAB_CHUNKS, own_slot, seen, count);
+            add_rows(by_column + chunk % SLAB_CHUNKS, own_slot, set * CHUNKS + chunk, CHUNK_COLUMN(chunk), seen, count);
             if (chunk % SLAB_CHUNKS == SLAB_CHUNKS - 1) seen += count;
+            if (!ARE_MOMENTS) publish(), __syncwarp();
 #endif
+            if (OPERAND_BYTES && next < row_tiles && is_elected()) { REQUEST_CHUNK(next, chunk); }
         }
     }
     await_stores<0>();
-#if MOMENTS
-    store_moments(partial + 3 * first_tile * columns, CHANNELS, first_column, columns, moments, seen);
+#if SUMS
+    store_sums<WARPS>(partial + 3 * first_tile * columns, CHANNELS, first_column, columns, by_column, seen);
 #endif
 }

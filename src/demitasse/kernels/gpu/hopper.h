@@ -31,3 +31,9 @@ FUNCTION float2 load_two(const unsigned char *from) {
 
 /* This rounds: see `_before_rounding` in hopper_epilogue.py. */
 FUNCTION void store_two(unsigned char *to, float low, float high) { *(unsigned short *)to = two_bytes(low, high); }
+
+/* The epilogue's macros find chunk `index` of an array in shared memory with these. */
+#define CHUNK_AT(start, Type, index) ((start) + (index) * (16 * CHUNK_COLUMNS * (int)sizeof(Type)))
+#define PAIR_AT(start, Type, index, row, column) \
+    (Type *)(aligned_shared + CHUNK_AT(start, Type, index) + swizzled(row, (column) * sizeof(Type), CHUNK_COLUMNS * sizeof(Type)))
+#define COLUMN_VALUES(index) ((float *)(aligned_shared + COLUMN_TABLE) + (index) * TILE_COLUMNS)

@@ -20,9 +20,9 @@ from demitasse.kernels.gpu.tensor_cores import is_across, is_usable
 from demitasse.kernels.step import Candidate, Launch, Step, storage
 from demitasse.kernels.view import StridedView, divide_up
 from demitasse.ops import free
-from demitasse.ops.convolution import AnyConvolution, Convolution
+from demitasse.ops.convolution import AnyConvolution
 from demitasse.ops.quantization import IntegerConvolution
-from demitasse.ops.reduction import Moments, Reduce
+from demitasse.ops.reduction import Moments, Reduce, SumAndDot
 from demitasse.ops.tensor import Op
 from demitasse.ops.types import FLOAT32, UINT8
 from demitasse.ops.window import Window
@@ -174,17 +174,34 @@ def integer_candidates(step: Step, op: IntegerConvolution, traits: GpuTraits) ->
     ]
 
 
-def moments_candidates(step: Step, op: Moments, traits: GpuTraits) -> list[Candidate]:
-    """A convolution that also takes BatchNorm's moments of its result."""
-    convolution = step.producer
-    assert convolution and isinstance(convolution.op, Convolution)
-    if convolution.op.groups > 1 or not (step.kept and step.inputs[0].is_16_bit and has_room(convolution)):
+def _has_partner(step: Step) -> bool:
+    """Whether a SumAndDot's other inputs are images like the first, and a value for each channel."""
+    if not isinstance(step.op, SumAndDot) or step.op.centred or len(step.inputs) != 3:
+        return False
+    x, partner, centre = step.inputs
+    is_alike = partner.buffer.dtype == x.buffer.dtype and partner.has_channels_last
+    return is_alike and not any(centre.strides[:1] + centre.strides[2:])
+
+
+def sums_candidates(step: Step, op: Moments | SumAndDot, traits: GpuTraits) -> list[Candidate]:
+    """A convolution, or a data gradient in one piece, that also takes BatchNorm's sums of its result."""
+    anchor, terms = step.producer, Terms.of(step.alone())
+    assert anchor and isinstance(anchor.op, AnyConvolution)
+    window = anchor.op.window
+    if anchor.op.groups > 1 or not (terms and step.kept and step.inputs[0].is_16_bit and has_room(anchor)):
         return []
-    (problem,) = _parts(correlation.forward(convolution, convolution.op.window, 1))
-    if not (is_usable(convolution, problem.filters, problem.channels) and _takes(problem.patches)):
+    if isinstance(op, Moments):
+        problem = correlation.forward(anchor, window, 1)
+    elif _has_partner(step) and math.prod(window.stride) == 1:
+        (problem,), _ = correlation.phases(
+            replace(anchor, operands=anchor.operands + step.inputs[1:]), window, 1
+        )
+    else:
         return []
-    terms = Terms.of(step.alone())
-    return _correlation(problem, traits).with_moments(terms, traits) if terms else []
+    (problem,) = _parts(problem)
+    if not (is_usable(anchor, problem.filters, problem.channels) and _takes(problem.patches)):
+        return []
+    return _correlation(problem, traits).with_sums(terms, traits)
 
 
 def weight_gradient_candidates(step: Step, patches: Patches, traits: GpuTraits) -> list[Candidate]:

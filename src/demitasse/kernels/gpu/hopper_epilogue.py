@@ -57,7 +57,9 @@ class StagedEpilogue(NamedTuple):
 
     step: Step
     zero_point: ZeroPoint | None = None
-    moments: Prelude | None = None  # where those of its one output go, which has 16 bits
+    # Where BatchNorm's sums of its one output go. Unless they are moments, it has two more operands than its
+    # formula: the partner and the centre of hopper_sums.h.
+    sums: Prelude | None = None
 
     @classmethod
     def of(cls, step: Step, columns: int, zero_point: ZeroPoint | None) -> "StagedEpilogue | None":
@@ -106,6 +108,7 @@ class StagedEpilogue(NamedTuple):
                 source = f"COLUMN_VALUES({len(fills)}) + (own)"
                 fills.append(f"*({source}) = {name}_values[{name}_offset + (column) * {name}_stride];")
             fetches.append(f"(fetched)[{index}] = load_two({source});")
+        output_at = place
         for index, view in enumerate(step.outputs):
             name, element = f"output{index}", c_type(view.buffer.dtype)
             prelude |= self._map(name, view, width)
@@ -122,7 +125,11 @@ class StagedEpilogue(NamedTuple):
             fills.append(f"*({source}) = __int_as_float(zero_point * (int)totals[column]);")
             fetches.append(f"(fetched)[{len(fetches)}] = load_two({source});")
             total = f"({total} - __float_as_int{fetched[-1]})"
-        values = [f"(float){total}", *fetched[:-1], *(f"constant{n}" for n in range(len(formula.constants)))]
+        values = [
+            f"(float){total}",
+            *fetched[: formula.inputs - 1],
+            *(f"constant{n}" for n in range(len(formula.constants))),
+        ]
         stored = [
             _before_rounding(formula, value) if view.buffer.dtype == UINT8 else f"epilogue{value}"
             for value, view in zip(formula.outputs, step.outputs)
@@ -147,7 +154,10 @@ class StagedEpilogue(NamedTuple):
             OPERAND_BYTES=16 * width * sum(staging.operands),
             COLUMN_OPERANDS=len(fills),
             COLUMN_TABLE=place,
-            MOMENTS=int(bool(self.moments)),
+            SUMS=int(bool(self.sums)),
+            ARE_MOMENTS=int(formula.inputs > len(step.operands)),
+            OUTPUT=output_at,
+            PARTNER=output_at - staging.ahead * tile.teams * tile.rows * tile.columns * 2,
             Output=c_type(step.outputs[0].buffer.dtype),
         )
         source += macro("PREFETCH_MAPS()", [f"prefetch_map({item.name});" for item in prelude.maps])
@@ -156,4 +166,4 @@ class StagedEpilogue(NamedTuple):
         source += macro("FETCH(fetched, index, row, column, own)", fetches)
         source += macro("FINISH(sums, fetched, index, row, column)", finish + results)
         source += macro("STORE_OUTPUTS(index, row, column)", stores)
-        return prelude | (self.moments or Prelude()) | Prelude(source)
+        return prelude | (self.sums or Prelude()) | Prelude(source)

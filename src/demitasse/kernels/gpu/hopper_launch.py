@@ -15,7 +15,7 @@ from demitasse.ops import free
 from demitasse.ops.tensor import Shape
 from demitasse.ops.window import Window
 
-_HOPPER = Template("hopper", "hopper.h")
+_HOPPER = Template("hopper", "hopper.h", "hopper_sums.h")
 _LARGEST_PREFETCH = 1 << 23  # bytes
 # By the name of the left operand's type: K and the types, as the instruction spells them.
 _INSTRUCTIONS = {

@@ -71,17 +71,17 @@ class Product(NamedTuple):
             after.insert(0, add_parts(parts.buffer, count, rows, pitch, matrix_epilogue(step, pitch)))
         return parts.slice(2, 0, self.columns), after
 
-    def with_moments(self, terms: Terms, traits: GpuTraits) -> list[Candidate]:
-        """Those that also take BatchNorm's moments of the result."""
-        epilogue, work, channels = self.epilogue, self.work._replace(takes_moments=True), terms.step.shape[1]
-        if not epilogue or epilogue.staging.operands:
+    def with_sums(self, terms: Terms, traits: GpuTraits) -> list[Candidate]:
+        """Those that also take BatchNorm's sums of the result."""
+        epilogue, work, channels = self.epilogue, self.work._replace(takes_sums=True), terms.step.shape[1]
+        if not epilogue:
             return []
 
         def build(tiling: HopperTiling) -> list[Launch]:
             target, joining = terms.joining(
                 schedule(work, tiling, traits).tile_step * self.columns // channels
             )
-            own = epilogue._replace(moments=target | given(channels=Divisor.of(channels)))
+            own = epilogue._replace(sums=target | given(channels=Divisor.of(channels)))
             return [*self.before, multiply(self.left, self.right, own, work, tiling, traits), *joining]
 
         return [

@@ -80,7 +80,7 @@ class Work(NamedTuple):
     is_across: bool  # whether the right operand is read across K, in boxes of 64 columns
     staging: Staging | None  # None if the epilogue needs a launch of its own
     is_exact: bool = False  # in integers, whose sums cannot be stored as floats and added later
-    takes_moments: bool = False  # of the result, which needs whole sums and chunks of 64 columns
+    takes_sums: bool = False  # BatchNorm's, which need a K in one piece and chunks of 64 columns
 
 
 class HopperTiling(NamedTuple):
@@ -162,7 +162,7 @@ def _splits(work: Work, tile: HopperTile, traits: GpuTraits) -> list[HopperTilin
     filling, fewest = traits.multiprocessors // tiles, divide_up(work.turns, _LONGEST_SUM)
     most = max(_LARGEST_PARTIAL // (work.rows * work.columns), 1)
     wanted = {min(max(count, fewest), most) for count in (1, filling // 2, filling, filling * tile.residents)}
-    if work.takes_moments:
+    if work.takes_sums:
         return [HopperTiling(tile)] if fewest == 1 and tile.columns % 64 == 0 else []
     counts = {1} if work.is_exact else {min(count, work.turns) for count in wanted}
     sizes = [size for size in _CLUSTERS if fewest <= size <= min(filling, work.turns) and tile.residents > 1]
