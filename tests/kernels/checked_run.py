@@ -86,10 +86,14 @@ def every_candidate(device):
             yield from ((trial, candidate) for candidate in registry.candidates(step, device.traits))
 
 
-def first_guesses_in_bf16(device):
+def amx_or_first_guesses(device):
     for name, build in steps.CASES.items():
         for step in steps.lower(build(), device.traits, "bf16") if not name.startswith("int8") else ():
-            yield Trial(replace(step, precision="bf16"), device), registry.candidates(step, device.traits)[0]
+            trial, candidates = (
+                Trial(replace(step, precision="bf16"), device),
+                registry.candidates(step, device.traits),
+            )
+            yield trial, next((item for item in candidates if item.name.startswith("amx")), candidates[0])
 
 
 def smallest_of_each_family(device):
@@ -122,7 +126,7 @@ def main(checker, planted=None):
     if checker == "asan":
         device, select = SanitizedCpu(), every_candidate
     elif checker == "asan-amx":
-        device, select = SanitizedAmx(), first_guesses_in_bf16
+        device, select = SanitizedAmx(), amx_or_first_guesses
     elif checker == "oclgrind":
         device, select = selection.named("opencl:0"), smallest_of_each_family
         assert "Oclgrind" in device.description

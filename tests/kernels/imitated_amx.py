@@ -1,5 +1,6 @@
 """A CPU with AMX, on any x86 processor."""
 
+import re
 from pathlib import Path
 
 from demitasse.devices.base import CpuTraits
@@ -8,7 +9,7 @@ from demitasse.devices.cpu.device import CpuDevice
 
 TRAITS = CpuTraits(16, 32, 3, ("fp32", "bf16"), has_bfloat_tiles=True)
 _IMITATION = Path(__file__).parents[1].joinpath("quantization", "imitation.h").read_text()
-_IN_A_REGISTER = '__asm__ volatile("" : "+v"(value))'
+_IN_A_REGISTER = re.compile(r'__asm__ volatile\(""[ :]+"\+?v"\(value\)\)')  # no register here is so wide
 
 
 class ImitatedAmx(CpuDevice):
@@ -22,4 +23,4 @@ class ImitatedAmx(CpuDevice):
 
     def translate(self, kernel):
         own = super().translate(kernel).removeprefix(CpuDevice.prelude)
-        return self.prelude + own.replace(_IN_A_REGISTER, "")
+        return self.prelude + _IN_A_REGISTER.sub("", own)

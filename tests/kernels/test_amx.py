@@ -37,6 +37,10 @@ def amx():
     return cpu if cpu.traits.has_bfloat_tiles else ImitatedAmx()
 
 
+def first_on_amx(step, traits):
+    return next(item for item in registry.candidates(step, traits) if item.name.startswith("amx"))
+
+
 def assert_exact(build, device):
     """On small integers, the only rounding is that of the stored result."""
     checked = 0
@@ -104,7 +108,7 @@ def test_what_is_not_finite_reaches_only_its_own_windows(amx):
     images.contents = np.ones(images.size, images.dtype)
     images.contents[[0, 101, -1]] = np.nan, np.inf, np.nan
     trial = Trial(step, amx)
-    (actual,) = trial.run(registry.candidates(step, amx.traits)[0].build())
+    (actual,) = trial.run(first_on_amx(step, amx.traits).build())
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(np.isfinite(actual), np.isfinite(trial.expected()[0]))
 
@@ -126,6 +130,12 @@ def test_it_is_the_first_guess_only_in_bf16_and_only_where_it_exists():
     assert guesses(TRAITS, "bf16") == ({True}, True)
     assert guesses(TRAITS, "fp32") == ({False}, False)
     assert guesses(replace(TRAITS, has_bfloat_tiles=False), "bf16") == ({False}, False)
+
+
+def test_narrow_groups_start_in_float32_but_for_their_weights_gradient():
+    lowered = steps.lower(steps.convolution((2, 32, 9, 9), 32, (3, 3), groups=8), TRAITS, "bf16")
+    guesses = [registry.candidates(step, TRAITS)[0].name for step in lowered]
+    assert [name.startswith("amx") for name in guesses] == [False, False, True]
 
 
 def test_a_net_trains_at_ever_new_sizes(amx, monkeypatch):

@@ -188,6 +188,17 @@ def _suits(step: Step) -> bool:
     )
 
 
+def _pays(step: Step) -> bool:
+    """Whether it is the better guess. Few filters or a short sum leave most of a tile empty."""
+    if isinstance(step.op, MatrixProduct):
+        is_packed_once = step.inputs[1].buffer in step.constant_buffers
+        return is_packed_once or _has_rows(step.shape[0], _ROWS_THAT_PAY_FOR_PACKING)
+    if not isinstance(step.op, Convolution | ConvolutionDataGradient):
+        return True
+    is_picture = not step.inputs[0].is_16_bit and step.inputs[1].size // step.shape[1] <= SIDE
+    return step.shape[1] // step.op.groups >= SIDE // 2 and not is_picture
+
+
 def before(others: Candidates) -> Candidates:
     """AMX's candidates where it may be used, and then the others. Only their depthwise ones read bfloat16."""
 
@@ -203,8 +214,7 @@ def before(others: Candidates) -> Candidates:
         own = [
             Candidate(f"amx_{choice}", "implicit_gemm", partial(build, choice, traits)) for choice in range(3)
         ]
-        packs_each_time = isinstance(op, MatrixProduct) and step.inputs[1].buffer not in step.constant_buffers
-        if packs_each_time and not _has_rows(step.shape[0], _ROWS_THAT_PAY_FOR_PACKING):
+        if not _pays(step):
             return in_float + own
         return [*own, in_float[0], *(item._replace(contends=False) for item in in_float[1:])]
 
