@@ -1,6 +1,6 @@
 """Time the training of SSD300 on VGG-16, and what its loss and its data layer add to that.
 
-pip install ".[cuda]" torch torchvision
+pip install ".[cuda]"
 python benchmarks/detection.py DATABASE              # one that convert_annoset made, with up to 20 classes
 python benchmarks/detection.py DATABASE --device cpu --precision fp32 --batch 1 --steps 1 --untuned
 """
@@ -95,33 +95,6 @@ def ours(flags: argparse.Namespace, batch: dict | None, *, matches: bool) -> Run
     return run
 
 
-def peer(flags: argparse.Namespace, batch: dict) -> Run:
-    import torch
-    from torchvision.models.detection import ssd300_vgg16
-
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, flags.precision != "fp32"
-    device = torch.device(flags.device)
-    model = ssd300_vgg16(weights=None, weights_backbone=None, num_classes=CLASSES)
-    model = model.to(device, memory_format=torch.channels_last)
-    optimizer = torch.optim.SGD(model.parameters(), 1e-6, momentum=0.9, fused=True)
-    images, rows = (
-        torch.tensor(values, device=device) for values in (batch["data"] / 255 + 0.45, batch["label"][0, 0])
-    )
-    own = [rows[rows[:, 0] == image] for image in range(len(images))]
-    targets = [{"boxes": one[:, 3:7] * 300, "labels": one[:, 1].long()} for one in own]
-
-    def run(steps: int) -> float:
-        for _ in range(steps):
-            with torch.autocast(device.type, torch.bfloat16, enabled=flags.precision == "bf16"):
-                loss = sum(model(list(images), targets).values())
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-        return loss.item()
-
-    return run
-
-
 def seconds(run: Run, steps: int) -> float:
     """For a step. The first round is left out."""
     times = []
@@ -149,7 +122,6 @@ def main() -> None:
         "demitasse, from the database": lambda: ours(flags, None, matches=True),
         "demitasse, one batch again and again": lambda: ours(flags, batch, matches=True),
         "demitasse, one batch, with no matching or mining": lambda: ours(flags, batch, matches=False),
-        "torchvision, one batch again and again": lambda: peer(flags, batch),
     }.items():
         row(name, milliseconds(seconds(build(), flags.steps)))
 
