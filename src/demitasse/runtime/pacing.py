@@ -7,7 +7,7 @@ All else runs in the caller's thread between two passes, and so competes with no
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -91,10 +91,13 @@ def finish(work: Work[Result]) -> Result:
 
 
 def _compile(device: Device, kernel: Kernel) -> dict[Kernel, CompileError]:
-    if not kernel.routine:
-        return device.compile([kernel])
-    with _preparing_routine:
-        return device.compile([kernel])
+    start = time.perf_counter()
+    with _preparing_routine if kernel.routine else nullcontext():
+        failures = device.compile([kernel])
+    if device.builds_in_turn and not device.shares_host_memory:
+        # Such a driver also holds up launches while it builds, so the net gets as long again for itself.
+        threading.main_thread().join(time.perf_counter() - start)
+    return failures
 
 
 def _job_for(request: Compile | Compute) -> background.Job:

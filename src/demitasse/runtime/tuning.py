@@ -114,7 +114,8 @@ def _is_exact(step: Step, device: Device, name: str, guess: str, spare: Sequence
             break
     trial, elements = Trial(checked, device, spare), max(view.size for view in step.inputs + step.outputs)
     launches = builds[name]()
-    if step.operations <= _MOST_REFERENCE_OPERATIONS and elements <= _MOST_REFERENCE_ELEMENTS:
+    is_small = step.operations <= _MOST_REFERENCE_OPERATIONS and elements <= _MOST_REFERENCE_ELEMENTS
+    if is_small or len(checked.outputs) > 1:  # the device compares only one output
         yield _compile(device, launches + trial.helpers())
         expected = yield Compute(Trial(checked, device).expected)  # one that holds no memory
         actual = trial.run(launches)
