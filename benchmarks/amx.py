@@ -32,7 +32,9 @@ class Part(NamedTuple):
 PARTS = {
     "int8": Part("demitasse, int8", ["ONNX Runtime, int8"], "ceiling, int8", 0.25),
     "bf16": Part("demitasse, imported, bf16", ["demitasse, imported", "PyTorch, bf16"], "ceiling, bf16", 0.1),
-    "training": Part("demitasse, lean, bf16", ["demitasse, lean", "PyTorch, bf16"], "ceiling, bf16", 0.5),
+    # This shows only that the loss falls. A deep random net is chaotic: with its convolutions in bf16,
+    # PyTorch's own ResNet-50 is off by 0.76. tests/kernels/test_amx.py checks the gradients themselves.
+    "training": Part("demitasse, lean, bf16", ["demitasse, lean", "PyTorch, bf16"], "ceiling, bf16", 0.9),
 }
 
 
