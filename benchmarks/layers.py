@@ -3,7 +3,7 @@
     python benchmarks/layers.py PATH/TO/benchdnn PATH/TO/oneDNN/tests/benchdnn/inputs
 
 Both get the same words, and take turns. Ours may not call oneDNN. A layer's time is the least of its runs.
-Each kernel that we timed is then checked on a batch of one.
+Each kernel that we timed is then checked.
 """
 
 import argparse
@@ -54,8 +54,8 @@ def timings(program: list[str], words: list[str]) -> dict[str, Timing]:
 
 def check(options: list[str], timed: dict[str, Timing]) -> None:
     cases = [word for own in timed.values() for word in (f"--impl={own.kernel}", own.descriptor)]
-    if f" passed:{len(timed)} " not in (text := output_of([*OURS, "--conv", "--mb=1", *options, *cases])):
-        print(f"Not every kernel could be checked:\n{text}", file=sys.stderr)
+    if f" passed:{len(timed)} " not in (text := output_of([*OURS, "--conv", *options, *cases])):
+        sys.exit(f"Not every kernel passed:\n{text}")
 
 
 def race(
