@@ -32,9 +32,7 @@ class Part(NamedTuple):
 PARTS = {
     "int8": Part("demitasse, int8", ["ONNX Runtime, int8"], "ceiling, int8", 0.25),
     "bf16": Part("demitasse, imported, bf16", ["demitasse, imported", "PyTorch, bf16"], "ceiling, bf16", 0.1),
-    # This shows only that the loss falls. A deep random net is chaotic: with its convolutions in bf16,
-    # PyTorch's own ResNet-50 is off by 0.76. tests/kernels/test_amx.py checks the gradients themselves.
-    "training": Part("demitasse, lean, bf16", ["demitasse, lean", "PyTorch, bf16"], "ceiling, bf16", 0.9),
+    "training": Part("demitasse, lean, bf16", ["demitasse, lean", "PyTorch, bf16"], "ceiling, bf16", 0.1),
 }
 
 
@@ -83,7 +81,8 @@ def prepared(name: str, net: str, batch: int, folder: Path) -> int:
         from prepare import Work, prepare
 
         folder.mkdir(parents=True, exist_ok=True)
-        work = Work(net, batch if name == "training" else _SAMPLES, name == "training", THREADS)
+        trains = name == "training"
+        work = Work(net, batch if trains else _SAMPLES, trains, THREADS, steady=trains)
         operations = prepare(work, folder, for_ncnn=False) * batch // work.batch
         if name == "int8":
             quantize(folder)

@@ -19,6 +19,10 @@ LEARNING_RATE, MOMENTUM, WEIGHT_DECAY = 1e-5, 0.9, 0.0005
 CEILING_OPERATIONS, AMX_OPERATIONS = 2**33, 2**39
 
 
+def rate(work):
+    return 100 * LEARNING_RATE if work["steady"] else LEARNING_RATE
+
+
 def caffe_net(work, x, labels, **options):
     import caffe
 
@@ -69,8 +73,10 @@ def pytorch(work, x, labels, *, channels_last=False, compiled=False, bfloat=Fals
         traced = torch.jit.trace(module.eval().to(dtype), x[:1].to(dtype) if bfloat else x)
         frozen = torch.jit.freeze(traced) if bfloat else torch.jit.optimize_for_inference(traced)
         return lambda: frozen(x.to(dtype)).float().numpy()
+    if work["steady"]:
+        module.steady()
     labels = torch.from_numpy(labels).long()
-    optimizer = torch.optim.SGD(module.parameters(), LEARNING_RATE, MOMENTUM, 0, WEIGHT_DECAY, fused=True)
+    optimizer = torch.optim.SGD(module.parameters(), rate(work), MOMENTUM, 0, WEIGHT_DECAY, fused=True)
     forward = torch.compile(module.train()) if compiled else module.train()
 
     def step():

@@ -77,16 +77,7 @@ class Problem:
             self.net.layers = [layer for layer in self.net.layers if layer.type != "Softmax"]
         self.module = Module(self.net, softmax=False)
         if work.training:
-            # With branches at full strength, rounding alone turns a deep random net's gradients around.
-            for branch in [layer.bottoms[1] for layer in self.net.layers if layer.type == "Eltwise"]:
-                norm = next(
-                    f for layer, f in self.module.steps if (layer.type, layer.top) == ("BatchNorm", branch)
-                )
-                norm.weight.data *= 0.05
-            # Likewise with half of the values cut off by each ReLU after a BatchNorm and its Scale.
-            for (layer, norm), (after, _) in zip(self.module.steps, self.module.steps[2:]):
-                if (layer.type, after.type) == ("BatchNorm", "ReLU"):
-                    norm.bias.data += 1
+            self.module.steady()
         self.x = random.standard_normal((work.batch, *self.net.image), np.float32)
         self.labels = random.integers(10, size=work.batch)
 

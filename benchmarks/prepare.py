@@ -31,6 +31,7 @@ class Work:
     training: bool = False
     threads: int = 1
     device: str = "cpu"
+    steady: bool = False  # whether the loss is to fall by far more than rounding to 16 bits moves it
 
     def __str__(self) -> str:
         return self.net + ", training" * self.training + f", batch {self.batch}" * (self.batch > 1)
@@ -55,6 +56,8 @@ def prepare(work: Work, folder: Path, *, export: bool = True, for_ncnn: bool = T
     """Fill the folder, and return the operations that the work takes when done the plain way."""
     net, random = NETS[work.net](), np.random.default_rng(0)
     module = Module(net, softmax=not work.training).eval()
+    if work.steady:
+        module.steady()
     x = random.standard_normal((work.batch, *net.image), np.float32)
     labels = random.integers(10, size=work.batch).astype(np.float32)
     (folder / "work.json").write_text(json.dumps(asdict(work)))
@@ -66,7 +69,7 @@ def prepare(work: Work, folder: Path, *, export: bool = True, for_ncnn: bool = T
             y.sum().backward()
     if work.training:
         (folder / "solver.prototxt").write_text(
-            f'net: "net.prototxt" lr_policy: "fixed" base_lr: {engines.LEARNING_RATE} solver_mode: CPU\n'
+            f'net: "net.prototxt" lr_policy: "fixed" base_lr: {engines.rate(asdict(work))} solver_mode: CPU\n'
             f"momentum: {engines.MOMENTUM} weight_decay: {engines.WEIGHT_DECAY} max_iter: 1000000\n"
         )
         step = engines.pytorch(asdict(work), x, labels)

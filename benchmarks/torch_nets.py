@@ -61,6 +61,16 @@ class Module(nn.Module):
             blobs[layer.top] = x
         return x
 
+    def steady(self) -> None:
+        """Without this, rounding alone turns a deep random net's gradients around."""
+        norms = {layer.top: function for layer, function in self.steps if layer.type == "BatchNorm"}
+        for layer, _ in self.steps:
+            if layer.type == "Eltwise":
+                norms[layer.bottoms[1]].weight.data *= 0.05  # weak branches
+        for (layer, norm), (after, _) in zip(self.steps, self.steps[2:]):
+            if (layer.type, after.type) == ("BatchNorm", "ReLU"):
+                norm.bias.data += 1  # few values are cut off
+
     def caffe_weights(self) -> dict[str, np.ndarray]:
         """The parameters as Caffe's layers hold them, under the keys "LAYER/INDEX"."""
         arrays = {}
