@@ -6,7 +6,7 @@ from demitasse.kernels.step import Step
 from demitasse.ops import convolution, pooling, quantization
 from demitasse.ops.custom import Custom
 from demitasse.ops.product import MatrixProduct
-from demitasse.ops.reduction import NeighbourSum, Reduce, SumAndDot
+from demitasse.ops.reduction import Moments, NeighbourSum, Reduce, SumAndDot
 from demitasse.ops.tensor import Shape
 from demitasse.ops.window import Window
 
@@ -63,7 +63,7 @@ def _problem(step: Step) -> Description:
         case Reduce(kind):
             options = f"--alg={'max' if kind == 'max' else 'sum'}"
             return Description("reduction", options, "", f"{_sizes(inputs[0])}:{_sizes(shape)}")
-        case SumAndDot():
+        case SumAndDot() | Moments():
             return Description("reduction", "--alg=sum", "", f"{_sizes(inputs[0])}:{_sizes(shape[1:])}")
         case NeighbourSum(before, after):
             positions = "".join(f"i{axis}{size}" for axis, size in zip("whd", reversed(shape[2:])))
