@@ -69,7 +69,8 @@ def draw(ratios: dict[str, float], path: Path) -> None:
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel(f"the fastest peer's time over demitasse's (float32, {THREADS} cores)")
-    title = "Against the fastest of PyTorch, ONNX Runtime, OpenVINO and ncnn (in training, PyTorch)"
+    title = "Against the fastest of PyTorch, ONNX Runtime, OpenVINO and ncnn"
+    title += " (in training, PyTorch)" * any("training" in name for name in ratios)
     figure.suptitle(title, fontsize=11)
     figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
