@@ -9,6 +9,8 @@ from demitasse.kernels.step import Step
 from demitasse.kernels.view import VirtualBuffer
 from demitasse.passes.step_list import StepList
 
+_MOST_MOVED = 8  # steps
+
 
 class Order:
     """Steps keep their numbers. Of two that use memory which one writes, the earlier has the lower place."""
@@ -69,6 +71,21 @@ class Order:
         if early >= late or earliest >= latest or (latest < late and not may_hasten):
             return None
         return late if late < latest else early if earliest < early else (earliest + latest) / 2
+
+    def make_way(self, first: int, second: int) -> None:
+        """Move behind the second step the few between the two that wait for the first, if it needs none."""
+        places, late = self._places, self._places[second]
+        moved, waiting, limit = set[int](), [first], late + 1
+        while waiting:
+            number = waiting.pop()
+            later = {other for other in self._conflicts(number) if places[other] > places[number]}
+            limit = min([limit, *(places[other] for other in later if places[other] > late)])
+            waiting += {other for other in later - moved if places[other] <= late}
+            moved.update(waiting)
+            if second in moved or len(moved) > _MOST_MOVED:
+                return
+        for count, number in enumerate(sorted(moved, key=places.__getitem__), 1):
+            places[number] = late + (limit - late) * count / (len(moved) + 1)
 
     def can_delay(self, first: int, second: int) -> bool:
         """Whether the operands of the first step still have their values when the second has run."""

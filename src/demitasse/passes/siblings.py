@@ -60,6 +60,8 @@ def run(step_list: StepList, target: Target) -> StepList:
         keys = _keys(step, order)
         for earlier in [last_maps[key] for key in keys if key in last_maps]:
             both = _merged(order, earlier, number) if earlier in order.steps else None
+            if both and symbols.sample(math.prod(step.shape)) > _SMALL:
+                order.make_way(earlier, number)  # clipping puts each weight's gradient between the two
             # Moved to the forward pass, a recomputed activation would save nothing.
             if both and (place := order.meeting_place(earlier, number, may_hasten=False)) is not None:
                 number = order.join(earlier, number, both, place)
