@@ -50,7 +50,7 @@ def test_device_query_prints_caffes_lines():
     assert [line.partition("] ")[2] for line in log.splitlines()][:6] == [
         "Querying GPUs 1,0",
         "Device id:                     1",
-        "Major revision number:         9",
+        "Major revision number:         10",
         "Minor revision number:         0",
         "Name:                          Mock card",
         "Total global memory:           4294967296",

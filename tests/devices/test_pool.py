@@ -152,5 +152,6 @@ def test_one_image_is_cut_finely_enough_for_64_cores(channels, side, taps):
     traits = CpuTraits(16, 32, 64)
     tensors = steps.convolution((1, channels, side, side), channels, (taps, taps), pad=taps // 2)
     step = next(step for step in steps.lower(tensors[:1], traits) if step.op)
-    tasks = registry.candidates(step, traits)[0].build()[-1].tasks
+    launches = registry.candidates(step, traits)[0].build()
+    tasks = [own for own in launches if own.kernel.name != "reduction"][-1].tasks  # not that of split sums
     assert tasks / (64 * math.ceil(tasks / 64)) >= 0.75  # the share of the threads' time that is work

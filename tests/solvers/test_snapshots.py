@@ -72,8 +72,8 @@ def test_a_run_that_is_killed_at_any_moment_resumes(form, kills, device):
         solver = Solver("solver.prototxt")
         solver.restore(states[reached])
         assert solver.iteration == reached
-    # On a GPU, what is kept decides how BatchNorm's gradient is rounded.
-    unbroken = Solver("solver.prototxt", snapshot=0, keep=None if device.name == "cpu" else ())
+    # What is kept decides how BatchNorm's gradient is rounded.
+    unbroken = Solver("solver.prototxt", snapshot=0, keep=())
     unbroken.step(reached)
     for ours, other in zip(solver.net.parameters, unbroken.net.parameters, strict=True):
         np.testing.assert_array_equal(ours.blob.data, other.blob.data)

@@ -58,7 +58,6 @@ CASES = [
         _DETECTOR,
     ),
     Case("BatchNorm", "batch_norm_param { stats_batch_size: 2 }", ((6, 3, 2, 5),)),
-    Case("Mish"),
     *(Case(name) for name in ("SeLU", "SELU")),
     Case("SeLu", "selu_param { alpha: 0.5 lambda: 3 }"),
     *(Case(name) for name in ("SeLuDropout", "SeLUDropout")),

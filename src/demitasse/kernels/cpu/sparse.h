@@ -16,7 +16,7 @@ typedef struct {
 
 /* For each byte, `places` has the places of its set bits and then, in another eight bytes, their number. */
 FUNCTION void list_terms(List *list, const float *rows[HEIGHT], int length, const unsigned char *places, int64_t ahead) {
-    typedef unsigned long long Eight __attribute__((aligned(1)));
+    typedef __UINT64_TYPE__ Eight __attribute__((aligned(1)));
     unsigned char *end = list->terms;
     for (int64_t at = 0; at < length; at += LANES) {
         Integers any = {0};
