@@ -4,6 +4,8 @@
 
 Both get the same words, and take turns. Ours may not call oneDNN. A layer's time is the least of its runs.
 Each kernel that we timed is then checked.
+
+Ours times small whole numbers, on which oneDNN's sums are exact too. `--fill real` gives ours bytes of the whole range.
 """
 
 import argparse
@@ -59,11 +61,11 @@ def check(options: list[str], timed: dict[str, Timing]) -> None:
 
 
 def race(
-    peer: Path, options: list[str], batch: Path, rounds: int
+    programs: tuple[list[str], list[str]], options: list[str], batch: Path, rounds: int
 ) -> tuple[dict[str, Timing], dict[str, Timing]]:
     best: tuple[dict[str, Timing], dict[str, Timing]] = {}, {}
     for _ in range(rounds):
-        for program, own in zip((OURS, [str(peer)]), best):
+        for program, own in zip(programs, best):
             for name, timing in timings(program, [*options, f"--batch={batch}"]).items():
                 own[name] = min(timing, own.get(name, timing._replace(milliseconds=math.inf)))
     return best
@@ -78,13 +80,15 @@ def main() -> None:
     parser.add_argument("--lists", nargs="+", default=LISTS)
     parser.add_argument("--types", nargs="+", default=list(TYPES), choices=TYPES)
     parser.add_argument("--alg", default="direct", choices=("direct", "auto"), help="auto allows Winograd")
+    parser.add_argument("--fill", default="integer", choices=("integer", "real"))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--unchecked", action="store_true")
     flags = parser.parse_args()
+    programs = [*OURS, f"--fill={flags.fill}"], [str(flags.peer)]
     for name in flags.lists:
         for types in flags.types:
             options = ["--dir=FWD_B", f"--alg={flags.alg}", *TYPES[types]]
-            ours, theirs = race(flags.peer, options, flags.inputs / "conv" / f"shapes_{name}", flags.rounds)
+            ours, theirs = race(programs, options, flags.inputs / "conv" / f"shapes_{name}", flags.rounds)
             ratios = {layer: theirs[layer].milliseconds / own.milliseconds for layer, own in ours.items()}
             header(f"{name}, {types}", "ours, ms", "kernel", "oneDNN, ms", "kernel", "times as fast")
             for layer, ratio in ratios.items():

@@ -7,6 +7,7 @@ from demitasse.devices.base import Device
 from demitasse.devices.precision import Precision
 from demitasse.kernels.step import Candidate, Step
 from demitasse.ops.packing import Pack, Unpack
+from demitasse.ops.quantization import IntegerConvolution
 from demitasse.passes.graph import Target
 from demitasse.runtime.plan import lower
 from demitasse.runtime.tuning import supported
@@ -58,6 +59,8 @@ class Selection:
     def choose(self, step: Step, candidates: list[Candidate]) -> list[Candidate]:
         """For `Options.choose`. Steps beside the main one may have no such kernel, and keep their own."""
         chosen = self.allowed(candidates) or candidates
+        if isinstance(step.op, IntegerConvolution):
+            return chosen
         # A net's layers prefer kernels that skip zeros. These inputs have none, so the others are timed too.
         return [item._replace(contends=True) if item.kind == "implicit_gemm" else item for item in chosen]
 

@@ -126,9 +126,13 @@ class Trial:
             about = description.primitive(DRIVERS[self.settings.driver], self.case, self.problem, self.kernel)
             log.say(operation, self.settings.device, about, seconds)
 
+    def _fill(self) -> None:
+        """oneDNN times its small whole numbers too, and some kernels' speed depends on the values."""
+        self._samples["real" if self.settings.fill == "real" else "integer"].write()
+
     def _execute(self, plan: Plan, log: Log) -> None:
         if "C" not in self.settings.mode:
-            self._samples["real"].write()
+            self._fill()
         plan.replay()  # which copies the inputs and packs the weights
         seconds = plan.device.time(plan.run)
         if not self.settings.is_timed:
@@ -160,6 +164,8 @@ class Trial:
         return Outcome("PASSED") if trusted else Outcome("MISTRUSTED", "every expected value is zero or NaN")
 
     def _time(self, plan: Plan, log: Log) -> None:
+        if "C" in self.settings.mode:
+            self._fill()
         replay = plan.replay()  # nothing changes the inputs, so the runs need no bookkeeping
 
         def timed() -> float:
