@@ -26,6 +26,12 @@ def traits_with(name):
     return CpuTraits(SETS[name].lanes, SETS[name].registers, 1, byte_products=(name,))
 
 
+def fused_bottleneck(traits):
+    step = steps.lower(steps.CASES["int8 inverted bottleneck in small pairs but one"](), traits)[-1]
+    (fused,) = (item for item in registry.candidates(step, traits) if "bottleneck" in item.name)
+    return step, fused
+
+
 class Imitating(CpuDevice):
     """Without flags, the compiler makes vectors of any width out of those that every processor has."""
 
@@ -36,7 +42,9 @@ class Imitating(CpuDevice):
         self.identity = f"{self.compiler.identity} {self._imitation}"
 
     def translate(self, kernel):
-        return self._imitation * (kernel.name == "integer_loops") + super().translate(kernel)
+        return self._imitation * (
+            kernel.name in ("integer_loops", "inverted_bottleneck")
+        ) + super().translate(kernel)
 
 
 @pytest.mark.slow
@@ -64,9 +72,19 @@ def test_the_real_instructions_assemble(name, compiler):
     step = steps.lower(steps.CASES["int8 from layer to layer"](), traits_with(name))
     (step,) = (item for item in step if len(item.inputs) == 2)
     kernel = registry.candidates(step, traits_with(name))[0].build()[-1].kernel
-    for item in (kernel, kernel.library):
+    for item in (kernel, kernel.library, fused_bottleneck(traits_with(name))[1].build()[-1].kernel):
         binary = Compiler(SETS[name].flags, command, "linux").build(CpuDevice().translate(item))
         assert binary[18] == {"aarch64": 183, "x86_64": 62}[machine]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(host.instruction_set().lanes < 8, reason="the rest of the kernel needs AVX2")
+def test_an_inverted_bottleneck_is_exact_with_imitated_vnni():
+    device = Imitating("avx_vnni", False)
+    device.compiler = Compiler(AVX2.flags)
+    step, fused = fused_bottleneck(device.traits)
+    assert "#define INSTRUCTIONS AVX_VNNI" in fused.build()[-1].kernel.source
+    steps.check(Trial(step, device), fused)
 
 
 @pytest.mark.parametrize("names", [*((name,) for name in SETS), ("avx512_vnni", "amx")])

@@ -12,6 +12,8 @@ import demitasse
 from demitasse.cli.main import main
 from demitasse.errors import ModelError
 from demitasse.formats import prototxt
+from demitasse.layers.quantization import as_bytes
+from demitasse.quantization import calibration
 
 NET, STORED = Path(__file__).with_name("net.prototxt"), Path(__file__).with_name("stored")
 SAMPLES = np.random.default_rng(0).standard_normal((12, 3, 12, 12), np.float32)
@@ -205,6 +207,34 @@ def test_the_fields(tmp_path, fields, expected):
 def test_bad_fields_are_named(tmp_path, fields):
     with pytest.raises(ModelError, match=r"layer 'a'.*(scale_in|zero_point_in|weight_step)"):
         one_layer(tmp_path, fields)
+
+
+def test_small_pairs_fit_and_come_back_from_floats_as_the_same_bytes(tmp_path):
+    (tmp_path / "net.prototxt").write_text(
+        'layer { name: "in" type: "Input" top: "x" input_param { shape { dim: [45, 5, 3, 3] } } }'
+        'layer { name: "a" type: "Convolution" bottom: "x" top: "y" '
+        "convolution_param { num_output: 64 kernel_size: 3 bias_term: false } "
+        "quantization_param { bw_layer_in: 8 scale_in: 1 bw_params: 8 small_pairs: true } }"
+    )
+    spec = prototxt.read_net(tmp_path / "net.prototxt").layer[1]
+    numbers, steps = as_bytes(spec, np.random.default_rng(0).standard_normal((64, 5, 3, 3), np.float32))
+    rows = numbers.transpose(0, 2, 3, 1).reshape(64, 45).astype(int)
+    pairs, singles = np.abs(rows[:, :44].reshape(64, 22, 2).sum(2)).max(1), np.abs(rows).max(1)
+    assert pairs.max() == 128
+    assert ((pairs == 128) | (singles == 127)).all()
+    net = caffe.Net(str(tmp_path / "net.prototxt"), caffe.TEST)
+    net.params["a"][0].data[...] = numbers * steps
+    used = net.forward(x=np.eye(45, dtype=np.float32).reshape(45, 5, 3, 3))["y"].reshape(45, 64).T
+    np.testing.assert_allclose(used, (numbers * steps).reshape(64, 45), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("cost", "is_used"), [(100, True), (0, False)])
+def test_small_pairs_are_used_only_if_they_cost_little(made, cost, is_used, monkeypatch):
+    monkeypatch.setattr(calibration, "_COST_OF_SMALL_PAIRS", cost)
+    folder = made / f"cost{cost}"
+    assert quantize(made, output=folder.name) == 0
+    assert ("small_pairs: true" in (folder / "deploy.prototxt").read_text()) == is_used
+    assert moved(answers(folder), answers(NET, made / "float.caffemodel")) < 0.05
 
 
 def test_onnx_goes_out_and_comes_in(made):

@@ -9,6 +9,7 @@ from demitasse import ops
 from demitasse.errors import ModelError
 from demitasse.formats.schema import Message
 from demitasse.ops import Grid, Shape, Tensor, Window
+from demitasse.ops.quantization import SMALL_PAIR, largest_pairs
 from demitasse.ops.tensor import Values
 
 LEAST_WEIGHT = 1e-25  # stands in for the largest weight of a filter that has only zeros
@@ -46,11 +47,20 @@ def rounded(x: Tensor, grid: Grid | None) -> Tensor:
     return ops.dequantize(ops.quantize(x, grid), grid) if grid else x
 
 
+def _largest_pairs(weights: Tensor) -> Tensor:
+    """`largest_pairs` in the graph, as a column."""
+    filters, count = weights.shape[0], weights.count(1)
+    rows = weights.transpose(0, *range(2, weights.rank), 1).reshape(filters, count)
+    pairs = rows.slice(1, 0, count // 2 * 2).reshape(filters, count // 2, 2)
+    return ops.largest(abs(pairs.slice(2, 0, 1) + pairs.slice(2, 1, 2)), [1]).reshape(filters, 1)
+
+
 class IntegerFilters(NamedTuple):
     """The arithmetic of a layer whose bottoms and weights are both bytes."""
 
     grids: Sequence[Grid]
     given_steps: Sequence[float]  # what 1 in a filter's bytes stands for. Else its largest weight is 127
+    small_pairs: bool  # or less, so that neighbours add up to at most 128 in size
 
     @classmethod
     def read(cls, spec: Message, filters: int) -> "IntegerFilters | None":
@@ -63,7 +73,7 @@ class IntegerFilters(NamedTuple):
             raise ModelError(f"give a weight_step for each of the {filters} outputs, or none")
         for step in options.weight_step:
             _check_scale("weight_step", step)
-        return cls([grid for grid in own if grid], list(options.weight_step))
+        return cls([grid for grid in own if grid], list(options.weight_step), options.small_pairs)
 
     def convolve(
         self, bottom: int, images: Tensor, weights: Tensor, window: Window, output: Shape, groups: int = 1
@@ -73,9 +83,17 @@ class IntegerFilters(NamedTuple):
             steps = ops.table(self.given_steps).along(0, 2)
         else:
             steps = ops.maximum(ops.largest(abs(rows), [1]), LEAST_WEIGHT) / 127
+            if self.small_pairs and rows.shape[1] > 1:
+                steps = ops.maximum(steps, _largest_pairs(weights) / SMALL_PAIR)
         numbers = ops.signed_bytes(rows / steps).reshape(*weights.shape)
         sums = ops.convolve_integers(
-            ops.quantize(images, grid), numbers, grid.zero_point, window, output, groups
+            ops.quantize(images, grid),
+            numbers,
+            grid.zero_point,
+            window,
+            output,
+            groups,
+            small_pairs=self.small_pairs,
         )
         return sums * (steps / grid.scale).reshape(steps.size).along(1, sums.rank)
 
@@ -85,6 +103,9 @@ def as_bytes(spec: Message, weights: Values) -> tuple[Values, Values]:
     axis = int(spec.type == "InnerProduct" and spec.inner_product_param.transpose)
     others = tuple(other for other in range(weights.ndim) if other != axis)
     steps = np.maximum(np.abs(weights).max(others, keepdims=True), np.float32(LEAST_WEIGHT)) / np.float32(127)
+    if spec.quantization_param.small_pairs:
+        pairs = largest_pairs(np.moveaxis(weights, axis, 0)).reshape(steps.shape)
+        steps = np.maximum(steps, pairs / np.float32(SMALL_PAIR))
     if given := spec.quantization_param.weight_step:
         steps = np.array(given, np.float32).reshape(steps.shape)
     return (np.rint(weights / steps + np.float32(128)).clip(0, 255) - 128).astype(np.int8), steps

@@ -9,6 +9,7 @@ import numpy as np
 
 from demitasse.errors import DataError, ModelError, suggestion
 from demitasse.formats import schema
+from demitasse.formats.weights import SavedLayer
 from demitasse.net.loading import StoredModel, load_net
 from demitasse.net.net import Net
 from demitasse.net.weights import WeightsFile
@@ -26,6 +27,7 @@ _CLIPPINGS = {
     "clipped": 2,
 }  # and the power of the errors that they lessen
 _PASSES_TO_CHOOSE, _PASSES_TO_RANK = 32, 8
+_COST_OF_SMALL_PAIRS = 1.1  # the most times as far that the answers may move
 _UNTUNED = Options(tune="never")
 # A small change before one of these may be a large one after it, or another shape.
 _DECISIONS = ("Softmax", "ArgMax", "TopK", "NonMaxSuppression")
@@ -115,9 +117,12 @@ class Calibration:
             for observed, values in zip(self._observed.values(), found):
                 observed.add(values)
             self._expected.append(found[len(self._observed) :])
-        self._in_bytes = {
-            number: rewriting.in_bytes(place, self._observed[place.spec.bottom[0]].mean)
-            for number, place in enumerate(places)
+        self._in_bytes = self._rounded(small_pairs=False)
+
+    def _rounded(self, *, small_pairs: bool) -> dict[int, SavedLayer]:
+        return {
+            number: rewriting.in_bytes(place, self._observed[place.spec.bottom[0]].mean, small_pairs)
+            for number, place in enumerate(self._places)
             if place.can_be_int8
         }
 
@@ -153,6 +158,13 @@ class Calibration:
                 )
         return [number for number, name in zip(self._in_bytes, names) if name not in in_float]
 
+    def _narrow_weights(self, chosen: Collection[int], grids: Mapping[str, Grid], tolerance: float) -> None:
+        """Small pairs are faster on AVX2, and cost part of a bit. They stay if that hardly shows."""
+        wide, error = self._in_bytes, self._error(chosen, grids)
+        self._in_bytes = self._rounded(small_pairs=True)
+        if self._error(chosen, grids) > min(_COST_OF_SMALL_PAIRS * error, tolerance):
+            self._in_bytes = wide
+
     def quantized(
         self, tolerance: float = TOLERANCE, in_float: Collection[str] = ()
     ) -> tuple[Rewritten, Report]:
@@ -172,6 +184,7 @@ class Calibration:
             raise ModelError(
                 f"no layer is left to run in int8 with the answers moving by at most {tolerance:g}"
             )
+        self._narrow_weights(chosen, grids, tolerance)
         model = self._rewritten(chosen, grids)
         answers = self._answers(model, len(self._batches))
         int8, left = ([self._places[number].spec.name for number in own] for own in (chosen, spoiling))

@@ -1,5 +1,6 @@
 """A float net's definition and weights, with some of its layers in int8."""
 
+import copy
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -40,6 +41,11 @@ class Place(NamedTuple):
         )
 
     @property
+    def has_few_channels(self) -> bool:
+        """As a depthwise layer has in each group, and a first one."""
+        return self.spec.type != "InnerProduct" and self.node.layer.blobs[0].shape[1] <= 4
+
+    @property
     def is_sum(self) -> bool:
         is_add = (
             self.spec.type == "Eltwise" and schema.enum_name(self.spec.eltwise_param, "operation") == "SUM"
@@ -71,12 +77,15 @@ def _mean_response(place: Place, weights: Values, mean: Values) -> Values:
     return (sums * by_group).sum(2).ravel()
 
 
-def in_bytes(place: Place, mean_input: Values) -> SavedLayer:
+def in_bytes(place: Place, mean_input: Values, small_pairs: bool) -> SavedLayer:
     """Rounding the weights moves the mean of each output. The bias moves it back."""
     weights, *bias = (blob.values.read().reshape(blob.shape) for blob in place.node.layer.blobs)
-    numbers, steps = as_bytes(place.spec, weights)
+    spec = copy.deepcopy(place.spec)
+    if small_pairs and not place.has_few_channels:
+        spec.quantization_param.small_pairs = True
+    numbers, steps = as_bytes(spec, weights)
     correction = _mean_response(place, weights - numbers * steps, mean_input)
-    return SavedLayer(place.spec, [numbers, (sum(bias) + correction).astype(np.float32)], steps=steps)
+    return SavedLayer(spec, [numbers, (sum(bias) + correction).astype(np.float32)], steps=steps)
 
 
 def _read_as_bytes(places: list[Place], chosen: Collection[int]) -> dict[int, list[bool]]:
@@ -146,6 +155,7 @@ def rewritten(
             spec.quantization_param.scale_in[:] = [grid.scale for grid in own]
             spec.quantization_param.zero_point_in[:] = [grid.zero_point for grid in own]
         if number in chosen:
+            spec.quantization_param.MergeFrom(chosen[number].spec.quantization_param)
             spec.quantization_param.bw_params = 8
             (
                 spec.inner_product_param if spec.type == "InnerProduct" else spec.convolution_param

@@ -7,7 +7,7 @@ import numpy as np
 from demitasse.errors import ModelError
 from demitasse.importing.site import Site, converts
 from demitasse.importing.values import Array, Top, Value, axis_of, constant
-from demitasse.ops.quantization import MOST_TERMS
+from demitasse.ops.quantization import MOST_TERMS, SMALL_PAIR, largest_pairs
 
 
 def _rounding(step: Any, zero_point: Any = None) -> dict[str, Any] | None:
@@ -72,5 +72,7 @@ def in_int8(site: Site, x: Value, weights: Array, axis: int = 0) -> dict[str, An
     steps, outputs = site.builder.steps[id(weights)][1], weights.shape[axis]
     if not rounding or steps.ndim not in (0, weights.ndim - axis) or weights.size // outputs > MOST_TERMS:
         return {}
-    given = {"bw_params": 8, "weight_step": np.broadcast_to(steps.ravel(), outputs).tolist()}
+    steps = np.broadcast_to(steps.ravel(), outputs)
+    small_pairs = bool((np.rint(largest_pairs(np.moveaxis(weights, axis, 0)) / steps) <= SMALL_PAIR).all())
+    given = {"bw_params": 8, "weight_step": steps.tolist(), "small_pairs": small_pairs}
     return {"quantization_param": rounding | given}

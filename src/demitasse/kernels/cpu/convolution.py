@@ -8,7 +8,7 @@ from functools import partial
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels import correlation
 from demitasse.kernels.correlation import Correlation, Method, Patches
-from demitasse.kernels.cpu import bfloat, fold, narrow_groups, product, sparse, textbook, winograd
+from demitasse.kernels.cpu import bfloat, fold, narrow_groups, product, ring, sparse, textbook, winograd
 from demitasse.kernels.cpu.gather import gather
 from demitasse.kernels.cpu.maps import as_matrix, by_pixel
 from demitasse.kernels.cpu.patches import windows
@@ -194,11 +194,8 @@ def forward_or_data_gradient(step: Step, op: AnyConvolution, traits: CpuTraits) 
     source, weights = step.inputs
     walk = Walk.of(window, source.shape, step.shape, backwards=backwards)
     if groups == source.shape[1] == step.shape[1] > 1:
-        return [
-            _candidate(
-                "depthwise", "direct", step, traits, partial(_channel_by_channel, walk, step.inputs, traits)
-            )
-        ]
+        build = partial(_channel_by_channel, walk, step.inputs, traits)
+        return ring.among([_candidate("depthwise", "direct", step, traits, build)], step, walk, traits)
     if (
         not backwards
         and groups == 1

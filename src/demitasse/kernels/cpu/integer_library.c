@@ -1,35 +1,6 @@
-/* INSTRUCTIONS names how words are multiplied. None of them saturates. They are written in assembly, so that
- * no other code is compiled for them. A test that imitates them defines MULTIPLY_ADD and the TILE macros. */
-
-#define PAIRS 0
-#define AVX_VNNI 1
-#define AVX512_VNNI 2
-#define AMX 3
-#define NEON_DOT 4
+/* The inner loops of a product of integers, in vectors and on AMX. */
 
 #define HEIGHT 6
-
-/* Compilers would start all the loads of a word at once, and run out of registers. */
-#if defined(__AVX2__) && !defined(MULTIPLY_ADD)
-#define KEEP_ORDER(value) SETTLE(value)
-#else
-#define KEEP_ORDER(value) IN_TURN(value)
-#endif
-
-FUNCTION Integers multiply_add(Integers sums, Integers left, Integers right) {
-#if defined(MULTIPLY_ADD)
-    MULTIPLY_ADD(sums, left, right);
-#elif INSTRUCTIONS == AVX_VNNI
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(left), "x"(right));
-#elif INSTRUCTIONS == AVX512_VNNI || INSTRUCTIONS == AMX
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
-#elif INSTRUCTIONS == NEON_DOT
-    __asm__(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(left), "w"(right));
-#else
-    sums = add_products_of_pairs(sums, left, right);
-#endif
-    return sums;
-}
 
 /* While it works on one panel, it fetches its share of the next: from `ahead` on, `step` bytes for two words. */
 FUNCTION void tile(const int height, const int width, int words, const int *left, int64_t pitch, const char *panel,
@@ -75,9 +46,9 @@ static void in_vectors(int rows, int columns, int words, const int *left, int64_
     }
 }
 
-#if INSTRUCTIONS != AMX
+#if INSTRUCTIONS != AMX && INSTRUCTIONS != SMALL_BYTES
 const Library integer_loops = {in_vectors};
-#else
+#elif INSTRUCTIONS == AMX
 /* A panel has 32 columns, and the words are a multiple of 16. Tiles 0 to 3 hold the sums of 32 rows. */
 static void in_tiles(int rows, int columns, int words, const int *left, int64_t pitch, const char *panel, int *sums) {
     if (!has_tiles()) return in_vectors(rows, columns, words, left, pitch, panel, sums);

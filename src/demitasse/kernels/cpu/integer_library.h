@@ -9,7 +9,7 @@ typedef struct {
     /* The rows of `left` are `pitch` words apart. With tiles, it and `sums` have rows up to a multiple of 16. */
     void (*multiply)(int rows, int columns, int words, const int *left, int64_t pitch, const char *panels, int *sums);
     /* Only small_bytes.c has this, which must see the rows first. */
-    void (*prepare)(int rows, int words, int *left, int64_t pitch);
+    void (*prepare)(int rows, int columns, int words, int *left, int64_t pitch, int has_small_pairs);
 } Library;
 
 typedef short Shorts __attribute__((vector_size(4 * LANES), aligned(1)));
@@ -34,6 +34,52 @@ FUNCTION Integers add_products_of_pairs(Integers sums, Integers left, Integers r
 #else
     typedef unsigned Bits __attribute__((vector_size(4 * LANES)));
     sums += ((Integers)((Bits)left << 16) >> 16) * ((Integers)((Bits)right << 16) >> 16) + (left >> 16) * (right >> 16);
+#endif
+    return sums;
+}
+
+/* integer_weights.c leaves a flag for each panel after the starts. */
+FUNCTION int has_small_pairs(const int *starts, int64_t panels) {
+    int all = 1;
+    for (int64_t panel = 0; panel < panels; panel++) all &= starts[panels * PANEL + panel];
+    return all;
+}
+
+/* INSTRUCTIONS names how words are multiplied. They are written in assembly, so that no other code is compiled for
+ * them. A test that imitates them defines MULTIPLY_ADD and the TILE macros.
+ *
+ * SMALL_BYTES adds two products in 16 bits. That is exact for any bytes if the two weights add up to at most 128 in
+ * size: a small pair. The others never saturate. */
+
+#define PAIRS 0
+#define AVX_VNNI 1
+#define AVX512_VNNI 2
+#define AMX 3
+#define NEON_DOT 4
+#define SMALL_BYTES 5
+
+/* Compilers would start all the loads of a word at once, and run out of registers. */
+#if defined(__AVX2__) && !defined(MULTIPLY_ADD)
+#define KEEP_ORDER(value) SETTLE(value)
+#else
+#define KEEP_ORDER(value) IN_TURN(value)
+#endif
+
+FUNCTION Integers multiply_add(Integers sums, Integers left, Integers right) {
+#if defined(MULTIPLY_ADD)
+    MULTIPLY_ADD(sums, left, right);
+#elif INSTRUCTIONS == AVX_VNNI
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(left), "x"(right));
+#elif INSTRUCTIONS == AVX512_VNNI || INSTRUCTIONS == AMX
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
+#elif INSTRUCTIONS == SMALL_BYTES
+    static const int ones[LANES] __attribute__((aligned(4 * LANES))) = {[0 ... LANES - 1] = 0x10001};
+    Integers products;
+    __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(left), "v"(right), "m"(ones));
+#elif INSTRUCTIONS == NEON_DOT
+    __asm__(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(left), "w"(right));
+#else
+    sums = add_products_of_pairs(sums, left, right);
 #endif
     return sums;
 }

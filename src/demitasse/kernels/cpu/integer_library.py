@@ -48,5 +48,5 @@ FOR_BYTES = {
 def library(instructions: Instructions, traits: CpuTraits) -> Kernel:
     constants = defines(LANES=traits.lanes, INSTRUCTIONS=instructions.macro, **instructions.constants(traits))
     headers = source("vector.h", HEADER) + source("amx.h") * (instructions.name == "amx")
-    loops = source("small_bytes.c" if instructions is SMALL_BYTES else "integer_library.c")
+    loops = source("integer_library.c") + source("small_bytes.c") * (instructions is SMALL_BYTES)
     return Kernel("integer_loops", constants + headers + loops, (), ())

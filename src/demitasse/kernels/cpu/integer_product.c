@@ -37,6 +37,7 @@ ENTRY {
     int bands = divide_up(filters, BAND), tiles = divide_up(pixels, tile_rows), units = groups * blocks * bands;
     int64_t pixel = groups * channels;
     int is_flat = TAPS_Z == 1 && source_depth == 1 && depth == 1 && !pad_z;
+    int are_pairs_small = library->prepare && has_small_pairs(starts, groups * divide_up(filters, PANEL));
     const unsigned char *end = images + image_bytes;
     for (int unit = share(units, tasks, task), stop = share(units, tasks, task + 1); unit < stop; unit++) {
         int band = unit % bands, block = unit / bands / groups, group = unit / bands % groups;
@@ -46,7 +47,9 @@ ENTRY {
             *held = unit / bands + 1;
             int x = first % width, y = first / width % height, z = first / width / height % depth;
             int64_t image = first / width / height / depth;
-            for (int row = 0; row < rows; row++) {
+            if (IS_POINTWISE) for (int64_t row = 0; row < rows; row++)
+                put((char *)(words + row * pitch), images + (first + row) * channels, channels, end, zero_point);
+            else for (int row = 0; row < rows; row++) {
                 char *to = (char *)(words + (int64_t)row * pitch);
                 int left = x * stride_x - pad_x;
                 int is_one_run = IS_DENSE && left >= 0 && left + TAPS_X <= source_width;
@@ -70,7 +73,7 @@ ENTRY {
                 }
                 if (++x == width && (x = 0, ++y == height) && (y = 0, ++z == depth)) z = 0, image++;
             }
-            if (library->prepare) library->prepare(rows, length, words, pitch);
+            if (library->prepare) library->prepare(rows, filters, length, words, pitch, are_pairs_small);
         }
         int columns = MIN(BAND, filters - band * BAND);
         int64_t place = (int64_t)group * divide_up(filters, PANEL) * PANEL + band * BAND;

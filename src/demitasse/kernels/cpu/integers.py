@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from demitasse.devices.base import CpuTraits
-from demitasse.kernels.cpu import slide
+from demitasse.kernels.cpu import ring, slide
 from demitasse.kernels.cpu.gather import gather
 from demitasse.kernels.cpu.integer_library import (
     BAND,
@@ -65,16 +65,16 @@ def _places(channels: int, taps: int, terms: int) -> VirtualBuffer:
 def packing(
     op: IntegerConvolution, weights: StridedView, instructions: Instructions, length: int, traits: CpuTraits
 ) -> Launch:
-    """It writes the panels, with `length` words for each filter, and then what each sum starts from."""
+    """It writes the panels, with `length` words for each filter, and `starts`: see integer_weights.c."""
     filters, channels, taps = weights.shape[0] // op.groups, weights.shape[1], op.window.taps
     panel, terms = instructions.width(traits) * traits.lanes, length * instructions.terms
     panels = divide_up(filters, panel)
     packed = VirtualBuffer(op.groups * panels * panel * terms * instructions.weight_bytes, INT8)
-    starts = VirtualBuffer(op.groups * panels * panel, INT32)
+    starts = VirtualBuffer(op.groups * panels * (panel + 1), INT32)
     reads = {"weights": weights.buffer, "places": _places(channels, taps, terms)}
     arguments = Arguments(reads, {"packed": packed, "starts": starts})
     arguments |= given(panels=panels, terms=terms, filters=filters, filter_size=channels * taps)
-    arguments |= given(zero_point=op.zero_point - instructions.flip)
+    arguments |= given(all_panels=op.groups * panels, zero_point=op.zero_point - instructions.flip)
     constants = instructions.constants(traits)
     constants["WEIGHT"] = "short" if instructions.weight_bytes == 2 else "signed char"
     return launch("integer_weights", traits, arguments, op.groups * panels, constants, header=source(HEADER))
@@ -116,7 +116,9 @@ def _product(
         )
     own = dict(zip(("TAPS_Z", "TAPS_Y", "TAPS_X"), window.size), FLIP=instructions.flip)
     own["IS_DENSE"] = int(op.groups == 1 and window.dilation[2] == 1)
-    extras = 4 * length * (instructions is SMALL_BYTES)  # a word gives at most two, of two words each
+    is_pointwise = op.groups == window.taps == max(window.stride) == 1 and not any(window.pad)
+    own["IS_POINTWISE"] = int(is_pointwise and walk.sources == walk.targets)
+    extras = 4 * pitch * (instructions is SMALL_BYTES)  # a word gives at most two, of two words each
     own["WHOLE"] = int(filters % traits.lanes == 0)
     return [
         before,
@@ -221,7 +223,8 @@ def _has_many_pixels(pixels: int, least: int) -> bool:
 
 def candidates(step: Step, op: IntegerConvolution, traits: CpuTraits) -> list[Candidate]:
     images, weights = step.inputs
-    problem = op, images, weights, Walk.of(op.window, images.shape, step.shape)
+    walk = Walk.of(op.window, images.shape, step.shape)
+    problem = op, images, weights, walk
     pixels = step.shape[0] * math.prod(step.shape[2:])
 
     def offer(name: str, kind: Kind, build: Callable[..., list[Launch]], *choices: object) -> Candidate:
@@ -230,7 +233,7 @@ def candidates(step: Step, op: IntegerConvolution, traits: CpuTraits) -> list[Ca
         )
 
     if op.groups == weights.shape[0] == images.shape[1] > 1 and op.window.taps <= _MOST_TAPS_IN_FLOAT:
-        return [offer("depthwise", "direct", _depthwise)]
+        return ring.among([offer("depthwise", "direct", _depthwise)], step, walk, traits, op.zero_point)
 
     def products(instructions: Instructions, *sizes: int) -> list[Candidate]:
         return [
@@ -249,7 +252,8 @@ def candidates(step: Step, op: IntegerConvolution, traits: CpuTraits) -> list[Ca
     if traits.lanes < 8:
         return found + in_pairs
     small, spare = products(SMALL_BYTES, 60), partial(Candidate._replace, contends=False)
-    # Timing on random bytes would not show what this kernel saves after a ReLU.
-    if not found and has_small_bytes(op) and weights.shape[0] >= BAND * op.groups:
-        return [*small, *map(spare, in_pairs)]
+    # Timing on random bytes would not show what this kernel saves after a ReLU, or with small pairs.
+    pays = op.small_pairs or (has_small_bytes(op) and weights.shape[0] >= BAND * op.groups)
+    if pays and not traits.byte_products:
+        return [*found, *small, *map(spare, in_pairs)]
     return [*found, *in_pairs, *map(spare, small)]

@@ -7,44 +7,44 @@
  *
  * `pixel_places` has where each pixel is in the source and in the ring. It goes on for a tile past the image.
  *
- * IN_PAIRS is for bytes. A band of them is widened to 16 bits, where the lists would be. The ring holds floats. */
+ * With the INSTRUCTIONS of integer_library.h, the source is bytes and the ring holds floats. If those cannot multiply
+ * the bytes exactly, a band of them is widened to 16 bits, where the lists would be. `all_k` counts pairs. */
 
-#define EXTENT(axis) ((TAPS_##axis - 1) * DILATION_##axis + 1)
-
-/* One vector of channels, for the first `count` of some neighbours. */
-FUNCTION void add_taps(Vector sums[ACROSS], const int count, const float *lines[TAPS_Y], int64_t at, const float *weights) {
-    UNROLL for (int y = 0; y < TAPS_Y; y++) {
-        Vector factors[TAPS_X];
-        const float *line = lines[y] + at;
-        __asm__ volatile("" : "+r"(line), "+r"(weights)); /* or the compiler loads early what both counts share */
-        UNROLL for (int tap = 0; tap < TAPS_X; tap++) {
-            factors[tap] = load(weights + (y * TAPS_X + tap) * PANEL);
-            SETTLE(factors[tap]);
-        }
-        UNROLL for (int x = 0; x < (count - 1) * STRIDE_X + EXTENT(X); x++) {
-            Vector value = load(line + x * PANEL);
-            SETTLE(value);
-            UNROLL for (int pixel = 0; pixel < count; pixel++) {
-                int offset = x - pixel * STRIDE_X, tap = offset / DILATION_X;
-                if (offset < 0 || offset % DILATION_X || tap >= TAPS_X) continue;
-                sums[pixel] = y + tap ? sums[pixel] + value * factors[tap] : value * factors[tap];
-                IN_ORDER(sums[pixel]);
-            }
-        }
-    }
-}
-
-#if IN_PAIRS
+#ifdef INSTRUCTIONS
 FUNCTION void widen(short *to, const unsigned char *from, int64_t count, short zero) {
     int64_t at = 0;
     for (; at + 2 * LANES <= count; at += 2 * LANES) *(Shorts *)(to + at) = widened(from + at) - zero;
     for (; at < count; at++) to[at] = from[at] - zero;
+}
+
+/* `starts` is for bytes. For each word it fetches a line, `step` bytes after the last. */
+FUNCTION void sum_words(Vector sums[HEIGHT][WIDTH], const int in_bytes, int64_t words, const int *rows[HEIGHT],
+                        const Integers *weights, const Integers *starts, const char *ahead, int64_t step) {
+    Integers totals[HEIGHT][WIDTH], kept[WIDTH];
+    EACH_ROW __asm__("" : "+r"(rows[down]));
+    EACH_ROW EACH_VECTOR totals[down][across] = in_bytes ? starts[across] : (Integers){0};
+    _Pragma("GCC unroll 2") for (int64_t word = 0; word < words; word++, weights += WIDTH, ahead += step) {
+        prefetch(ahead);
+        EACH_VECTOR kept[across] = weights[across];
+        EACH_ROW {
+            Integers value = rows[down][word] + (Integers){0};
+            EACH_VECTOR {
+                Integers total = totals[down][across];
+                totals[down][across] = in_bytes ? multiply_add(total, value, kept[across]) : add_products_of_pairs(total, value, kept[across]);
+                IN_ORDER(totals[down][across]);
+            }
+        }
+    }
+    EACH_ROW EACH_VECTOR sums[down][across] = __builtin_convertvector(totals[down][across], Vector);
 }
 #endif
 
 ENTRY {
     int *held = (int *)scratch, units = images * bands * panels, pixels = source_height * source_width;
     float *sums = scratch + LINE, *circle = sums + chunk * PANEL, *lists = circle + ring_floats;
+#ifdef INSTRUCTIONS
+    const int in_bytes = INSTRUCTIONS == SMALL_BYTES ? has_small_pairs(starts, panels) : INSTRUCTIONS != PAIRS;
+#endif
     if (!*held)
         for (int at = 0; at < ring_floats; at += LANES) store(circle + at, splat(0));
     for (int unit = share(units, tasks, task), stop = share(units, tasks, task + 1); unit < stop; unit++) {
@@ -52,19 +52,21 @@ ENTRY {
         int top = share(height, bands, band), bottom = share(height, bands, band + 1);
         int done = MAX(top * STRIDE_Y - pad_y, 0) * source_width;
         int end = MIN((bottom - 1) * STRIDE_Y - pad_y + EXTENT(Y), source_height) * source_width;
-        int64_t column = panel * PANEL, filled = WHOLE ? PANEL : MIN(channels - column, PANEL);
+        int64_t column = panel * PANEL, filled = WHOLE_PANELS ? PANEL : MIN(channels - column, PANEL);
         float *first_output0 = circle - column;
         const int first_output0_offset = 0, first_output0_stride0 = PANEL;
-        const float *own_weights = (const float *)packed + column * all_k;
-#if IN_PAIRS
-        const float *own_source = lists - (int64_t)done * all_k;
-        if (is_new) widen((short *)lists, source + ((int64_t)image * pixels + done) * 2 * all_k, (end - done) * 2LL * all_k, zero_point);
+#ifdef INSTRUCTIONS
+        const int words = all_k >> in_bytes;
+        const float *own_weights = (const float *)(in_bytes ? packed_bytes : packed) + column * words;
+        const int *own_source = in_bytes ? (const int *)source + (int64_t)image * pixels * words : (int *)lists - (int64_t)done * words;
+        if (is_new && !in_bytes) widen((short *)lists, source + ((int64_t)image * pixels + done) * 2 * all_k, (end - done) * 2LL * all_k, zero_point);
 #else
-        const float *own_source = source + (int64_t)image * pixels * all_k;
+        const int words = all_k;
+        const float *own_weights = packed + column * words, *own_source = source + (int64_t)image * pixels * all_k;
 #endif
         /* Between them, the tiles fetch the next panel of the weights. */
-        const char *ahead = (const char *)(own_weights + PANEL * all_k);
-        int fetched = divide_up(PANEL * all_k * 4, pieces * divide_up(end - done, HEIGHT));
+        const char *ahead = (const char *)(own_weights + PANEL * words);
+        int fetched = divide_up(PANEL * words * 4, pieces * divide_up(end - done, HEIGHT)), step __attribute__((unused)) = fetched / words + 1;
         List *list = (List *)lists;
         *held = owner + 1;
 
@@ -73,11 +75,18 @@ ENTRY {
                 for (int piece = 0; piece < (IS_SHALLOW ? 1 : pieces); piece++) {
                     int k = IS_SHALLOW ? 0 : piece_starts[piece], length = IS_SHALLOW ? all_k : piece_starts[piece + 1] - k;
                     for (int64_t row = done, last = MIN(done + chunk, end); row < last; row += HEIGHT, ahead += fetched) {
+                        Vector results[HEIGHT][WIDTH];
+#ifdef INSTRUCTIONS
+                        const int *own[HEIGHT];
+                        EACH_ROW own[down] = own_source + (pixel_places[2 * (row + down)] >> in_bytes);
+                        if (in_bytes) sum_words(results, 1, words, own, (const Integers *)own_weights, (const Integers *)(starts + column), ahead, step);
+                        else sum_words(results, 0, words, own, (const Integers *)own_weights, 0, ahead, step);
+#else
                         const float *own[HEIGHT];
                         EACH_ROW own[down] = own_source + pixel_places[2 * (row + down)] + k;
                         if (SKIPS && is_new) list_terms(list, own, length, places, HEIGHT * all_k);
-                        Vector results[HEIGHT][WIDTH];
                         sum_piece(results, IS_SHALLOW ? HEIGHT : end - row, list, length, own, own_weights + k * PANEL, ahead, fetched);
+#endif
                         first_RELOAD();
                         list = (List *)((float *)list + list_floats);
                         if (piece) add_tile(results, sums + (row - done) * PANEL);
@@ -96,20 +105,8 @@ ENTRY {
                 unsigned source_y = y * STRIDE_Y - pad_y + tap * DILATION_Y;
                 lines[tap] = circle + (source_y < source_height ? pixel_places[2 * source_y * source_width + 1] - pad_x : ring_pixels) * PANEL;
             }
-            for (int64_t x = 0, first = ((int64_t)image * height + y) * width; x < width; x += ACROSS)
-                for (int64_t at = 0; at < filled; at += LANES) {
-                    Vector results[ACROSS];
-                    const float *weights = taps + column * TAPS_Y * TAPS_X + at;
-                    int lanes = WHOLE ? LANES : filled - at;
-                    UNROLL for (int pixel = 0; pixel < ACROSS; pixel++) results[pixel] = splat(0);
-                    if (width - x > 4) add_taps(results, ACROSS, lines, x * STRIDE_X * PANEL + at, weights);
-                    else add_taps(results, 4, lines, x * STRIDE_X * PANEL + at, weights);
-                    UNROLL for (int pixel = 0; pixel < ACROSS; pixel++) {
-                        if (pixel >= width - x) break;
-                        FETCH(first + width + x + pixel, column + at);
-                        FINISH(results[pixel], lanes, first + x + pixel, column + at);
-                    }
-                }
+            int64_t first = ((int64_t)image * height + y) * width;
+            FINISH_LINE(lines, first, width, column, filled)
         }
     }
 }

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from demitasse.devices.base import CpuTraits
-from demitasse.kernels.cpu import integers, slide, sparse
+from demitasse.kernels.cpu import integers, ring, sparse
 from demitasse.kernels.cpu.epilogue import unrounded, vector_epilogue
-from demitasse.kernels.cpu.integer_library import HEADER, PAIRS
+from demitasse.kernels.cpu.integer_library import FOR_BYTES, HEADER, PAIRS, SMALL_BYTES, Instructions
 from demitasse.kernels.cpu.maps import run_map
 from demitasse.kernels.cpu.template import LINE, given, launch, source, task_count
 from demitasse.kernels.cpu.tiles import pack
@@ -26,11 +26,9 @@ from demitasse.ops.formula import Formula
 from demitasse.ops.quantization import IntegerConvolution
 from demitasse.ops.tensor import Shape
 
-_ACROSS = 7  # neighbours that the depthwise convolution computes together
 _CHUNK = 96  # pixels
 _SHORTEST_BAND, _ROWS_FOR_OVERLAP = 10, 7  # of the source, in a band that a thread owns
 _MOST_WASTE = 1.5
-_MOST_DILATION = 4
 _DEEPEST_SMALL_BYTES = 64  # channels
 
 _Forward = Convolution | IntegerConvolution
@@ -102,7 +100,7 @@ class _Product(NamedTuple):
     width: int
     words: int  # floats, or pairs of integers, in a pixel of the source
     tiles: sparse.Tiles
-    packing: Launch
+    packings: list[Launch]  # the first makes `packed`
     kept: int  # floats of scratch for each tile of a band
     header: str
 
@@ -110,7 +108,7 @@ class _Product(NamedTuple):
 def _build(
     first: _Product, second: Step, weights: StridedView, walk: Walk, traits: CpuTraits
 ) -> list[Launch]:
-    (step, width, words, tiles, packing, kept, header), window = first, walk.window
+    (step, width, words, tiles, packings, kept, header), window = first, walk.window
     images, channels, panel = step.inputs[0], second.shape[1], width * traits.lanes
     batch, source_width, panels = images.shape[0], walk.sources[2], divide_up(channels, panel)
     taps = pack(Operand(grouped(weights, 1)), panels, traits, panels * width)
@@ -121,18 +119,16 @@ def _build(
     lines = window.extent[1] + divide_up(chunk - 1, source_width)
     span = (walk.targets[2] - 1) * window.stride[2] + window.extent[2]
     pitch = free.largest(span, window.pad[2] + source_width)
-    ring_floats = ((lines + 1) * pitch + _ACROSS * window.stride[2]) * panel
+    ring_floats = ((lines + 1) * pitch + ring.ACROSS * window.stride[2]) * panel
     band_pixels = (divide_up(walk.targets[1], bands) * window.stride[1] + window.extent[1]) * source_width
 
-    arguments, constants = slide.parameters("WEIGHTED", walk, channels, traits)
+    arguments, constants = ring.parameters(walk, channels, width, traits)
     arguments |= tiles.arguments | _prefixed(epilogue_arguments(step))
-    arguments.reads |= {"source": images.buffer, "packed": packing.writes[0], "taps": taps.writes[0]}
+    arguments.reads |= {"source": images.buffer, "packed": packings[0].writes[0], "taps": taps.writes[0]}
     arguments.reads["pixel_places"] = _pixel_places(walk, words, lines, pitch, tiles.height)
     arguments |= given(images=batch, bands=bands, panels=panels, tasks=tasks, chunk=chunk)
     arguments |= given(ring_pixels=lines * pitch, ring_floats=ring_floats)
-    constants |= tiles.constants | {"ACROSS": _ACROSS, "WHOLE": int(channels % panel == 0)}
-    constants |= {"DILATION_Y": window.dilation[1], "DILATION_X": window.dilation[2]}
-    constants["IS_SHALLOW"] = int(tiles.pieces == 1)
+    constants |= tiles.constants | {"FETCHES": 1, "IS_SHALLOW": int(tiles.pieces == 1)}
     main = launch(
         "inverted_bottleneck",
         traits,
@@ -141,9 +137,9 @@ def _build(
         constants,
         epilogue=second,
         scratch=LINE + chunk * panel + ring_floats + divide_up(band_pixels, tiles.height) * kept,
-        header=header + source("sparse.h") + vector_epilogue(step, "first_"),
+        header=header + source("sparse.h", "ring.h") + vector_epilogue(step, "first_"),
     )
-    return [packing, taps, main]
+    return [*packings, taps, main]
 
 
 def _in_floats(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits) -> list[Launch]:
@@ -151,7 +147,7 @@ def _in_floats(first: Step, second: Step, walk: Walk, width: int, traits: CpuTra
     depth, panels = weights.shape[1], divide_up(weights.shape[0], width * traits.lanes)
     tiles = sparse.Tiles.of(depth, depth, width, traits, skips=_skips(first))
     packing = pack(Operand(grouped(weights, 1)), panels, traits, panels * width)
-    product = _Product(first, width, depth, tiles, packing, tiles.pieces * tiles.list_floats, "")
+    product = _Product(first, width, depth, tiles, [packing], tiles.pieces * tiles.list_floats, "")
     return _build(product, second, second.inputs[1], walk, traits)
 
 
@@ -171,18 +167,31 @@ def _centred(step: Step, zero_point: int) -> Step:
     return replace(step, epilogue=formula, outputs=(StridedView.dense(step.shape),))
 
 
+def _instructions(op: IntegerConvolution, depth: int, traits: CpuTraits) -> Instructions:
+    """Those for bytes read the images as they are, in whole words, and have panels as wide as PAIRS has."""
+    vnni = [FOR_BYTES[name] for name in traits.byte_products if name.endswith("vnni")]
+    if depth % 4 or traits.lanes < 8:
+        return PAIRS
+    return vnni[-1] if vnni else SMALL_BYTES if op.small_pairs else PAIRS
+
+
 def _in_integers(first: Step, second: Step, walk: Walk, traits: CpuTraits) -> list[Launch]:
     """The depthwise sums are in float32, which holds such short ones exactly."""
     assert isinstance(first.op, IntegerConvolution) and isinstance(second.op, IntegerConvolution)
     width, words = PAIRS.width(traits), first.inputs[0].shape[1] // 2
     tiles = sparse.Tiles.of(words, words, width, traits, skips=False)
+    instructions = _instructions(first.op, 2 * words, traits)
+    packings = [
+        integers.packing(first.op, first.inputs[1], own, 2 * words // own.terms, traits)
+        for own in [PAIRS] * (instructions is SMALL_BYTES) + [instructions]
+    ]
+    in_bytes = Arguments(dict(zip(("packed_bytes", "starts"), packings[-1].writes)))
     tiles = tiles._replace(
-        arguments=tiles.arguments | given(zero_point=first.op.zero_point),
-        constants=tiles.constants | PAIRS.constants(traits) | {"IN_PAIRS": 1},
+        arguments=tiles.arguments | in_bytes | given(zero_point=first.op.zero_point),
+        constants=tiles.constants | PAIRS.constants(traits) | {"INSTRUCTIONS": instructions.macro},
     )
-    packing = integers.packing(first.op, first.inputs[1], PAIRS, words, traits)
     centred, weights = _centred(first, second.op.zero_point), StridedView.dense(second.inputs[1].shape)
-    product = _Product(centred, width, words, tiles, packing, tiles.height * words, source(HEADER))
+    product = _Product(centred, width, words, tiles, packings, tiles.height * words, source(HEADER))
     widening = run_map(Step.copy(second.inputs[1], weights), traits)
     return widening + _build(product, second, weights, walk, traits)
 
@@ -197,7 +206,7 @@ def _pair(step: Step, traits: CpuTraits) -> tuple[Step, Step, Walk] | None:
     is_pointwise &= images.is_dense(channels_last=True)
     walk = Walk.of(op.window, first.shape, second.shape)
     is_depthwise = op.groups == first.shape[1] == channels >= 2 * traits.lanes
-    if not (is_pointwise and is_depthwise and slide.fits(walk, _MOST_DILATION)):
+    if not (is_pointwise and is_depthwise and ring.fits(walk)):
         return None
     anchor, rest = _as_matrix(first), _as_matrix(second)
     if not (anchor and rest) or any(view.strides[0] for view in anchor.operands):
@@ -223,7 +232,7 @@ def candidates(step: Step, op: Convolution, traits: CpuTraits) -> list[Candidate
 
 
 def integer_candidates(step: Step, op: IntegerConvolution, traits: CpuTraits) -> list[Candidate]:
-    """The first convolution is in pairs of 16 bits, so it must be short where bytes multiply faster."""
+    """After a ReLU the first convolution must be short, since alone it would gain from its small bytes."""
     if not (pair := _pair(step, traits)):
         return []
     first, second, walk = pair

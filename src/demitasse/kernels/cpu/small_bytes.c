@@ -3,15 +3,16 @@
  * After a ReLU most bytes are small, and a group of several words stays within that.
  *
  * `prepare` takes the words that would not out of their rows, and lists them after the last row. Their products are
- * added one by one. How long the groups are follows from how many words that would leave. */
+ * added one by one. How long the groups are follows from how many words that would leave. If even short groups would
+ * leave many, the words go one by one through integer_library.c, which needs weights in small pairs. Failing that,
+ * the rows are widened to 16 bits in the list's place, and the weights as they are read. */
 
-#define HEIGHT 6
 #define EVEN_BYTES 0x00ff00ff
 #define EACH_VECTOR UNROLL for (int at = 0; at < width; at++)
 
 typedef unsigned Unsigned __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef struct {
-    int group, count; /* words, and extras */
+    int group, count; /* words, or 0 if they are widened; and extras */
     struct Extra { short row; unsigned short word; unsigned value; } extras[];
 } Rest;
 
@@ -25,29 +26,43 @@ typedef struct {
 /* A bit for each word of a vector, which is set if its group is too large. */
 FUNCTION unsigned in_large_groups(const int *words, int group) {
     Unsigned halves = HALVES(*(const Unsigned *)words);
-    if (group > 1) halves += (Unsigned)SHUFFLED(0xb1, halves);
+    halves += (Unsigned)SHUFFLED(0xb1, halves);
     if (group > 2) halves += (Unsigned)SHUFFLED(0x4e, halves);
     return bits_of_nonzero((Vector)(EXCESS(halves) != 0));
 }
 
-/* The longest group that is seldom too large in some of the rows. */
-FUNCTION int best_group(int rows, int words, const int *left, int64_t pitch) {
-    int group = 4;
-    for (; group > 1; group /= 2) {
-        int large = 0, all = 0;
-        for (int row = 3 % rows; row < rows; row += 8)
-            for (int word = 0; word + LANES <= words; word += LANES, all += LANES)
-                large += __builtin_popcount(in_large_groups(left + row * pitch + word, group));
-        if (large <= all / 8) break;
-    }
-    return group;
+/* The cheapest way, judged by some of the rows. Costs are in tenths of a cycle for a word, as measured on a Zen 3. A
+ * large group costs mostly mispredicted branches, which few columns cannot make up for. */
+FUNCTION int best_group(int rows, int columns, int words, const int *left, int64_t pitch, int has_small_pairs) {
+    int64_t panels = divide_up(columns, PANEL), all = 0, large_fours = 0, large_twos = 0;
+    for (int row = 3 % rows; row < rows; row += 8)
+        for (int word = 0; word < words; word += LANES, all += LANES) {
+            unsigned real = ~(-1u << MIN(words - word, LANES));
+            large_fours += __builtin_popcount(in_large_groups(left + row * pitch + word, 4) & real);
+            large_twos += __builtin_popcount(in_large_groups(left + row * pitch + word, 2) & real);
+        }
+    int64_t singly = (has_small_pairs ? 21 : 30) * panels * all;
+    /* Where many groups are large, most of their words are too. */
+    int64_t fours = 2 * large_fours > all ? singly : (15 * panels + 5) * all + (550 + 50 * panels) * large_fours / 4;
+    int64_t twos = 3 * large_twos > all ? singly : (19 * panels + 5) * all + (450 + 50 * panels) * large_twos / 2;
+    return singly <= MIN(fours, twos) ? has_small_pairs : fours <= twos ? 4 : 2;
 }
 
-static void prepare(int rows, int words, int *left, int64_t pitch) {
+/* Each row becomes its words' even bytes, and then their odd ones. */
+FUNCTION void widen(int rows, int words, const int *left, int64_t pitch, int *pairs) {
+    for (int row = 0; row < rows; row++, left += pitch, pairs += 2 * pitch)
+        for (int64_t word = 0; word < words; word += LANES) {
+            Unsigned bytes = *(const Unsigned *)(left + word);
+            *(Unsigned *)(pairs + word) = bytes & EVEN_BYTES, *(Unsigned *)(pairs + pitch + word) = bytes >> 8 & EVEN_BYTES;
+        }
+}
+
+static void prepare(int rows, int columns, int words, int *left, int64_t pitch, int has_small_pairs) {
     Rest *rest = (Rest *)(left + rows * pitch);
     struct Extra *extra = rest->extras;
-    const int group = rest->group = best_group(rows, words, left, pitch);
-    for (int row = 0; row < rows; row++, left += pitch)
+    const int group = rest->group = best_group(rows, columns, words, left, pitch, has_small_pairs);
+    if (!group) widen(rows, words, left, pitch, (int *)extra);
+    else if (group > 1) for (int row = 0; row < rows; row++, left += pitch)
         for (int start = 0; start < words; start += LANES)
             for (unsigned bits = in_large_groups(left + start, group); bits;) {
                 int first = __builtin_ctz(bits);
@@ -83,7 +98,7 @@ FUNCTION void multiply_word(Integers pairs[HEIGHT][WIDTH], const int height, con
 }
 
 /* While it works on one panel, it fetches its share of the next: from `ahead` on, `step` bytes for each word. */
-FUNCTION void tile(const int height, const int width, int words, int group, const int *left, int64_t pitch,
+FUNCTION void tile_of_groups(const int height, const int width, int words, int group, const int *left, int64_t pitch,
                    const Integers *panel, int *sums, const char *ahead, int64_t step) {
     UNROLL for (int row = 0; row < height; row++) EACH_VECTOR ((Integers *)(sums + row * BAND))[at] = (Integers){0};
     for (const int *end = left + words; left < end; ahead += step * group) {
@@ -97,8 +112,30 @@ FUNCTION void tile(const int height, const int width, int words, int group, cons
     }
 }
 
+FUNCTION void tile_of_pairs(const int height, const int width, int words, const int *pairs, int64_t pitch,
+                            const Integers *panel, int *sums, const char *ahead, int64_t step) {
+    Integers totals[HEIGHT][WIDTH], weights[WIDTH];
+    UNROLL for (int row = 0; row < height; row++) EACH_VECTOR totals[row][at] = (Integers){0};
+    for (const int *end = pairs + words; pairs < end; pairs++, panel += WIDTH, ahead += step) {
+        prefetch(ahead);
+        UNROLL for (int odd = 0; odd < 2; odd++) {
+            __asm__ volatile("" : "+r"(panel)); /* or the compiler keeps the words in registers that the sums need */
+            EACH_VECTOR weights[at] = (Integers)((Shorts)panel[at] << (odd ? 0 : 8) >> 8);
+            UNROLL for (int row = 0; row < height; row++) {
+                Integers value = pairs[(2 * row + odd) * pitch] + (Integers){0};
+                EACH_VECTOR {
+                    totals[row][at] = add_products_of_pairs(totals[row][at], value, weights[at]);
+                    SETTLE(totals[row][at]);
+                }
+            }
+        }
+    }
+    UNROLL for (int row = 0; row < height; row++) EACH_VECTOR ((Integers *)(sums + row * BAND))[at] = totals[row][at];
+}
+
 static void multiply(int rows, int columns, int words, const int *left, int64_t pitch, const char *panels, int *sums) {
     const Rest *rest = (const Rest *)(left + rows * pitch);
+    if (rest->group == 1) return in_vectors(rows, columns, words, left, pitch, panels, sums);
     int tiles = divide_up(rows, HEIGHT), step = divide_up(PANEL * 4, tiles);
     for (; columns > 0; columns -= PANEL, sums += PANEL, panels += (int64_t)words * PANEL * 4) {
         const Integers *panel = (const Integers *)panels;
@@ -106,7 +143,10 @@ static void multiply(int rows, int columns, int words, const int *left, int64_t 
         for (int row = 0, height; row < rows; row += height, ahead += (int64_t)step * words) {
             height = rows - row >= HEIGHT + 3 ? HEIGHT : rows - row > HEIGHT ? 4 : rows - row;
 #define OF_HEIGHT(number) \
-    case number: tile(number, WIDTH, words, rest->group, left + row * pitch, pitch, panel, sums + row * BAND, ahead, step); break;
+    case number: \
+        if (rest->group) tile_of_groups(number, WIDTH, words, rest->group, left + row * pitch, pitch, panel, sums + row * BAND, ahead, step); \
+        else tile_of_pairs(number, WIDTH, words, (const int *)rest->extras + 2 * row * pitch, pitch, panel, sums + row * BAND, ahead, step); \
+        break;
             switch (height) { OF_HEIGHT(1) OF_HEIGHT(2) OF_HEIGHT(3) OF_HEIGHT(4) OF_HEIGHT(5) OF_HEIGHT(6) }
         }
         for (const struct Extra *extra = rest->extras, *end = extra + rest->count; extra < end; extra++) {

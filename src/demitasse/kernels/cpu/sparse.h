@@ -1,10 +1,7 @@
 /* Tiles of HEIGHT rows by WIDTH vectors that leave out the terms for which all their rows are zero. After a
  * ReLU that is a third or more of them, since neighbouring pixels tend to be zero in the same channels. */
 
-#ifndef IN_PAIRS
-#define IN_PAIRS 0 /* or else each float stands for a word of integer_library.h, and the sums are integers */
 #define PANEL (WIDTH * LANES)
-#endif
 #define EACH_ROW UNROLL for (int down = 0; down < HEIGHT; down++)
 #define EACH_VECTOR UNROLL for (int across = 0; across < WIDTH; across++)
 
@@ -34,8 +31,6 @@ FUNCTION void list_terms(List *list, const float *rows[HEIGHT], int length, cons
 /* Adds to the first `height` rows of the sums. For each term it fetches a line, `step` bytes after the last. */
 FUNCTION void add_terms(Vector sums[HEIGHT][WIDTH], const int height, const List *list, int64_t count,
                         const float *rows[HEIGHT], const float *weights, const char *ahead, int64_t step) {
-    Integers totals[HEIGHT][WIDTH];
-    if (IN_PAIRS) EACH_ROW EACH_VECTOR totals[down][across] = (Integers){0};
 #if !SKIPS && !IS_NEON
     _Pragma("GCC unroll 2")
 #endif
@@ -46,16 +41,7 @@ FUNCTION void add_terms(Vector sums[HEIGHT][WIDTH], const int height, const List
         prefetch(ahead);
         /* Whichever side of the tile is shorter stays in registers. */
         Vector kept[MIN(HEIGHT, WIDTH)];
-#if IN_PAIRS
-        EACH_VECTOR kept[across] = load(factors + across * LANES);
-        EACH_ROW if (down < height) {
-            Integers value = *(const int *)(rows[down] + at) + (Integers){0};
-            EACH_VECTOR {
-                totals[down][across] = add_products_of_pairs(totals[down][across], value, (Integers)kept[across]);
-                IN_ORDER(totals[down][across]);
-            }
-        }
-#elif HEIGHT < WIDTH
+#if HEIGHT < WIDTH
         EACH_ROW if (down < height) kept[down] = splat(rows[down][at]);
         EACH_VECTOR {
             Vector factor = load(factors + across * LANES);
@@ -71,7 +57,6 @@ FUNCTION void add_terms(Vector sums[HEIGHT][WIDTH], const int height, const List
         }
 #endif
     }
-    if (IN_PAIRS) EACH_ROW EACH_VECTOR sums[down][across] = __builtin_convertvector(totals[down][across], Vector);
 }
 
 /* A tile's sums over one piece of K, of which only the first `wanted` rows matter. Without SKIPS there is no
