@@ -3,6 +3,7 @@
 
 #define WIDEST 4   /* vectors in a row of a tile */
 #define TALLEST 10 /* rows of a tile */
+#define FETCHED_LINES(columns) ((columns) > LINE ? 2 : 1) /* for each term. One too many costs a Zen 3 over 1% */
 
 /* sums[row][column] = the sum over i < k of left[rows[row] + k_offsets[i]] * right[i][column]. */
 typedef struct {
@@ -12,7 +13,7 @@ typedef struct {
     int adds;  /* whether to add to what `sums` holds */
     const float *right; /* this and `sums` are packed: their rows are as wide as the tile */
     float *sums;
-    const char *ahead; /* memory to fetch on the way: for each term, two addresses `ahead_gap` bytes apart */
+    const char *ahead; /* memory to fetch on the way: for each term, one or two addresses `ahead_gap` bytes apart */
     int64_t ahead_gap, ahead_step;
 } Tile;
 
@@ -46,7 +47,8 @@ FUNCTION void sum_products(const Tile *tile, Vector sums[][WIDEST], const int wi
     do {
         int64_t at = *k_offset;
         UNROLL for (int column = 0; column < width; column++) factors[column] = load(right + column * LANES);
-        if (fetches) prefetch(ahead), prefetch(ahead + ahead_gap);
+        if (fetches) prefetch(ahead);
+        if (fetches && FETCHED_LINES(width * LANES) > 1) prefetch(ahead + ahead_gap);
 #if IS_NEON
         float next = left[0][at];
 #endif

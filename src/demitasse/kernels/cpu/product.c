@@ -36,7 +36,11 @@ ENTRY {
         int64_t fetched = fetch_during(&tile, tiles, scratch, 0);
 #else
         tile.right = right + ((int64_t)group * vectors * LANES + start) * all_k + (int64_t)k * width;
-        int64_t fetched = fetch_during(&tile, tiles, tile.right + tile.k * width, tile.k * width);
+        /* The first tiles fetch the next weights. If the thread's next block of rows is compact, the others fetch
+         * this task's share of it. */
+        int64_t next = left_rows[MIN(top + height, rows - 1)], span = left_rows[MIN(top + 2 * height, rows - 1)] - next;
+        int for_rows = !by_panel && split_k == 1 && span >= height && span <= (int64_t)height * all_k ? tiles / 2 : 0;
+        int64_t fetched = fetch_during(&tile, tiles - for_rows, tile.right + tile.k * width, tile.k * width);
 #endif
         for (int index = 0, row = 0; index < tiles; index++, tile.ahead += fetched) {
             int count = shorter + (index < taller_tiles);
@@ -44,10 +48,16 @@ ENTRY {
             if (!is_last) {
                 /* The first tiles fetch the next block of the right operand, a strip each, and the others the left's. */
                 const int *next = right_k_offsets + k + tile.k, strips = divide_up(width, 2 * LINE);
+                const int strip_rows = FETCHED_LINES(width) * line_rows;
                 const float *strip = from + index * 2 * LINE;
                 if (index >= strips) next = tile.k_offsets + tile.k, strip = tile.left + left_rows[top + MIN((index - strips) * strip_rows, height - 1)];
                 tile.ahead = (const char *)(strip + next[0]), tile.ahead_gap = 4 * LINE, tile.ahead_step = 4LL * (next[0] - next[-1]);
                 if ((index - strips) * strip_rows >= height + strip_rows) tile.ahead_step = 0;
+            }
+#else
+            if (index == tiles - for_rows) {
+                int64_t part = span / (panels * k_blocks), before = left_k_offsets[all_k - 1] + (panel * k_blocks + k_block) * part;
+                fetched = fetch_during(&tile, for_rows, tile.left + next + before, part);
             }
 #endif
 #if WIDTH

@@ -14,15 +14,22 @@ ENTRY {
         int64_t column = group * columns + panel * PANEL, filled = columns - panel * PANEL;
         float *lists = sums + most_rows * PANEL;
         *held = owner + 1;
+        int64_t next = left_rows[MIN(bottom, rows - 1)], span = left_rows[MIN(2 * bottom - top, rows - 1)] - next;
+        int own_tiles = divide_up(bottom - top, HEIGHT), part = span / (panels * pieces);
+        int for_rows = !by_panel && split_k == 1 && span > 0 && span <= (int64_t)(bottom - top) * all_k ? own_tiles / 2 : 0;
         for (int piece = first; piece <= last; piece++) {
             int k = piece_starts[piece], length = piece_starts[piece + 1] - k;
             const float *start = left + left_offset + group * left_group_stride + left_k_offsets[k];
             const float *weights = right + ((int64_t)(group * panels + panel) * all_k + k) * PANEL;
             List *first_list = (List *)lists;
-            /* Between them, the tiles fetch the next piece of the weights. */
+            /* The first tiles fetch the next piece of the weights, and the others a share of the next block. */
             const char *ahead = (const char *)(weights + length * PANEL);
-            int fetched = divide_up(length * PANEL * 4, divide_up(bottom - top, HEIGHT));
+            int fetched = divide_up(length * PANEL * 4, own_tiles - for_rows);
             for (int row = top; row < bottom; row += HEIGHT, ahead += fetched) {
+                if (row == top + (own_tiles - for_rows) * HEIGHT) {
+                    ahead = (const char *)(start - left_k_offsets[k] + left_k_offsets[all_k - 1] + next + (panel * pieces + piece) * part);
+                    fetched = divide_up(part * 4, for_rows);
+                }
                 const float *own[HEIGHT];
                 EACH_ROW own[down] = start + left_rows[MIN(row + down, rows - 1)];
                 /* If the first tile has no zeros, the others are not searched, and take its list. */

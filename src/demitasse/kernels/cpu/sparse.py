@@ -109,7 +109,7 @@ def multiply(
     arguments |= tiles.operand_arguments("left", left)
     arguments |= Arguments({"left_rows": tiles.mn_offsets(left), "right": packing.writes[0]})
     arguments |= given(groups=groups, rows=rows, columns=columns, split_k=split_k, blocks=blocks)
-    arguments |= given(panels=panels, tasks=tasks, most_rows=most_tiles * height)
+    arguments |= given(panels=panels, tasks=tasks, most_rows=most_tiles * height, by_panel=tiling.by_panel)
     constants["FINISHES_TILES"] = int(len(step.epilogue.instructions) <= tiles.SHORT_EPILOGUE)
     scratch = LINE + most_tiles * (height * width * traits.lanes + divide_up(pieces, split_k) * list_floats)
     main = launch(

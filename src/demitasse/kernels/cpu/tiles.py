@@ -6,7 +6,7 @@ from typing import NamedTuple
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels.cpu.library import library, tallest, widest
 from demitasse.kernels.cpu.reduction import sum_of_parts
-from demitasse.kernels.cpu.template import given, launch, offsets, task_count
+from demitasse.kernels.cpu.template import LINE, given, launch, offsets, task_count
 from demitasse.kernels.gemm import Operand
 from demitasse.kernels.step import Arguments, Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
@@ -16,7 +16,7 @@ from demitasse.ops.tensor import Shape
 _K_BLOCK_FLOATS = 8192  # of a panel, between two visits to the sums
 _BLOCK = 96  # rows
 _PACKING_BLOCK = 256
-_SHORT_SUM = 128  # its K
+_SHORT_SUM = 256  # its K
 SHORT_EPILOGUE = 6  # instructions, which are compiled once for each vector of a tile
 
 
@@ -133,7 +133,7 @@ def multiply(
     before, after = [], []
     if packs:
         arguments |= operand_arguments("right", right)
-        arguments |= given(strip_rows=32 * math.prod(left.view.shape[2 : 1 + left.mn_axes]))
+        arguments |= given(line_rows=LINE * math.prod(left.view.shape[2 : 1 + left.mn_axes]))
     else:
         shared = [] if shared is None else shared
         before = [] if shared else [pack(right, panels, traits)]
@@ -153,7 +153,7 @@ def multiply(
             "HEIGHT": tallest(width, traits),
             "WHOLE": int(columns % traits.lanes == 0),
         }
-        own_tile["FETCHES_WEIGHTS"] = int(k * columns > _K_BLOCK_FLOATS)
+        own_tile["FETCHES_WEIGHTS"] = int(k * columns > _K_BLOCK_FLOATS or k >= 128)
     arguments |= given(
         panels=panels, blocks=blocks, split_k=split_k, longest_k_block=k_block, by_panel=tiling.by_panel
     )
