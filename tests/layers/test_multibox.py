@@ -46,6 +46,29 @@ def test_a_crowd_is_paired_greedily_and_the_hardest_negatives_count(seed, levels
         np.testing.assert_array_equal(np.where(gradient.any(1), gradient.argmin(1), -1), labels)
 
 
+def paired_greedily(overlaps):
+    """The row of each prior, or -1. The first prior wins a tie, and then the first row."""
+    rows = np.full(len(overlaps), -1)
+    while overlaps.max() > 1e-6:
+        prior, row = np.unravel_index(overlaps.argmax(), overlaps.shape)
+        rows[prior], overlaps[prior], overlaps[:, row] = row, 0, 0
+    return rows
+
+
+@pytest.mark.parametrize("crowd", ["alike", "small", "more than the priors"])
+def test_boxes_that_all_want_the_same_priors_are_paired_greedily(crowd):
+    random, count, images = np.random.default_rng(0), 150, 8
+    priors = random_boxes(random, 120 if crowd == "more than the priors" else 400, (0.3, 0.7), (0.1, 0.5))
+    rows = np.zeros((count, 8), np.float32)
+    rows[:, 0], rows[:, 1] = images - 1, 1 + np.arange(count)  # the class tells the row
+    rows[:, 3:7] = random_boxes(random, 1 if crowd == "alike" else count, (0.49, 0.51), (0.01, 0.02))
+    options = f"num_classes: {count + 1} match_type: BIPARTITE mining_type: NONE"
+    gradients = trained(options, np.zeros((images, len(priors), count + 1)), priors, rows)
+    expected = paired_greedily(boxes.overlaps(priors, rows[:, 3:7]))
+    assert (expected >= 0).sum() > 60
+    np.testing.assert_array_equal(gradients[-1].argmin(1) - 1, expected)
+
+
 def test_rows_of_minus_one_change_nothing_however_often_their_number_changes():
     random = np.random.default_rng(0)
     priors, rows = random_boxes(random, 90, (0, 1), (0.1, 0.5)), np.full((1, 1, 80, 8), -1.0)

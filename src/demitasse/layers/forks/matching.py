@@ -4,6 +4,9 @@ The true boxes of a batch are the rows of one table. A *group* is the rows that 
 those of one image or, where each class has boxes of its own, those of one class in one image.
 """
 
+import math
+from collections.abc import Callable
+
 from demitasse import ops
 from demitasse.ops import Array, Tensor
 
@@ -11,8 +14,9 @@ UNMATCHED, IGNORED = -1, -2
 
 _LEAST_OVERLAP = 1e-6
 _PART = 64  # the priors that one call searches
-_ROUNDS = 32
+_WIDE_ROUNDS = 16
 _SEARCHING, _LEFT_OUT = -1, -2  # in place of the prior that a row holds
+_MOVED, _STAYED, _SETTLED = 0, 1, 2  # what a row did in the last narrow round
 
 
 def overlap(
@@ -55,15 +59,21 @@ def _is_beaten(row: int, prior: int, held: Array, overlaps: Array, groups: Array
     return False
 
 
-def _best_of_part(row: int, part: int, held: Array, overlaps: Array, groups: Array, spans: Array) -> int:
-    """The best prior that a row which is still searching could win, or -1."""
-    if held[row] != _SEARCHING:
-        return -1
-    best, most = -1, 0.0
-    for prior in range(part * _PART, min((part + 1) * _PART, overlaps.shape[1])):
-        if overlaps[row, prior] > most and not _is_beaten(row, prior, held, overlaps, groups, spans):
+def _best(
+    row: int, start: int, stop: int, limit: float, held: Array, overlaps: Array, groups: Array, spans: Array
+) -> int:
+    """The best of some priors that a row could win. Those that it overlaps by over `limit` are lost."""
+    best, most = _LEFT_OUT, 0.0
+    for prior in range(start, min(stop, overlaps.shape[1])):
+        if most < overlaps[row, prior] <= limit and not _is_beaten(row, prior, held, overlaps, groups, spans):
             best, most = prior, overlaps[row, prior]
     return best
+
+
+def _best_of_part(row: int, part: int, held: Array, overlaps: Array, groups: Array, spans: Array) -> int:
+    if held[row] != _SEARCHING:
+        return _LEFT_OUT
+    return _best(row, part * _PART, (part + 1) * _PART, math.inf, held, overlaps, groups, spans)
 
 
 def _claim(row: int, held: Array, offers: Array, overlaps: Array) -> int:
@@ -80,6 +90,33 @@ def _claim(row: int, held: Array, offers: Array, overlaps: Array) -> int:
 def _kept(row: int, claims: Array, overlaps: Array, groups: Array, spans: Array) -> int:
     prior = int(claims[row])
     return _SEARCHING if prior >= 0 and _is_beaten(row, prior, claims, overlaps, groups, spans) else prior
+
+
+def _is_calm(group: int, moves: Array, groups: Array, spans: Array) -> bool:
+    for row in range(int(spans[group, 0]), int(spans[group, 1])):
+        if moves[row] == _MOVED and groups[row] == group:
+            return False
+    return True
+
+
+def _claim_or_move(
+    is_move: int, row: int, claims: Array, moves: Array, overlaps: Array, groups: Array, spans: Array
+) -> int:
+    """A whole round in one kernel, which has nothing to do once no row of the group has moved."""
+    prior = int(claims[row])
+    if prior == _LEFT_OUT or moves[row] == _SETTLED:
+        return _SETTLED if is_move else prior
+    if prior == _SEARCHING or _is_beaten(row, prior, claims, overlaps, groups, spans):
+        limit = overlaps[row, prior] if prior >= 0 else math.inf
+        return _MOVED if is_move else _best(row, 0, overlaps.shape[1], limit, claims, overlaps, groups, spans)
+    if not is_move:
+        return prior
+    return _SETTLED if _is_calm(int(groups[row]), moves, groups, spans) else _STAYED
+
+
+def _after(rounds: int, one_round: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+    (states,) = ops.scan(lambda _, state: ([one_round(*state)], []), [ops.positions((rounds, 1), 0)], [start])
+    return states.slice(0, rounds, rounds + 1).reshape(*start.shape)
 
 
 def _match(
@@ -130,20 +167,30 @@ class Matching:
         """For each row a prior of its own, as if the pair that overlaps most were taken again and again.
 
         In a round all rows that have none claim the best that they can win, and may oust its holder. Each
-        round settles at least one row of every group, and nearly always all but a few.
+        round settles at least one row of every group, so there must be as many as a group could have pairs.
+        The first few nearly always settle all. They are wide, with many calls to search for one row.
         """
         rows, priors = self._overlaps.shape
         tables = self._overlaps, self._groups, self._spans
 
-        def one_round(_: list[Tensor], states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-            offers = ops.compute(_best_of_part, (rows, -(-priors // _PART)), states[0], *tables)
-            claims = ops.compute(_claim, (rows,), states[0], offers, self._overlaps)
-            return [ops.compute(_kept, (rows,), claims, *tables)], []
+        def wide_round(held: Tensor) -> Tensor:
+            offers = ops.compute(_best_of_part, (rows, -(-priors // _PART)), held, *tables)
+            claims = ops.compute(_claim, (rows,), held, offers, self._overlaps)
+            return ops.compute(_kept, (rows,), claims, *tables)
 
-        rounds = min(rows, _ROUNDS + rows // self._shape[0])
-        start = ops.where(self._groups < 0, _LEFT_OUT, _SEARCHING)
-        (held,) = ops.scan(one_round, [ops.positions((rounds, 1), 0)], [start])
-        return held.slice(0, rounds, rounds + 1).reshape(rows)
+        def narrow_round(state: Tensor) -> Tensor:
+            claims, moves = (state.slice(0, at, at + 1).reshape(rows) for at in (0, 1))
+            return ops.compute(_claim_or_move, (2, rows), claims, moves, *tables)
+
+        rounds = min(rows, priors)
+        held = _after(
+            min(rounds, _WIDE_ROUNDS), wide_round, ops.where(self._groups < 0, _LEFT_OUT, _SEARCHING)
+        )
+        if rounds <= _WIDE_ROUNDS:
+            return held
+        start = ops.concatenate([held.reshape(1, rows), ops.full((1, rows), _MOVED)], 0)
+        claims = _after(rounds - _WIDE_ROUNDS, narrow_round, start).slice(0, 0, 1).reshape(rows)
+        return ops.compute(_kept, (rows,), claims, *tables)
 
     def rows(self, threshold: float) -> Tensor:
         """By group and prior. A prior that is in no pair gets the row that it overlaps most, if by enough."""
