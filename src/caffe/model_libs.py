@@ -1,5 +1,6 @@
 """The parts from which SSD's scripts write their nets. Names and arguments are those of its fork."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,11 +12,15 @@ from caffe.proto import caffe_pb2
 from demitasse.errors import ModelError
 
 __all__ = [
-    "ConvBNLayer", "CreateAnnotatedDataLayer", "CreateMultiBoxHead", "L", "P", "UnpackVariable", "VGGNetBody",
-    "caffe_pb2", "check_if_exist", "make_if_not_exist",
+    "ConvBNLayer", "CreateAnnotatedDataLayer", "CreateMultiBoxHead", "L", "P", "ResBody", "ResNet101Body",
+    "ResNet152Body", "UnpackVariable", "VGGNetBody", "ZFNetBody", "caffe_pb2", "check_if_exist",
+    "make_if_not_exist",
 ]  # fmt: skip
 
 _VGG_STAGES = (2, 64), (2, 128), (3, 256), (3, 512), (3, 512)  # convolutions, and their channels
+_ZF_STAGES = (96, 7), (256, 5), (384, 3), (384, 3), (256, 3)  # channels, and the kernel's size
+_RESNET_PREFIXES = {"conv": "res", "bn": "bn", "scale": "scale"}
+_NO_POSTFIXES = {"bn_postfix": "", "scale_postfix": ""}
 
 
 def check_if_exist(path: str) -> bool:
@@ -119,6 +124,13 @@ def CreateAnnotatedDataLayer(
     )
 
 
+def _frozen(net: NetSpec, names: Sequence[str]) -> NetSpec:
+    for name in names:
+        if name in net:
+            net.update(name, _with_bias(0) | {"param": _rates((0, 0)) * 2})
+    return net
+
+
 def VGGNetBody(
     net: NetSpec, from_layer: str, need_fc: bool = True, fully_conv: bool = False, reduced: bool = False,
     dilated: bool = False, nopool: bool = False, dropout: bool = True, freeze_layers: Sequence[str] = (),
@@ -162,10 +174,94 @@ def VGGNetBody(
         add(f"relu{number}", L.ReLU, in_place=True)
         if dropout:
             add(f"drop{number}", L.Dropout, dropout_ratio=0.5, in_place=True)
-    for name in freeze_layers:
-        if name in net:
-            net.update(name, _with_bias(0) | {"param": _rates((0, 0)) * 2})
+    return _frozen(net, freeze_layers)
+
+
+def ZFNetBody(
+    net: NetSpec, from_layer: str, need_fc: bool = True, fully_conv: bool = False, reduced: bool = False,
+    dilated: bool = False, dropout: bool = True, need_fc8: bool = False, freeze_layers: Sequence[str] = (),
+) -> NetSpec:  # fmt: skip
+    """Zeiler and Fergus's net."""
+    top = net[from_layer]
+
+    def add(name: str, layer: Any, **fields: Any) -> None:
+        nonlocal top
+        net[name] = top = layer(top, **fields)
+
+    def connect(name: str, channels: int, **window: int) -> None:
+        if fully_conv:
+            add(name, L.Convolution, num_output=channels, **window, **_with_bias(1))
+        else:
+            add(name, L.InnerProduct, num_output=channels)
+
+    pooling = {"pool": P.Pooling.MAX, "pad": 1, "kernel_size": 3}
+    for stage, (channels, size) in enumerate(_ZF_STAGES, 1):
+        window = {"kernel_size": size, "pad": size // 2} | ({"stride": 2} if stage < 3 else {})
+        add(f"conv{stage}", L.Convolution, num_output=channels, **window, **_with_bias(1))
+        add(f"relu{stage}", L.ReLU, in_place=True)
+        if stage < 3:
+            region = {"norm_region": P.LRN.WITHIN_CHANNEL, "engine": P.LRN.CAFFE}
+            add(f"norm{stage}", L.LRN, local_size=3, alpha=0.00005, beta=0.75, **region)
+            add(f"pool{stage}", L.Pooling, stride=2, **pooling)
+    if need_fc:
+        add("pool5", L.Pooling, stride=1 if dilated else 2, **pooling)
+        pad = 5 if dilated else 2
+        dilation = {"dilation": pad} if reduced else {"dilation": 2} if dilated else {}
+        for number, window in (
+            (6, {"kernel_size": 3 if reduced else 6, "pad": pad} | dilation),
+            (7, {"kernel_size": 1}),
+        ):
+            connect(f"fc{number}", 1024 if reduced and fully_conv else 4096, **window)
+            add(f"relu{number}", L.ReLU, in_place=True)
+            if dropout:
+                add(f"drop{number}", L.Dropout, dropout_ratio=0.5, in_place=True)
+    if need_fc8:
+        connect("fc8", 1000, kernel_size=1)
+        add("prob", L.Softmax)
+    return _frozen(net, freeze_layers)
+
+
+def ResBody(
+    net: NetSpec, from_layer: str, block_name: str, out2a: int, out2b: int, out2c: int, stride: int,
+    use_branch1: bool, dilation: int = 1, **bn_param: Any,
+) -> None:  # fmt: skip
+    """A bottleneck block of ResNet, whose top is "res" and the block's name."""
+    names = {f"{kind}_prefix": f"{word}{block_name}_" for kind, word in _RESNET_PREFIXES.items()}
+
+    def convolve(source: str, branch: str, use_relu: bool, *sizes: int) -> str:
+        ConvBNLayer(
+            net, source, f"branch{branch}", True, use_relu, *sizes, **names, **_NO_POSTFIXES, **bn_param
+        )
+        return f"res{block_name}_branch{branch}"
+
+    shortcut = convolve(from_layer, "1", False, out2c, 1, 0, stride) if use_branch1 else from_layer
+    name = convolve(from_layer, "2a", True, out2a, 1, 0, stride)
+    name = convolve(name, "2b", True, out2b, 3, dilation, 1, dilation)
+    name = convolve(name, "2c", False, out2c, 1, 0, 1)
+    net[f"res{block_name}"] = top = L.Eltwise(net[shortcut], net[name])
+    net[f"res{block_name}_relu"] = L.ReLU(top, in_place=True)
+
+
+def _resnet(
+    depths: Sequence[int], net: NetSpec, from_layer: str, use_pool5: bool = True,
+    use_dilation_conv5: bool = False, **bn_param: Any,
+) -> NetSpec:  # fmt: skip
+    names = {"bn_prefix": "bn_", "scale_prefix": "scale_"} | _NO_POSTFIXES
+    ConvBNLayer(net, from_layer, "conv1", True, True, 64, 7, 3, 2, **names, **bn_param)
+    net.pool1, source = L.Pooling(net.conv1, pool=P.Pooling.MAX, kernel_size=3, stride=2), "pool1"
+    for stage, depth in enumerate(depths, 2):
+        width, dilation = 16 << stage, 2 if stage == 5 and use_dilation_conv5 else 1
+        for block in "abc" if depth == 3 else ["a", *(f"b{number}" for number in range(1, depth))]:
+            name, stride = f"{stage}{block}", 2 if block == "a" and stage > 2 and dilation == 1 else 1
+            ResBody(net, source, name, width, width, 4 * width, stride, block == "a", dilation, **bn_param)
+            source = f"res{name}"
+    if use_pool5:
+        net.pool5 = L.Pooling(net[source], pool=P.Pooling.AVE, global_pooling=True)
     return net
+
+
+ResNet101Body = functools.partial(_resnet, (3, 4, 23, 3))
+ResNet152Body = functools.partial(_resnet, (3, 8, 36, 3))
 
 
 def _for_each(layers: Sequence[str], name: str, values: Sequence[Any], absent: Any) -> Sequence[Any]:

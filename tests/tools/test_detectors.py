@@ -390,6 +390,37 @@ def test_the_forks_vgg_has_8732_priors():
     assert built.params["conv4_3_norm_mbox_conf"][0].data.shape == (84, 512, 3, 3)
 
 
+@pytest.mark.parametrize(
+    ("body", "options", "weights", "last", "shape"),
+    [
+        (
+            "ResNet101Body",
+            {"use_pool5": False, "use_dilation_conv5": True},
+            42_394_816,
+            "res5c",
+            (2048, 14, 14),
+        ),
+        (
+            "ZFNetBody",
+            {"fully_conv": True, "reduced": True, "dilated": True},
+            7_132_960,
+            "fc7",
+            (1024, 15, 15),
+        ),
+    ],
+)
+def test_the_forks_other_bodies(body, options, weights, last, shape):
+    net = caffe.NetSpec()
+    net.data = model_libs.L.Input(shape={"dim": [1, 3, 224, 224]})
+    definition = getattr(model_libs, body)(net, "data", **options).to_proto()
+    for layer in definition.layer:
+        layer.convolution_param.ClearField("weight_filler")  # which would take a second
+    write_text("net.prototxt", str(definition))
+    built = caffe.Net("net.prototxt", caffe.TEST)
+    assert built.blobs[last].data.shape[1:] == shape
+    assert sum(blobs[0].count for blobs in built.params.values() if len(blobs[0].shape) == 4) == weights
+
+
 def test_a_top_may_have_the_name_of_one_of_the_forks_methods():
     net = caffe.NetSpec()
     net.update = top = model_libs.L.Input()

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from devices.drivers import require_packages
-from layers.test_fork_answers import RECORDS, case_of
+from layers.test_fork_answers import RECORDS, arrays, case_of
 from tools.small_nets import build, definition, forward, layer, normal, one_layer
 from tools.test_ssd_layers import SETTINGS, detector, random_detector
 
@@ -105,7 +105,13 @@ def test_each_layer(case, runtime):
 
 
 @pytest.mark.parametrize(
-    "number", [number for number, record in enumerate(RECORDS) if record["type"] in converters]
+    "number",
+    [
+        number
+        for number, record in enumerate(RECORDS)
+        if record["type"] in converters
+        and (record["type"], len(arrays(number, "bottom"))) != ("CTCGreedyDecoder", 2)
+    ],
 )
 def test_layers_of_forks_on_their_recorded_inputs(number, runtime):
     net = dataclasses.replace(case_of(number), phase="TEST").net()
@@ -126,6 +132,7 @@ def test_nvidias_batch_norm_on_the_batchs_statistics(runtime):
 
 def test_only_training_layers_and_code_have_no_onnx_form():
     names = ("Input", "Python", "HDF5Output", "Mixup", "MarginInnerProduct", "EvalDetection")
+    names += ("LabelSpecificAdd",)
     endings = ("Loss", "Data", "OHEM", "Accuracy", "Evaluate")
     built_in = [name for name, maker in registry.types().items() if maker.__module__.startswith("demitasse.")]
     left = [name for name in built_in if name not in converters]

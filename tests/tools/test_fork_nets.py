@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from tools.small_nets import definition, forward, layer, normal, one_layer
+from tools.small_nets import build, definition, forward, layer, normal, one_layer
 
 import caffe
 import demitasse
 from demitasse.cli.main import main
 
 YOLO = "num_classes: 2 num_box: 2 biases: [10, 14, 23, 27] mask: [0, 1] mask_group_num: 1 anchors_scale: 8"
+ONE_PRIOR = (1, 4), (1, 2), (1, 2, 4)
 EVALUATION = "eval_detection_param { side: 2 num_class: 2 num_object: 1 biases: [1, 1] %s }"
 
 
@@ -151,6 +152,46 @@ def test_faces_train_and_resume():
     np.testing.assert_array_equal(second.net.blobs["s"].data, blobs["s"].data)
 
 
+def test_a_reader_learns_its_texts():
+    texts = np.array([[1, 2, 2], [3, 0, 0], [2, 1, 0]])
+    layers = layer("InnerProduct", "inner_product_param { num_output: 4 axis: 2 }", "a", "s", "scores")
+    layers += layer("WarpCTCLoss", "", "sb", "l", "loss") + layer("CTCGreedyDecoder", "", "s", "y", "texts")
+    layers += layer("CTCGreedyDecoder", "", "sb", "r", "right")
+    Path("net").write_text(definition(layers, (6, 3, 18), texts.shape))
+    Path("solver").write_text("net: 'net' base_lr: 1 lr_policy: 'fixed'")
+    blobs = (solver := caffe.get_solver("solver")).net.blobs
+    blobs["a"].data[...], blobs["b"].data[...] = np.eye(18).reshape(6, 3, 18), texts
+    solver.step(60)
+    assert blobs["y"].data.reshape(3, 6)[:, :4].tolist() == [[1, 2, 2, -1], [3, -1, -1, -1], [2, 1, -1, -1]]
+    assert blobs["r"].data.ravel().tolist() == [1, 1]
+    blobs["b"].data[0, 0] = 4
+    with pytest.raises(demitasse.Error, match="the label 4 is out of range"):
+        solver.net.forward()
+
+
+@pytest.mark.parametrize(("sign", "scales"), [("", 1), (layer("Flip", "", "a", "f", "flip"), 0)])
+def test_normalize_learns_no_scale_in_a_net_from_normface(sign, scales):
+    assert len(build(sign + layer("Normalize"), (1, 3, 2, 2)).nodes[-1].layer.blobs) == scales
+
+
+@pytest.mark.parametrize("boxes", [3, 21])
+def test_faceboxes_is_known_by_its_number_of_offsets(boxes):
+    priors = layer("PriorBox", "prior_box_param { min_size: [32, 64, 128] }", "aa")
+    net = build(convolution(4 * boxes, "o") + priors, (1, 3, 2, 2))
+    assert net.blobs["y"].shape == (1, 2, 2 * 2 * 4 * boxes)
+
+
+def test_the_first_stage_of_refinedet_learns_from_all_classes():
+    first = layer("MultiBoxLoss", "multibox_loss_param { num_classes: 2 }", "abcd", "y", "first")
+    second = layer("MultiBoxLoss", "multibox_loss_param { num_classes: 3 }", "aecdba", "z", "second")
+    box = [0, 0, 1, 1]
+    inputs = [[0] * 4], [[0, 0]], [[box, [1] * 4]], [[[[0, 2, 0, *box, 0]]]], [[0, 0, 0]]
+    net = build(first + second, *map(np.shape, inputs))
+    np.testing.assert_allclose([forward(net, *inputs), net.blobs["z"].data], np.log([2, 3]), 1e-5)
+    with pytest.raises(demitasse.Error, match="has the label 2"):
+        forward(build(first, *map(np.shape, inputs[:4])), *inputs)
+
+
 @pytest.mark.parametrize(
     ("kind", "options", "shapes", "message"),
     [
@@ -176,6 +217,31 @@ def test_faces_train_and_resume():
         ("Lstm", "", [(4, 3, 2)], "num_output"),
         ("Transpose", "transpose_param { dim: [1, 0] }", [(4, 3, 2)], "each axis"),
         ("SigmoidCrossEntropyLoss", "loss_param { negative_weight: 2 }", [(4,)] * 2, "only with balance"),
+        ("CtcLoss", "", [(5, 2, 3), (2,)], "a row of labels for each of 2 streams"),
+        ("CtcLoss", "ctc_loss_param { time_step: 4 }", [(5, 2, 3), (2, 2)], "time_step is 4"),
+        ("WarpCTCLoss", "ctc_loss_param { blank_index: 3 }", [(5, 2, 3), (2, 2)], "blank_index"),
+        ("CTCGreedyDecoder", "", [(5, 1, 3), (5, 1)], "a row of labels"),
+        ("CTCGreedyDecoder", "", [(5, 3)], "time x streams x classes"),
+        ("Normalize", "normalize_param { normalize_type: 'L1' }", [(2, 3)], "'L1' is not supported"),
+        ("Scale", "scale_param { min_value: 0 }", [(2, 3), (3,)], "for a learned scale"),
+        (
+            "PriorBox",
+            "prior_box_param { min_size: 32 max_size: 40 densify: true }",
+            [(1, 1, 2, 2)] * 2,
+            "alone",
+        ),
+        (
+            "DetectionOutput",
+            "detection_output_param { num_classes: 2 }",
+            [*ONE_PRIOR, (1, 3)],
+            "scores of 1 x 2",
+        ),
+        (
+            "MultiBoxLoss",
+            "multibox_loss_param { num_classes: 2 mining_type: HARD_EXAMPLE }",
+            [*ONE_PRIOR, (1, 1, 1, 8), (1, 2)],
+            "with a first stage",
+        ),
         ("CenterLoss", "center_loss_param { num_output: 2 }", [(3, 4), (2,)], "need 3 labels"),
     ],
 )

@@ -72,11 +72,56 @@ def _follow_data_layers(net: Message) -> None:
                 options.ignore_label = ignored[labels]
 
 
+def _follow_normface(net: Message) -> None:
+    """Its Normalize has SSD's name, and mostly no fields to tell them apart."""
+    if any(
+        layer.type in ("Flip", "LabelSpecificAdd")
+        or layer.inner_product_param.normalize
+        or layer.HasField("normalize_param")
+        for layer in net.layer
+    ):
+        for layer in net.layer:
+            if layer.type == "Normalize" and not layer.HasField("norm_param"):
+                layer.normalize_param.SetInParent()
+
+
+def _follow_refinedet(net: Message) -> None:
+    """Its first stage has two classes, and learns from the labels of all."""
+    losses = [layer for layer in net.layer if layer.type == "MultiBoxLoss"]
+    if any(len(layer.bottom) > 4 for layer in losses):
+        for options in (layer.multibox_loss_param for layer in losses):
+            if options.num_classes == 2 and not options.HasField("map_object_to_agnostic"):
+                options.map_object_to_agnostic = True
+
+
+def _follow_faceboxes(net: Message) -> None:
+    """Its sign is offsets for 21 boxes where SSD has 3. Its training has other crops too, which we lack."""
+    priors = [layer for layer in net.layer if layer.type == "PriorBox"]
+    maps = {
+        name
+        for layer in priors
+        if layer.prior_box_param.min_size == [32, 64, 128]
+        and not (layer.prior_box_param.aspect_ratio or layer.prior_box_param.max_size)
+        for name in layer.bottom[:1]
+    }
+    widths = {layer.convolution_param.num_output for layer in net.layer if maps.intersection(layer.bottom)}
+    if (
+        21 * 4 in widths
+        and 3 * 4 not in widths
+        and not any(layer.type == "MultiBoxLoss" for layer in net.layer)
+    ):
+        for options in (layer.prior_box_param for layer in priors):
+            options.densify = options.densify or not options.HasField("densify")
+
+
 def write_out(net: Message) -> None:
     """Rewrite a NetParameter in place."""
     _pass_fillers_on(net)
     _unfuse_concatenations(net)
     _follow_data_layers(net)
+    _follow_normface(net)
+    _follow_refinedet(net)
+    _follow_faceboxes(net)
     if net.bn_stats_batch_size:
         for layer in net.layer:
             if layer.type == "BatchNorm":

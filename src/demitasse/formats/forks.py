@@ -2,7 +2,7 @@
 
 _INTEL, _NVIDIA = "Intel's fork", "NVIDIA's fork"
 _YOLO, _FLOWNET, _DEEPLAB, _C3D = "MobileNet-YOLO", "FlowNet 2", "DeepLab", "C3D"
-_NORMFACE = "NormFace's fork"
+_NORMFACE, _TEXAS, _CASCADE = "NormFace's fork", "Texas Instruments' fork", "Cascade R-CNN"
 
 # In capitals, those of the older `layers`.
 _TYPES = {
@@ -19,7 +19,17 @@ _TYPES = {
     f"{_DEEPLAB}, and runs here if it is written as a `layer`": "IMAGE_SEG_DATA INTERP SEG_ACCURACY",
     _C3D: """Convolution3D Deconvolution3D Pooling3D CONVOLUTION3D DECONVOLUTION3D POOLING3D VIDEO_DATA
         VIDEO_SEGMENTATION_DATA VIDEO_WITH_VOXEL_TRUTH_DATA""",
-    _NORMFACE: "Flip GeneralContrastiveLoss GeneralTripletLoss InnerDistance LabelSpecificRescale",
+    _NORMFACE: """ChannelScale GeneralContrastiveLoss GeneralTripletLoss InnerDistance Insanity
+        LabelSpecificRescale""",
+    _TEXAS: "ImageLabelData",
+    _CASCADE: """BboxAccuracy BoxGroupOutput DecodeBBox DetectionData DetectionGroupAccuracy
+        DetectionGroupLoss EvalData FrcnnOutput HardMining ProposalTarget ScaleRoute""",
+    "L-Softmax": "LargeMarginInnerProduct",
+    "LiteFlowNet": "ExpMax Grid NegSquare",
+    "LiteFlowNet or PWC-Net": "Warp",
+    "MNC": "MaskPooling MaskResize ROIWarping",
+    "DeconvNet": "UNPOOLING WINDOW_SEG_DATA",
+    "caffe_ocr": "DenseBlock",
     "CRF-RNN": "MultiStageMeanfield MULTI_STAGE_MEANFIELD",
     "OpenPose's fork for training": "CPMData",
     f"SSD or {_C3D}": "VideoData",
@@ -49,7 +59,18 @@ _FIELDS = {
         "Pooling": "torch_pooling",
         "Transformation": "num_labels random_seed",
     },
-    _NORMFACE: {"InnerProduct": "normalize", "Scale": "max_value min_value"},
+    _NORMFACE: {
+        "Accuracy": "min_is_better",
+        "LabelSpecificAdd": "bias_base bias_gamma bias_max bias_min bias_power iteration transform_test",
+        "UnitLength": "bp_norm fix_gradient",
+    },
+    _TEXAS: {
+        "Net": "quantize",
+        "Solver": """display_sparsity ignore_shape_mismatch sparse_mode sparsity_start_factor
+            sparsity_start_iter sparsity_step_factor sparsity_step_iter sparsity_target""",
+        "MultiBoxLoss": "ignore_difficult_gt",
+    },
+    "TextBoxes++": {"DetectionOutput": "use_polygon", "PriorBox": "denser_prior_boxes"},
     "CaffeOnSpark": {"MemoryData": "share_in_parallel source"},
     "SSD": {"Transformation": "noise_param"},
     _YOLO: {

@@ -4,25 +4,35 @@ import math
 
 from demitasse import ops
 from demitasse.errors import ModelError
+from demitasse.formats.schema import Message
 from demitasse.layers.layer import Layer, Trace, axis_of
 from demitasse.layers.quantization import IntegerFilters
 from demitasse.layers.registry import register
 from demitasse.ops import Shape, Tensor, Window
 
 _ONE_TAP = Window((1,), (1,), (0,), (1,))
+LENGTH_EPSILON = 1e-6  # added to a squared length, in NormFace's fork
 
 
 @register("InnerProduct")
 class InnerProduct(Layer):
-    """Multiplies everything from `axis` on by a learned matrix, and adds a bias."""
+    """Multiplies everything from `axis` on by a learned matrix, and adds a bias.
+
+    With NormFace's `normalize`, each pass first scales the stored weights of each output to a length of 1.
+    """
 
     in_place = False
-    may_use_integers = True
+
+    def __init__(self, spec: Message) -> None:
+        super().__init__(spec)
+        self.may_use_integers = not spec.inner_product_param.normalize
 
     def setup(self, bottom: Shape) -> None:
         self.options = options = self.spec.inner_product_param
         if options.num_output < 1:
             raise ModelError("num_output must be given, and positive")
+        if options.normalize and options.transpose:
+            raise ModelError("give normalize or transpose, not both")
         self.inputs = math.prod(bottom[axis_of(bottom, options.axis) :])
         self.integer_filters = IntegerFilters.read(self.spec, options.num_output) if self.grids else None
         shape = (options.num_output, self.inputs)
@@ -51,6 +61,9 @@ class InnerProduct(Layer):
 
     def forward(self, trace: Trace, x: Tensor) -> Tensor:
         shape = *x.shape[: x.axis(self.options.axis)], self.options.num_output
+        if self.options.normalize:
+            weights = trace.parameter(0)
+            trace.write(self.blobs[0], weights / ops.sqrt(ops.dot(weights, weights, [1]) + LENGTH_EPSILON))
         if self.integer_filters:
             return self._in_integers(self.integer_filters, trace, x).reshape(*shape)
         y = ops.matmul(self._rows(x), self._weights(trace))

@@ -47,7 +47,10 @@ def _broadcast_axes(operand: Tensor) -> list[int]:
 
 @register("Scale")
 class Scale(_Broadcasting):
-    """Multiplies by a learned blob or a second bottom, lined up from `axis` on, and can add a bias."""
+    """Multiplies by a learned blob or a second bottom, lined up from `axis` on, and can add a bias.
+
+    With NormFace's `min_value` or `max_value`, each pass first brings the stored scales within them.
+    """
 
     def setup(self, *bottom: Shape) -> None:
         options = self.spec.scale_param
@@ -55,8 +58,13 @@ class Scale(_Broadcasting):
         self.bias = len(self.blobs) if options.bias_term else None  # its index
         if options.bias_term:
             self.add_parameter(shape, options.bias_filler)
+        if not self.learned and (options.HasField("min_value") or options.HasField("max_value")):
+            raise ModelError("min_value and max_value are for a learned scale, not for a second bottom")
 
     def forward(self, trace: Trace, x: Tensor, *_: Tensor) -> Tensor:
+        for name, bounded in ("min_value", ops.maximum), ("max_value", ops.minimum):
+            if self.spec.scale_param.HasField(name):
+                trace.write(self.blobs[0], bounded(trace.parameter(0), getattr(self.spec.scale_param, name)))
         y = x * self._operand(trace, x)
         return y if self.bias is None else y + self._aligned(trace.parameter(self.bias), x)
 

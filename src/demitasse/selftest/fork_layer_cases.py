@@ -22,6 +22,7 @@ _TRUE_BOXES = np.array(
 _DETECTOR = (2, 70 * 4), (2, 70 * 3), _PRIORS, _TRUE_BOXES
 _LABELS = Values((6,), 0, 4, whole=True)
 _ODD_REGIONS = np.array([[0, 1, 3, 11, 7], [1, -6, -3, 4, 30], [0, 8, 6, 2, 2], [1, 40, 9, 50, 9]])
+_TEXTS = np.array([[1, 1, 2, 0], [0, 0, 0, 0], [2, 2, 2, 2], [0, 2, 0, 1]])  # the third needs seven steps
 _OHEM = np.array([[0, 1, 1, 0, 0, 0]]).T * [1, 0, 0, 0, 0], (6, 1), _LABELS, (6, 4)
 
 CASES = [
@@ -30,6 +31,14 @@ CASES = [
     Case("Transpose", "transpose_param { dim: [3, 2, 0, 1] }"),
     Case("Reverse"),
     Case("Reverse", "reverse_param { axis: -2 }"),
+    Case("Flip", "flip_param { flip_height: true }"),
+    Case("CtcLoss", "ctc_loss_param { blank_label: 2 }", ((6, 1, 4), np.array([[1, 2, 1, 3, 2]]))),
+    Case("WarpCTCLoss", "", ((5, 4, 3), _TEXTS), true_gradients=False),
+    Case("ContinuationIndicator", "continuation_indicator_param { time_step: 4 batch_size: 3 }", ()),
+    Case("LabelSpecificAdd", "label_specific_add_param { bias: -0.35 }", ((6, 4), _LABELS)),
+    Case("InnerProduct", "inner_product_param { num_output: 4 normalize: true }", true_gradients=False),
+    Case("Scale", "scale_param { min_value: -0.2 max_value: 0.3 }", true_gradients=False),
+    Case("Normalize", "normalize_param {}", ((3, 5),)),
     Case("Lstm", "lstm_param { num_output: 3 }", ((4, 2, 5),)),
     Case("AutoCrop", "crop_param { offset: [1, 2] }", (_IMAGES, (1, 1, 3, 4))),
     Case("ReLU6"),
@@ -56,6 +65,11 @@ CASES = [
         "multibox_loss_param { num_classes: 3 conf_loss_type: LOGISTIC mining_type: HARD_EXAMPLE "
         "sample_size: 8 nms_param { nms_threshold: 0.6 top_k: 30 } }",
         _DETECTOR,
+    ),
+    Case(
+        "MultiBoxLoss",
+        "multibox_loss_param { num_classes: 3 code_type: CENTER_SIZE objectness_score: 0.5 }",
+        (*_DETECTOR, _CORNERS.reshape(2, -1), np.sin(np.arange(2 * 70 * 4)).reshape(2, -1)),
     ),
     Case("BatchNorm", "batch_norm_param { stats_batch_size: 2 }", ((6, 3, 2, 5),)),
     *(Case(name) for name in ("SeLU", "SELU")),
@@ -107,5 +121,8 @@ CASES = [
         "PriorBox",
         "prior_box_param { min_size: 3 max_size: 6 aspect_ratio: 2 clip: true }",
         ((1, 1, 2, 3), (1, 1, 5, 7)),
+    ),
+    Case(
+        "PriorBoxClustered", "prior_box_param { width: [2, 3] height: [4, 1] }", ((1, 1, 2, 3), (1, 1, 5, 7))
     ),
 ]

@@ -10,6 +10,7 @@ from demitasse.export.layers import (
     regions,
     shapes,
     ssd,
+    text,
     windows,
     yolo,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "regions",
     "shapes",
     "ssd",
+    "text",
     "windows",
     "yolo",
 ]

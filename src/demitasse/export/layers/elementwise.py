@@ -126,6 +126,9 @@ def _lined_up(site: Site, axis: int, given: Value | None, word: str) -> tuple[Va
 @converts("Scale")
 def scale(site: Site, x: Value, given: Value | None = None) -> Value:
     factor, shape = _lined_up(site, site.spec.scale_param.axis, given, "scale")
+    for name, bounded in ("min_value", "Max"), ("max_value", "Min"):
+        if site.spec.scale_param.HasField(name):
+            factor = factor.op(bounded, getattr(site.spec.scale_param, name))
     return x * factor + site.parameter(-1, "bias", shape) if site.spec.scale_param.bias_term else x * factor
 
 

@@ -75,9 +75,12 @@ def lrn(site: Site, x: Value) -> Value:
 
 @converts("Normalize")
 def normalize(site: Site, x: Value) -> Value:
-    options = site.spec.norm_param
+    options = site.layer.options
     squares = x.op("ReduceSumSquare", axes=list(range(1, site.rank if options.across_spatial else 2)))
-    return x / (squares + options.eps).op("Sqrt") * site.per_channel(0, "scale")
+    unit = x / (squares + options.eps).op("Sqrt")
+    if site.layer.blobs:
+        return unit * site.per_channel(0, "scale")
+    return unit.with_axes(range(site.rank, site.rank + site.layer.added_axes(site.rank)))
 
 
 @converts("Softmax")

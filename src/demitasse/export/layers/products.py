@@ -10,6 +10,7 @@ from demitasse.export.builder import INT64, Value
 from demitasse.export.quantization import rounded, weights_in_bytes
 from demitasse.export.site import Site, converts
 from demitasse.layers.geometry import Geometry
+from demitasse.layers.inner_product import LENGTH_EPSILON
 from demitasse.ops import Grid
 
 
@@ -62,6 +63,8 @@ def inner_product(site: Site, x: Value) -> Value:
         if site.layer.integer_filters
         else site.parameter(0, "weights")
     ]
+    if options.normalize:
+        parameters[0] /= (parameters[0].op("ReduceSumSquare", axes=[1]) + LENGTH_EPSILON).op("Sqrt")
     parameters += [site.parameter(1, "bias") for _ in site.layer.blobs[1:]]
     rows = x if (axis, site.rank) == (1, 2) else x.op("Flatten", axis=axis)
     y = rounded(rows, site.layer.integer_filters and site.layer.grids[0]).op(

@@ -60,6 +60,13 @@ def reverse(site: Site, x: Value) -> Value:
     return x.op("Slice", [-1], [-END], [site.axis(site.spec.reverse_param.axis)], [-1])
 
 
+@converts("Flip")
+def flip(site: Site, x: Value) -> Value:
+    for axis in site.layer.axes:
+        x = x.op("Slice", [-1], [-END], [axis], [-1])
+    return x
+
+
 @converts("ShuffleChannel")
 def shuffle_channel(site: Site, x: Value) -> Value:
     groups = site.spec.shuffle_channel_param.group

@@ -9,7 +9,7 @@ from demitasse.export.builder import BOOL, FLOAT, Builder, Value
 from demitasse.export.site import Site, converts
 
 
-@converts("PriorBox")
+@converts("PriorBox", "PriorBoxClustered")
 def prior_box(site: Site, *bottom: Value) -> Value:
     graph, layer = site.graph, site.layer
 
@@ -27,22 +27,23 @@ def prior_box(site: Site, *bottom: Value) -> Value:
     return corners.op("Concat", variances, axis=0).reshape(1, 2, -1)
 
 
-def _decoded(site: Site, offsets: Value, priors: Value) -> Value:
-    """Boxes by image, location class and prior."""
+def _decoded(site: Site, priors: Value, *stages: Value) -> Value:
+    """Boxes by image, location class and prior. The offsets of each stage move those of the one before."""
     options, layer = site.spec.detection_output_param, site.layer
-    priors = priors.slice(0, 0, 1).reshape(site.shape(2)[1], -1, 4)
-    offsets = offsets.reshape(0, -1, layer.locations, 4).op("Transpose", perm=[0, 2, 1, 3])
-    if not options.variance_encoded_in_target:
-        offsets *= priors.op("Gather", 1)
+    priors = priors.slice(0, 0, 1).reshape(site.shape(2)[1], 1, 1, -1, 4)
     boxes = priors.op("Gather", 0)
-    low, high = boxes.slice(1, 0, 2), boxes.slice(1, 2) + float(layer.last_pixel[2])
-    sides = high - low
-    if layer.code == "CENTER_SIZE":
-        centres = (low + high) * 0.5 + offsets.slice(3, 0, 2) * sides
-        halves = offsets.slice(3, 2).op("Exp") * sides * 0.5
-        boxes = (centres - halves).op("Concat", centres + halves, axis=3)
-    else:
-        boxes += offsets * sides.op("Tile", [1, 2]) if layer.code == "CORNER_SIZE" else offsets
+    for stage in stages:
+        offsets = stage.reshape(0, -1, layer.locations, 4).op("Transpose", perm=[0, 2, 1, 3])
+        if not options.variance_encoded_in_target:
+            offsets *= priors.op("Gather", 1)
+        low, high = boxes.slice(3, 0, 2), boxes.slice(3, 2) + float(layer.last_pixel[2])
+        sides = high - low
+        if layer.code == "CENTER_SIZE":
+            centres = (low + high) * 0.5 + offsets.slice(3, 0, 2) * sides
+            halves = offsets.slice(3, 2).op("Exp") * sides * 0.5
+            boxes = (centres - halves).op("Concat", centres + halves, axis=3)
+        else:
+            boxes += offsets * sides.op("Concat", sides, axis=3) if layer.code == "CORNER_SIZE" else offsets
     return boxes.op("Clip", 0.0, 1.0) if options.clip else boxes
 
 
@@ -74,7 +75,7 @@ def _rows(graph: Builder, sizes: Value, *columns: Value) -> Value:
 
 
 @converts("DetectionOutput")
-def detection_output(site: Site, offsets: Value, scores: Value, priors: Value, *image: Value) -> Value:
+def detection_output(site: Site, offsets: Value, scores: Value, priors: Value, *first: Value) -> Value:
     graph, options = site.graph, site.spec.detection_output_param
     if options.nms_param.eta != 1 and options.nms_param.nms_threshold > 0.5:
         raise ModelError("ONNX's suppression cannot lower its threshold as it goes, as an eta below 1 asks")
@@ -82,10 +83,15 @@ def detection_output(site: Site, offsets: Value, scores: Value, priors: Value, *
     if not labels.size:
         raise ModelError("its only class is the background")
 
+    scores = scores.reshape(0, -1, options.num_classes)
+    if site.layer.has_first_stage:
+        is_out = first[0].reshape(0, -1, 2).slice(2, 1).op("Less", options.objectness_score).cast(FLOAT)
+        scores = scores * (is_out * -1.0 + 1.0) + is_out * np.eye(1, options.num_classes)[0]
+
     # From here on, everything is by image, label and rank.
-    scores = scores.reshape(0, -1, options.num_classes).op("Transpose", perm=[0, 2, 1])
+    scores = scores.op("Transpose", perm=[0, 2, 1])
     scores, places = _best(scores.op("Gather", labels, axis=1), site.layer.top_k)
-    boxes = _decoded(site, offsets, priors)
+    boxes = _decoded(site, priors, *first[1:], offsets)
     if not options.share_location:
         places += boxes.size(2) * labels[:, None]
     boxes = boxes.reshape(0, -1, 4).op("GatherND", places.with_axes([3]), batch_dims=1)

@@ -1,7 +1,10 @@
 """Layers that choose values, or put them in another order."""
 
+import functools
+
 from demitasse import ops
 from demitasse.errors import ModelError
+from demitasse.layers.forks.checks import image_size
 from demitasse.layers.layer import Layer, Trace
 from demitasse.layers.registry import register
 from demitasse.layers.shapes import Crop
@@ -41,6 +44,11 @@ def _backwards(before: int, place: int, after: int, x: ops.Array) -> float:
     return x[before, x.shape[1] - 1 - place, after]
 
 
+def _reversed(x: Tensor, axis: int) -> Tensor:
+    shape = x.count(0, axis), x.shape[axis], x.count(axis + 1)
+    return ops.compute(_backwards, shape, x.reshape(*shape)).reshape(*x.shape)
+
+
 @register("Reverse")
 class Reverse(Layer):
     """The values along an `axis`, last first. From CTPN."""
@@ -48,12 +56,23 @@ class Reverse(Layer):
     in_place = False
 
     def forward(self, trace: Trace, x: Tensor) -> Tensor:
-        axis = x.axis(self.spec.reverse_param.axis)
-        shape = x.count(0, axis), x.shape[axis], x.count(axis + 1)
-        return ops.compute(_backwards, shape, x.reshape(*shape)).reshape(*x.shape)
+        return _reversed(x, x.axis(self.spec.reverse_param.axis))
 
     def backward(self, trace: Trace, diff: Tensor) -> Tensor:
         return self.forward(trace, diff)
+
+
+@register("Flip")
+class Flip(Reverse):
+    """Images mirrored from left to right, or as `flip_width` and `flip_height` say. From NormFace."""
+
+    def setup(self, shape: Shape) -> None:
+        options = self.spec.flip_param
+        self.axes = [2] * options.flip_height + [3] * options.flip_width
+
+    def forward(self, trace: Trace, x: Tensor) -> Tensor:
+        image_size(x.shape)
+        return functools.reduce(_reversed, self.axes, x)
 
 
 @register("AutoCrop")

@@ -1,6 +1,7 @@
 """Checks that several of these layers make."""
 
 import math
+from collections.abc import Sequence
 
 from demitasse.errors import ModelError
 from demitasse.ops import Shape, describe
@@ -36,3 +37,23 @@ def prior_count(offsets: Shape, scores: Shape, priors: Shape, locations: int, cl
                 + _DENSER * (name == "box offsets" and math.prod(shape[1:]) > count * each)
             )
     return count
+
+
+def check_first_stage(shapes: Sequence[Shape], images: int, priors: int) -> None:
+    """Of RefineDet's further bottoms: the scores of its first stage, and then perhaps its offsets."""
+    for name, shape, each in zip(("scores", "box offsets"), shapes, (2, 4)):
+        if len(shape) < 2 or shape[0] != images or math.prod(shape[1:]) != priors * each:
+            wanted = describe((images, priors * each))
+            raise ModelError(f"{priors} priors need first-stage {name} of {wanted}, not {describe(shape)}")
+
+
+def sequence_sizes(scores: Shape, labels: Shape | None = None) -> tuple[int, int, int]:
+    """The steps, streams and classes of a reader of text."""
+    if len(scores) < 3 or math.prod(scores[3:]) != 1 or not all(scores):
+        raise ModelError(f"it takes scores of time x streams x classes, not {describe(scores)}")
+    if labels is not None and (len(labels) < 2 or labels[0] != scores[1] or not all(labels)):
+        raise ModelError(
+            f"it needs a row of labels for each of {scores[1]} streams, not {describe(labels)}. "
+            "HDF5Data gives such rows, and so does ImageData with a label_count"
+        )
+    return scores[0], scores[1], scores[2]

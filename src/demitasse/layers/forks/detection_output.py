@@ -10,7 +10,7 @@ from demitasse.blob import Blob
 from demitasse.data.boxes import suppress
 from demitasse.errors import ModelError
 from demitasse.formats import schema
-from demitasse.layers.forks.checks import prior_count
+from demitasse.layers.forks.checks import check_first_stage, prior_count
 from demitasse.layers.forks.detection_files import DetectionFiles
 from demitasse.layers.layer import HostLayer
 from demitasse.layers.registry import register
@@ -37,9 +37,12 @@ def write_rows(top: Blob, found: list[Values]) -> None:
 
 @register("DetectionOutput")
 class DetectionOutput(HostLayer):
-    """Rows of (image, label, score, x1, y1, x2, y2) from box offsets, scores and priors. From SSD."""
+    """Rows of (image, label, score, x1, y1, x2, y2) from box offsets, scores and priors. From SSD.
 
-    bottoms = (3, 4)  # the fourth is the image, which the fork shows in a window
+    RefineDet adds the scores and offsets of a first stage, which rule priors out and move them.
+    """
+
+    bottoms = (3, 5)
     in_place = False
 
     def setup_blobs(self, bottom: list[Blob], top: list[Blob]) -> None:
@@ -61,12 +64,21 @@ class DetectionOutput(HostLayer):
         self.top_k = options.nms_param.top_k if options.nms_param.HasField("top_k") else -1
         self.locations = 1 if options.share_location else options.num_classes
         self.files = DetectionFiles.asked_for(options)
+        # In SSD's fork, a fourth bottom is the image to show in a window.
+        shows = len(bottom) == 4 and len(bottom[3].shape) == 4 and not options.HasField("objectness_score")
+        self.has_first_stage = len(bottom) > 3 and not shows
+        if len(bottom) == 5 and (options.clip or not (options.share_location and options.normalized_bbox)):
+            raise ModelError(
+                "with a first stage it needs share_location and normalized_bbox, and takes no clip"
+            )
 
     def reshape_blobs(self, bottom: list[Blob], top: list[Blob]) -> None:
         offsets, scores, priors = (blob.shape for blob in bottom[:3])
         if self.options.variance_encoded_in_target and priors[1:2] == (1,):  # it needs no variances
             priors = (priors[0], 2, *priors[2:])
-        prior_count(offsets, scores, priors, self.locations, self.options.num_classes)
+        count = prior_count(offsets, scores, priors, self.locations, self.options.num_classes)
+        if self.has_first_stage:
+            check_first_stage([blob.shape for blob in bottom[3:]], offsets[0], count)
         top[0].reshape(1, 1, 1, 7)
 
     def _decode(self, offsets: Values, priors: Values, *variances: Values) -> Values:
@@ -104,13 +116,27 @@ class DetectionOutput(HostLayer):
         rows = np.concatenate(found)
         return rows[np.sort(_best(rows[:, 2], options.keep_top_k))]
 
+    def _refined(self, priors: Values, offsets: Values) -> Values:
+        return np.stack([self._decode(offsets, *priors), *priors[1:]])
+
     def forward_blobs(self, bottom: list[Blob], top: list[Blob]) -> None:
         images, count = bottom[0].shape[0], math.prod(bottom[2].shape[2:]) // 4
         offsets = bottom[0].values.read().reshape(images, count, self.locations, 4)
         scores = bottom[1].values.read().reshape(images, count, self.options.num_classes)
         priors = bottom[2].values.read().reshape(*bottom[2].shape[:2], count, 4)[0]
+        if self.has_first_stage:
+            is_out = (
+                bottom[3].values.read().reshape(images, count, 2)[..., 1:] < self.options.objectness_score
+            )
+            scores = np.where(is_out, np.arange(self.options.num_classes) == 0, scores)
         with np.errstate(all="ignore"):  # untrained nets give boxes without area, or without end
-            found = [self._detect(image, offsets[image], scores[image], priors) for image in range(images)]
+            own = [priors] * images
+            if len(bottom) == 5:
+                own = [
+                    self._refined(priors, moves)
+                    for moves in bottom[4].values.read().reshape(images, count, 4)
+                ]
+            found = list(map(self._detect, range(images), offsets, scores, own))
         if self.files:
             for rows in found:
                 self.files.add(rows)

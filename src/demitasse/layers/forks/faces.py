@@ -6,10 +6,10 @@ from typing import Any
 from demitasse import ops
 from demitasse.blob import Blob
 from demitasse.errors import ModelError
-from demitasse.formats.schema import Message
+from demitasse.formats.schema import TRAIN, Message
 from demitasse.layers.labels import Labels
 from demitasse.layers.layer import Layer, Trace, axis_of
-from demitasse.layers.loss import Loss, batch_size, scalar
+from demitasse.layers.loss import Loss, batch_size, rows, scalar
 from demitasse.layers.ranges import within
 from demitasse.layers.registry import register
 from demitasse.ops import Array, Shape, Tensor, describe
@@ -152,6 +152,26 @@ class MarginInnerProduct(Layer):
         size = ops.maximum(ops.sqrt(along_own * along_own + along_x * along_x), _SHORTEST)
         of_label = labels.pick(diff.reshape(*diff.shape, 1)).reshape(*cosine.shape) * trace.saved("share")
         return gradient + of_label * ((along_own / size - 1) * own + along_x / size * x)
+
+    def allows_forced_backward(self, bottom: int) -> bool:
+        return bottom == 0
+
+
+@register("LabelSpecificAdd")
+class LabelSpecificAdd(Layer):
+    """In TRAIN, adds `bias` to the score of each label, if that leaves it positive. From AM-Softmax."""
+
+    bottoms = (2, 2)
+
+    def forward(self, trace: Trace, x: Tensor, label: Tensor) -> Tensor:
+        if self.phase != TRAIN:
+            return x
+        labels, bias = Labels(rows(x), 1, label), self.spec.label_specific_add_param.bias
+        labels.check(trace)
+        return x + labels.one_hot().reshape(*x.shape) * (x > -bias) * bias
+
+    def backward(self, trace: Trace, diff: Tensor) -> Tensor:
+        return diff
 
     def allows_forced_backward(self, bottom: int) -> bool:
         return bottom == 0

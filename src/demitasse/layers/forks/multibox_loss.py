@@ -9,7 +9,7 @@ from demitasse.errors import ModelError
 from demitasse.formats import schema
 from demitasse.formats.schema import Message
 from demitasse.layers.forks import mining
-from demitasse.layers.forks.checks import prior_count
+from demitasse.layers.forks.checks import check_first_stage, prior_count
 from demitasse.layers.forks.matching import UNMATCHED, Matching
 from demitasse.layers.forks.smooth_l1 import smooth_l1, smooth_l1_slope
 from demitasse.layers.layer import Trace
@@ -80,15 +80,30 @@ def _check(options: Message) -> None:
         raise ModelError("map_object_to_agnostic needs num_classes: 2, and the background as class 0")
 
 
+def _check_refining(options: Message) -> None:
+    """With these, RefineDet's fork would use the refined priors in some steps and not in others."""
+    mines_otherwise = options.mining_type == options.HARD_EXAMPLE or options.HasField("nms_param")
+    if mines_otherwise or not (options.share_location and options.use_prior_for_matching):
+        raise ModelError(
+            "with a first stage it needs share_location and use_prior_for_matching, "
+            "and takes neither HARD_EXAMPLE nor nms_param"
+        )
+
+
 @register("MultiBoxLoss")
 class MultiBoxLoss(Loss):
-    """How far box offsets and scores, with their priors, are from the true boxes. From SSD."""
+    """How far box offsets and scores, with their priors, are from the true boxes. From SSD.
 
-    bottoms = (4, 4)
+    RefineDet adds the scores and offsets of a first stage, which rule priors out and move them.
+    """
+
+    bottoms = (4, 6)
 
     def setup(self, *bottom: Shape) -> None:
         self.options = self.spec.multibox_loss_param
         _check(self.options)
+        if len(bottom) > 4:
+            _check_refining(self.options)
         self.code = schema.enum_name(self.options, "code_type")
         self.locations = 1 if self.options.share_location else self.options.num_classes
 
@@ -175,7 +190,9 @@ class MultiBoxLoss(Loss):
         )
         return ops.total(terms, [2, 3]).reshape(*errors.shape[:2]), slopes
 
-    def forward(self, trace: Trace, offsets: Tensor, scores: Tensor, table: Tensor, truth: Tensor) -> Tensor:
+    def forward(
+        self, trace: Trace, offsets: Tensor, scores: Tensor, table: Tensor, truth: Tensor, *first: Tensor
+    ) -> Tensor:
         options = self.options
         count = prior_count(offsets.shape, scores.shape, table.shape, self.locations, options.num_classes)
         images, truth = offsets.shape[0], _true_boxes(truth)
@@ -186,6 +203,12 @@ class MultiBoxLoss(Loss):
         priors, variances = (
             table.slice(0, 0, 1).slice(1, at, at + 1).reshape(1, count, 1, 4) for at in (0, 1)
         )
+        check_first_stage([item.shape for item in first], images, count)
+        if len(first) == 2:
+            moves = first[1].reshape(images, count, 1, 4)
+            priors = _decoded(
+                self.code, moves if options.encode_variance_in_target else moves * variances, priors
+            )
         plain, scaled = (
             (offsets, offsets / variances)
             if options.encode_variance_in_target
@@ -207,6 +230,9 @@ class MultiBoxLoss(Loss):
             losses = (
                 class_losses + box_losses if options.mining_type == options.HARD_EXAMPLE else class_losses
             )
+            if first:
+                objectness = first[0].reshape(images, count, 2).slice(2, 1, 2).reshape(images, count)
+                losses = ops.where(objectness >= options.objectness_score, losses, -1)
             apart = priors if options.use_prior_for_nms else predicted
             counted = self._mined(
                 losses, rows.reshape(images, count), matching, apart.reshape(*apart.shape[:2], 4)
@@ -223,4 +249,7 @@ class MultiBoxLoss(Loss):
     def backward(self, trace: Trace, weight: Tensor) -> list[Tensor]:
         share = weight / trace.saved("divisor")
         gradients = [trace.saved(name) * share for name in ("box_slopes", "class_slopes")]
-        return [*gradients, *(ops.full(trace.bottom(index).shape, 0) for index in (2, 3))]
+        return [
+            *gradients,
+            *(ops.full(trace.bottom(index).shape, 0) for index in range(2, len(self.spec.bottom))),
+        ]

@@ -15,6 +15,7 @@ from demitasse.ops import Shape, Tensor, free
 from demitasse.ops.tensor import check_size
 
 Pair = tuple[float, float]  # across, then down
+_DENSE_SHIFTS = {32: (-16, -8, 0, 8), 64: (-16, 0)}  # of FaceBoxes' priors, in pixels, by their size
 
 
 def _check_positive(options: Message, *fields: str) -> None:
@@ -69,6 +70,20 @@ def _offsets(options: Message) -> list[Pair]:
     return list(zip(options.offset_w, options.offset_h)) or [(options.offset, options.offset)]
 
 
+def _reaches(options: Message) -> list[tuple[float, ...]]:
+    """From the centre to x1, y1, x2 and y2 of each box, in pixels."""
+    sides = _sides(options)
+    if not options.densify:
+        return [(-width / 2, -height / 2, width / 2, height / 2) for width, height in sides]
+    if len(sides) != len(options.min_size):
+        raise ModelError("densify is for boxes that are given by min_size alone")
+    reaches: list[tuple[float, ...]] = []
+    for size in map(int, options.min_size):
+        shifts, half = _DENSE_SHIFTS.get(size, (0,)), (size - 1) / 2
+        reaches += [(x - half, y - half, x + half, y + half) for y in shifts for x in shifts]
+    return reaches
+
+
 @register("PriorBox")
 class PriorBox(Layer):
     """Boxes around each cell of a feature map, as shares of the image, then their variances. From SSD."""
@@ -87,9 +102,9 @@ class PriorBox(Layer):
         if not self.image and len(bottom) < 2:
             raise ModelError("give the image as a second bottom, or its size as img_size")
         # By box and by x1, y1, x2, y2: the centre in cells, and the way from there in pixels.
-        boxes = [(side, offset) for side in _sides(options) for offset in _offsets(options)]
+        boxes = [(reach, offset) for reach in _reaches(options) for offset in _offsets(options)]
         self.centres = np.array([offset * 2 for _, offset in boxes])
-        self.reaches = np.array([(-width, -height, width, height) for (width, height), _ in boxes]) / 2
+        self.reaches = np.array([reach for reach, _ in boxes])
 
     def forward(self, trace: Trace, *bottom: Tensor) -> Tensor:
         rows, columns = image_size(bottom[0].shape)
@@ -110,3 +125,13 @@ class PriorBox(Layer):
 
     def backward(self, trace: Trace, diff: Tensor) -> list[Tensor]:
         return [ops.full(trace.bottom(index).shape, 0) for index in range(len(self.spec.bottom))]
+
+
+@register("PriorBoxClustered")
+class PriorBoxClustered(PriorBox):
+    """A PriorBox with a `width` and a `height` for each box. From Intel's Open Model Zoo."""
+
+    def setup(self, *bottom: Shape) -> None:
+        if not self.spec.prior_box_param.width:
+            raise ModelError("give a width and a height for each box")
+        super().setup(*bottom)

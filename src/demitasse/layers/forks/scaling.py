@@ -3,6 +3,7 @@
 from demitasse import ops
 from demitasse.errors import ModelError
 from demitasse.layers.forks.checks import channel_count
+from demitasse.layers.inner_product import LENGTH_EPSILON
 from demitasse.layers.layer import Layer, Trace
 from demitasse.layers.registry import register
 from demitasse.ops import Shape, Tensor, describe
@@ -42,31 +43,48 @@ class Axpy(Layer):
 
 @register("Normalize")
 class Normalize(Layer):
-    """Each image, or each position's channels, divided by its L2 norm, times a learned scale. From SSD."""
+    """Each image, or each position's channels, divided by its L2 norm, times a learned scale. From SSD.
+
+    With `normalize_param` it is NormFace's: by position, with no scale, and with a top of four axes.
+    """
 
     def setup(self, shape: Shape) -> None:
-        self.options = options = self.spec.norm_param
-        channels = channel_count(shape)
-        filler = options.scale_filler if options.HasField("scale_filler") else 1.0
-        self.add_parameter(() if options.channel_shared else (channels,), filler)
+        self.options, channels = self.spec.norm_param, channel_count(shape)
+        if not self.spec.HasField("normalize_param"):
+            filler = self.options.scale_filler if self.options.HasField("scale_filler") else 1.0
+            self.add_parameter(() if self.options.channel_shared else (channels,), filler)
+            return
+        if self.spec.HasField("norm_param"):
+            raise ModelError("give norm_param or normalize_param, not both")
+        if (kind := self.spec.normalize_param.normalize_type) != "L2":
+            raise ModelError(f"normalize_type {kind!r} is not supported, only 'L2'")
+        self.options = type(self.options)(across_spatial=False, eps=LENGTH_EPSILON)
+
+    def added_axes(self, rank: int) -> int:
+        return 0 if self.blobs or self.spec.top == self.spec.bottom else max(4 - rank, 0)
 
     def _axes(self, x: Tensor) -> range:
         return range(1, x.rank if self.options.across_spatial else 2)
 
     def forward(self, trace: Trace, x: Tensor) -> Tensor:
+        channels = channel_count(x.shape)
+        inverse_norm = 1 / ops.sqrt(ops.dot(x, x, self._axes(x)) + self.options.eps)
+        trace.save("inverse norm", inverse_norm)
+        if not self.blobs:
+            return (x * inverse_norm).reshape(*x.shape, *[1] * self.added_axes(x.rank))
         scale = trace.parameter(0)
-        if channel_count(x.shape) != scale.size and scale.rank:
+        if channels != scale.size and scale.rank:
             raise ModelError(
                 f"it has scales for {scale.size} channels, but the bottom is {describe(x.shape)}"
             )
-        inverse_norm = 1 / ops.sqrt(ops.dot(x, x, self._axes(x)) + self.options.eps)
-        trace.save("inverse norm", inverse_norm)
         return x * inverse_norm * scale.along(1, x.rank)
 
     def backward(self, trace: Trace, diff: Tensor) -> Tensor:
         inverse_norm = trace.saved("inverse norm")
         unit = trace.bottom() * inverse_norm
-        summed = None if self.options.channel_shared else ops.other_axes(diff, 1)
-        trace.add_gradient(0, ops.dot(diff, unit, summed))
-        scaled = diff * trace.parameter(0).along(1, diff.rank)
-        return (scaled - unit * ops.dot(scaled, unit, self._axes(diff))) * inverse_norm
+        diff = diff.reshape(*unit.shape)
+        if self.blobs:
+            summed = None if self.options.channel_shared else ops.other_axes(diff, 1)
+            trace.add_gradient(0, ops.dot(diff, unit, summed))
+            diff = diff * trace.parameter(0).along(1, diff.rank)
+        return (diff - unit * ops.dot(diff, unit, self._axes(diff))) * inverse_norm
