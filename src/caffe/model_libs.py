@@ -19,8 +19,7 @@ __all__ = [
 
 _VGG_STAGES = (2, 64), (2, 128), (3, 256), (3, 512), (3, 512)  # convolutions, and their channels
 _ZF_STAGES = (96, 7), (256, 5), (384, 3), (384, 3), (256, 3)  # channels, and the kernel's size
-_RESNET_PREFIXES = {"conv": "res", "bn": "bn", "scale": "scale"}
-_NO_POSTFIXES = {"bn_postfix": "", "scale_postfix": ""}
+_NO_POSTFIXES: dict[str, Any] = {"bn_postfix": "", "scale_postfix": ""}
 
 
 def check_if_exist(path: str) -> bool:
@@ -226,12 +225,11 @@ def ResBody(
     use_branch1: bool, dilation: int = 1, **bn_param: Any,
 ) -> None:  # fmt: skip
     """A bottleneck block of ResNet, whose top is "res" and the block's name."""
-    names = {f"{kind}_prefix": f"{word}{block_name}_" for kind, word in _RESNET_PREFIXES.items()}
+    fields: dict[str, Any] = bn_param | _NO_POSTFIXES | {"conv_prefix": f"res{block_name}_"}
+    fields |= {"bn_prefix": f"bn{block_name}_", "scale_prefix": f"scale{block_name}_"}
 
-    def convolve(source: str, branch: str, use_relu: bool, *sizes: int) -> str:
-        ConvBNLayer(
-            net, source, f"branch{branch}", True, use_relu, *sizes, **names, **_NO_POSTFIXES, **bn_param
-        )
+    def convolve(source: str, branch: str, use_relu: bool, *sizes: Any) -> str:
+        ConvBNLayer(net, source, f"branch{branch}", True, use_relu, *sizes, **fields)
         return f"res{block_name}_branch{branch}"
 
     shortcut = convolve(from_layer, "1", False, out2c, 1, 0, stride) if use_branch1 else from_layer
@@ -246,7 +244,7 @@ def _resnet(
     depths: Sequence[int], net: NetSpec, from_layer: str, use_pool5: bool = True,
     use_dilation_conv5: bool = False, **bn_param: Any,
 ) -> NetSpec:  # fmt: skip
-    names = {"bn_prefix": "bn_", "scale_prefix": "scale_"} | _NO_POSTFIXES
+    names: dict[str, Any] = _NO_POSTFIXES | {"bn_prefix": "bn_", "scale_prefix": "scale_"}
     ConvBNLayer(net, from_layer, "conv1", True, True, 64, 7, 3, 2, **names, **bn_param)
     net.pool1, source = L.Pooling(net.conv1, pool=P.Pooling.MAX, kernel_size=3, stride=2), "pool1"
     for stage, depth in enumerate(depths, 2):

@@ -30,7 +30,7 @@ _PASSES_TO_CHOOSE, _PASSES_TO_RANK = 32, 8
 _COST_OF_SMALL_PAIRS = 1.1  # the most times as far that the answers may move
 _UNTUNED = Options(tune="never")
 # A small change before one of these may be a large one after it, or another shape.
-_DECISIONS = ("Softmax", "ArgMax", "TopK", "NonMaxSuppression")
+_DECISIONS = ("Softmax", "ArgMax", "TopK", "NonMaxSuppression", "CTCGreedyDecoder")
 
 Batch = Mapping[str, Values]  # for each of the net's inputs
 Answers = list[list[Values]]  # for each pass, each of the blobs that are compared
