@@ -108,6 +108,58 @@ def test_a_planted_fault_is_caught_in_every_type(name, fill, benchdnn, monkeypat
     assert "FAILED (errors:1 " in benchdnn(f"--fill={fill} --reorder --sdt={name} --ddt={name} 3x50")[2]
 
 
+EPSILON = 2.0**-23
+
+
+@pytest.mark.parametrize(
+    ("line", "result", "threshold"),
+    [
+        ("--bnorm --flags=C mb4ic5ih4", 0, 0),  # the mean
+        ("--gnorm g2ic6iw7", 1, 0),  # the variance
+        ("--bnorm --flags=C mb4ic5ih4", 2, 6e-7),
+        ("--lnorm --dir=FWD_I 3x50", 0, 5e-7),
+        ("--rnn --alg=VANILLA_LSTM sic4", 0, 16 * EPSILON),
+        ("--eltwise --alg=gelu_erf 3x50", 0, 4e-6),
+        ("--eltwise --alg=tanh --dir=BWD_D 3x50", 0, 4e-5),
+        ("--softmax --alg=LOGSOFTMAX 3x19x2", 0, 50 * EPSILON),
+        ("--lrn --dir=BWD_D ic9ih6ls3", 0, 9 * EPSILON),
+        ("--pool --alg=avg_p ic5ih9oh5kh3sh2ph1", 0, 10 * EPSILON),
+        ("--reduction --alg=mean 30x7:30x1", 0, EPSILON),
+        ("--reduction --alg=norm_lp_sum --p=3 3x50:3x1", 0, 5 * EPSILON),
+        ("--binary --alg=DIV 3x50:3x50", 0, EPSILON),
+        ("--sum --scales=0.25:2 3x50", 0, 0),
+        ("--conv --attr-post-ops=sum:0.5+relu ic8ih6oc17kh1", 0, 0),
+        ("--conv --attr-post-ops=relu+dw:k3s1p1 ic8ih6oc16kh1", 1, 0),
+    ],
+)
+def test_a_small_element_just_past_benchdnns_threshold_fails(line, result, threshold, benchdnn, monkeypatch):
+    run = Sample.run
+
+    def moved(self, plan):
+        stored = run(self, plan)
+        sizes = np.abs(stored[result])
+        stored[result][np.where(sizes > 1e-5, sizes, np.inf).argmin()] *= 1 + threshold + 2 * EPSILON
+        return stored
+
+    assert benchdnn(f"--fill=integer {line}")[1] == ["PASSED"]
+    monkeypatch.setattr(Sample, "run", moved)
+    assert "FAILED (errors:1 " in benchdnn(f"--fill=integer {line}")[2]
+
+
+@pytest.mark.parametrize(
+    ("line", "threshold"),
+    [("--lnorm --dir=BWD_D 3x50", 5e-7), ("--conv --alg=wino ic16ih12oc20kh3ph1", 2e-5)],
+)
+def test_errors_whose_norm_is_just_past_benchdnns_threshold_fail(line, threshold, benchdnn, monkeypatch):
+    run = Sample.run
+
+    def moved(self, plan):
+        return [item + np.float32(1.3 * threshold * np.sqrt(np.mean(item**2))) for item in run(self, plan)]
+
+    monkeypatch.setattr(Sample, "run", moved)
+    assert benchdnn(f"--fill=integer {line}")[1] == ["FAILED"]
+
+
 def test_padding_that_is_not_zeros_fails(benchdnn, monkeypatch):
     run = Sample.run
     monkeypatch.setattr(Sample, "run", lambda *given: [np.append(run(*given)[0][:-1], np.float32(1))])

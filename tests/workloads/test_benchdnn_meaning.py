@@ -1,6 +1,7 @@
 """A case is checked against the graph that its driver wrote. Here those graphs are checked against NumPy."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -150,6 +151,24 @@ def test_a_normalizations_gradients(words, view, axes):
     backward.memory[:4] = x, x.reshape(view).mean(axes), x.reshape(view).var(axes), scale
     for actual, expected in zip(backward.results(), slopes(forward, [given], 3), strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+TEXTBOOK = {
+    "elu": lambda x: np.where(x > 0, x, 0.5 * np.expm1(x)),
+    "gelu_erf": lambda x: x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2))),
+    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+    "logistic": sigmoid,
+    "tanh": np.tanh,
+}
+
+
+@pytest.mark.parametrize("name", TEXTBOOK)
+def test_a_rearranged_function_and_its_slope_are_the_textbooks(name):
+    x, function, expected = np.linspace(-9, 9, 200), FUNCTIONS[name], TEXTBOOK[name]
+    given = Tensor(Read(0), [], x.shape)
+    y, slope = evaluate([function.value(given, 0.5, 0), function.slope(given, 0.5, 0)], [x].__getitem__)
+    np.testing.assert_allclose(y, expected(x), 0, 3e-7)
+    np.testing.assert_allclose(slope, (expected(x + 1e-5) - expected(x - 1e-5)) / 2e-5, 0, 1e-7)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -140,7 +140,7 @@ def plus(term: Operand) -> list[Stage]:
 
 def over(divisor: Operand) -> list[Stage]:
     if isinstance(divisor, Tensor):
-        return [Stage(lambda x: x / divisor, 3 * EPSILON, 0)]
+        return [Stage(lambda x: x / divisor, EPSILON)]
     if abs(divisor) < 2.0**-127:
         raise invalid("the destination's scale is zero")
     return times(float(np.float32(1 / divisor)))

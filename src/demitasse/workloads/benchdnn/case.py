@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from demitasse.devices.precision import Precision
 from demitasse.errors import ModelError
@@ -17,15 +17,20 @@ from demitasse.workloads.benchdnn.fills import Fill
 from demitasse.workloads.benchdnn.outcome import NotRun, invalid
 
 EPSILON = 2.0**-23
+TINY = 1e-5  # benchdnn asks for no relative accuracy below this
 
 
 class Tolerance(NamedTuple):
-    """With whole numbers, an element may be off by `threshold` times its magnitude or, if larger, `floor`."""
+    """In the first filling, an element may be off by `threshold` times what `scale` names.
+
+    That is its own magnitude, or the same but at least 1. With "norm", the errors are taken together.
+    """
 
     threshold: float
     terms: int  # in the longest sum; 0 if nothing is rounded
-    floor: float = 1.0
-    is_whole: bool = True  # whether whole numbers in the inputs make the terms of its sums whole
+    scale: Literal["element", "one", "norm"] = "element"
+    floor: float = 1.0  # the least that the largest element counts as, with real numbers
+    factor: Tensor | None = None  # an earlier result in its sums, which are exact only if that is whole
 
 
 EXACT = Tolerance(0, 0)
@@ -36,8 +41,9 @@ class Stage(NamedTuple):
 
     apply: Callable[[Tensor], Tensor]
     threshold: float = 0.0
-    floor: float = 1.0
+    floors: tuple[float, float] = (0, 0)  # the least that a value counts as, in each of the two fillings
     turning: Sequence[Operand] = ()  # the arguments at which it may have a peak or a pole
+    rounded: Sequence[Tensor] = ()  # its operands, in order, that a kernel may round or keep exact
 
 
 class Memory(NamedTuple):

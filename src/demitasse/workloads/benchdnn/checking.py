@@ -1,8 +1,8 @@
 """Filling a case's inputs, and comparing its results with float64 NumPy."""
 
 import math
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +10,10 @@ import numpy as np
 from demitasse.ops.tensor import Read, Tensor, Values
 from demitasse.passes.graph import unplaced
 from demitasse.runtime.plan import Plan
-from demitasse.workloads.benchdnn.case import EPSILON, Case, Result, Stage
-from demitasse.workloads.benchdnn.fills import Numbers, draw
+from demitasse.workloads.benchdnn.case import EPSILON, TINY, Case, Input, Result, Stage
+from demitasse.workloads.benchdnn.fills import LARGEST_FACTOR, Numbers, draw
 
-_NORMWISE = 2e-5  # of the largest element, for real numbers and for Winograd's kernels
+_INEXACT = 2e-5  # for sums of real numbers, and for Winograd's kernels
 _SMALLEST = 2.0**-126  # devices may take anything less for zero
 
 Known = dict[Tensor, Values]
@@ -56,13 +56,41 @@ def _argument(shape: tuple[int, ...]) -> Tensor:
     return Tensor(Read(None), [], shape)
 
 
-def _moved(values: Values, sign: int, stage: Stage) -> Values:
-    """By as much as float32 may round them, and by the stage's own error."""
-    single = values.astype(np.float32)
-    margin = np.where(single == values, 0, EPSILON * np.abs(values) + _SMALLEST)
-    if stage.threshold:
-        margin += stage.threshold * np.maximum(np.abs(values), stage.floor)
-    return np.where(np.isfinite(single), values + sign * margin, single)
+def _single(values: Values) -> Values:
+    return values.astype(np.float32).astype(np.float64)
+
+
+def _moved(values: Values, sign: int, threshold: float = 0, floor: float = 0) -> Values:
+    """By a threshold, and then as far as float32 rounds them, which a fused multiply-add does not."""
+    if threshold:
+        margin = threshold * np.maximum(np.abs(values), floor)
+        values = np.where(np.isfinite(_single(values)), values + sign * margin, values)
+    single, outermost = _single(values), np.maximum if sign > 0 else np.minimum
+    flushed = np.where(np.abs(values) < _SMALLEST, 0, values)
+    return np.where(np.isfinite(single), outermost(outermost(values, single), flushed), single)
+
+
+def _roundings(stage: Stage, known: Known) -> Iterator[Known]:
+    yield known
+    for operand in stage.rounded:
+        known = known | {operand: _single(_evaluate(operand, known.copy()))}
+        yield known
+
+
+def _sums_exactly(factor: Values, terms: int) -> bool:
+    return bool((factor % 1 == 0).all() and np.abs(factor).max() * LARGEST_FACTOR * terms <= 2**24)
+
+
+def _is_near_in_norm(is_within: Callable[[float], Values], threshold: float, sizes: Values) -> Values:
+    """The errors' norm is at most `threshold` times the result's, and no error more than that of the largest.
+
+    Post-ops and rounding hide the primitive's own errors, so each counts as the allowance that it needs.
+    """
+    even, most = (threshold * max(size, TINY) for size in (math.sqrt(np.mean(sizes**2)), sizes.max()))
+    errors = np.full(sizes.shape, allowance := even / 2)
+    while not (is_near := is_within(allowance)).all() and allowance < most:
+        errors[~is_near] = allowance = min(2 * allowance, most)
+    return is_near if np.mean((errors / even) ** 2) <= 1 else is_within(even)
 
 
 class _Range(NamedTuple):
@@ -72,7 +100,7 @@ class _Range(NamedTuple):
     high: Values
     is_open: Values | bool = False  # where it lies across a pole or the edge of a domain
 
-    def through(self, stage: Stage, known: Known) -> "_Range":
+    def through(self, stage: Stage, known: Known, numbers: Numbers) -> "_Range":
         """A stage need not be smooth, so it is applied to both ends, and to its turning points."""
         argument = _argument(self.low.shape)
         applied, points = stage.apply(argument), [self.low, self.high]
@@ -80,13 +108,18 @@ class _Range(NamedTuple):
             turning = _evaluate(given, known) if isinstance(given, Tensor) else given
             if ((self.low < turning) & (turning < self.high)).any():
                 points.append(np.clip(turning, self.low, self.high))
-        low = high = _evaluate(applied, known | {argument: points[0]})
+        outcomes = (
+            _evaluate(applied, own | {argument: point})
+            for own in _roundings(stage, known)
+            for point in points
+        )
+        low = high = next(outcomes)
         is_finite, is_open = np.isfinite(low.astype(np.float32)), self.is_open
-        for point in points[1:]:
-            values = _evaluate(applied, known | {argument: point})
+        for values in outcomes:
             low, high = np.fmin(low, values), np.fmax(high, values)
             is_open = is_open | (np.isfinite(values.astype(np.float32)) != is_finite)
-        return _Range(_moved(low, -1, stage), _moved(high, 1, stage), is_open)
+        error = stage.threshold, stage.floors[numbers == "real"]
+        return _Range(_moved(low, -1, *error), _moved(high, 1, *error), is_open)
 
 
 class Sample:
@@ -95,13 +128,20 @@ class Sample:
     def __init__(self, case: Case, numbers: Numbers) -> None:
         self._case, self._numbers = case, numbers
 
+    def _drawn(self, item: Input, generator: np.random.Generator) -> Values:
+        _, memory, fill, decoded = item
+        values = draw(decoded.size, fill, memory.type, self._numbers, generator)
+        if fill.design and self._numbers == "integer":
+            argument = _argument(values.shape)
+            places = _evaluate(memory.format.load(argument), {argument: np.arange(values.size)})
+            designed = np.clip(fill.design(memory.shape, generator), memory.type.lowest, memory.type.highest)
+            values[places] = memory.type.nearest(designed)
+        return values
+
     @cached_property
     def _values(self) -> list[Values]:
         generator = np.random.default_rng(0)
-        return [
-            draw(decoded.size, fill, memory.type, self._numbers, generator)
-            for _, memory, fill, decoded in self._case.inputs.values()
-        ]
+        return [self._drawn(item, generator) for item in self._case.inputs.values()]
 
     @cached_property
     def _known(self) -> Known:
@@ -123,21 +163,24 @@ class Sample:
         plan.run()
         return [result.variable.read().copy() for result in self._case.results]
 
-    def _allowance(self, result: Result, anchor: Values, winograd: bool) -> Values | float:
-        """How far the primitive's own result may be off."""
-        threshold, terms, floor, is_whole = result.tolerance
-        if terms and (self._numbers == "real" or winograd or not is_whole):
-            largest = np.abs(anchor[np.isfinite(anchor)]).max(initial=floor)
-            return float(max(_NORMWISE, EPSILON * math.sqrt(terms)) * largest)
-        return threshold * np.nan_to_num(np.maximum(np.abs(anchor), floor), posinf=0) if threshold else 0.0
-
     def _is_near(self, result: Result, actual: Values, known: Known, winograd: bool) -> Values:
-        """A type of fewer bits is allowed no more than to round what float32 is allowed."""
+        threshold, terms, scale, floor, factor = result.tolerance
+        sizes = np.nan_to_num(np.abs(known[result.anchor]), posinf=0)
+        is_within = partial(self._is_within, result, actual, known)
+        if terms and self._numbers == "real":
+            return is_within(max(_INEXACT, EPSILON * math.sqrt(terms)) * sizes.max(initial=floor))
+        if terms and (winograd or (factor is not None and not _sums_exactly(known[factor], terms))):
+            return _is_near_in_norm(is_within, _INEXACT, sizes)
+        if scale == "norm":
+            return _is_near_in_norm(is_within, threshold, sizes)
+        return is_within(threshold * np.maximum(sizes, 1 if scale == "one" else min(floor, TINY)))
+
+    def _is_within(self, result: Result, actual: Values, known: Known, allowance: Values | float) -> Values:
+        """The allowance is that of the primitive's own result. A type of fewer bits may only round it."""
         anchor, type = known[result.anchor], result.memory.type
-        allowance = self._allowance(result, anchor, winograd)
-        allowed = _Range(anchor - allowance, anchor + allowance)
+        allowed = _Range(_moved(anchor - allowance, -1), _moved(anchor + allowance, 1))
         for stage in result.stages:
-            allowed = allowed.through(stage, known)
+            allowed = allowed.through(stage, known, self._numbers)
         low, high = type.nearest(allowed.low), type.nearest(allowed.high)
         is_between = ~(actual < low) & ~(actual > high) & ~(np.isnan(low) & np.isnan(high))
         is_near = np.where(np.isnan(actual), np.isnan(low) | np.isnan(high), is_between) | allowed.is_open

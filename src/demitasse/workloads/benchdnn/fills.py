@@ -1,17 +1,21 @@
 """The numbers that a case's inputs are given."""
 
 import math
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from demitasse.ops.tensor import Values
+from demitasse.ops.tensor import Shape, Values
 from demitasse.workloads.benchdnn.data_types import DataType
 
 # Whole numbers make sums exact, so that one wrong term shows. Real ones show a loss of precision, and in a
 # type of integers they stand for its whole range, which shows an overflow.
 Numbers = Literal["integer", "real"]
 
+Design = Callable[[Shape, np.random.Generator], Values]
+
+LARGEST_FACTOR = 32
 _WIDEST = 1000  # of the range of s32
 
 
@@ -19,6 +23,7 @@ class Fill(NamedTuple):
     """Whole numbers from `low` to `high`, or real ones between the two, times `gain`.
 
     A `kind` overrides which of the two it is. With powers, the whole numbers are the exponents of two.
+    Where whole numbers at random would not keep a result's error small, a `design` takes their place.
     """
 
     low: int = -8
@@ -26,6 +31,18 @@ class Fill(NamedTuple):
     gain: float = 1.0
     density: float = 1.0  # the other whole numbers are 0
     kind: Literal["integer", "real", "powers", "signed powers", None] = None
+    design: Design | None = None
+
+
+def among(*values: float) -> Design:
+    return lambda shape, generator: generator.choice(values, shape)
+
+
+def between(low: float, high: float) -> Design:
+    return lambda shape, generator: generator.uniform(low, high, shape)
+
+
+GRADIENT = Fill(-2, 2, design=among(-2, -1, 1, 2))  # a zero would hide what it multiplies
 
 
 def factor_fills(terms: int, target: DataType, spread: int = 1) -> tuple[Fill, Fill]:
@@ -35,7 +52,7 @@ def factor_fills(terms: int, target: DataType, spread: int = 1) -> tuple[Fill, F
     """
     terms, deviation = max(terms, 1), min(target.highest / 4, 2**24)
     fitting = int(math.sqrt(3 * deviation / math.sqrt(terms)))
-    bound = max(1, min(32, math.isqrt((2**24 - 8) // (terms * spread)), fitting))
+    bound = max(1, min(LARGEST_FACTOR, math.isqrt((2**24 - 8) // (terms * spread)), fitting))
     gain, density = math.sqrt(3) / bound, 1.0 if fitting else min(1.0, 2 * deviation**2 / terms)
     return Fill(-bound, bound, gain, density), Fill(-bound, bound, gain / math.sqrt(terms))
 

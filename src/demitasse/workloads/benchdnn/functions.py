@@ -4,18 +4,21 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from demitasse import ops
-from demitasse.ops.tensor import Operand, Tensor
+from demitasse.ops.tensor import Operand, Tensor, Values
 from demitasse.workloads.benchdnn.outcome import invalid
 
 TIGHT, LOOSE = 4e-6, 4e-5
+POSITIVE = ("log", "sqrt", "sqrt_dst")  # those that take no negative number
 
 _GELU_SCALE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
 class Function(NamedTuple):
     parameters: int  # how many of alpha and beta it takes
-    threshold: float
+    threshold: float  # 0 if it rounds at most once
     value: Callable[[Tensor, float, float], Tensor]
     slope: Callable[[Tensor, float, float], Operand] | None
 
@@ -45,7 +48,7 @@ def _normal_density(x: Tensor) -> Tensor:
 
 
 def _gelu_gate(x: Tensor) -> Tensor:
-    return 0.5 + 0.5 * ops.tanh(_GELU_SCALE * x * (1 + _GELU_CUBIC * x * x))
+    return ops.sigmoid(2 * _GELU_SCALE * x * (1 + _GELU_CUBIC * x * x))  # (1 + tanh) / 2, which would cancel
 
 
 def _gelu_slope(x: Tensor, a: float, b: float) -> Tensor:
@@ -74,28 +77,31 @@ def nearest_whole(x: Tensor) -> Tensor:
     return below + (rest > 0.5) + ops.equal(rest, 0.5) * is_odd
 
 
-def _logistic_slope(y: Tensor) -> Tensor:
+def _exp_minus_one(x: Tensor) -> Tensor:
+    """Of negative numbers, and accurate near zero."""
+    half = ops.tanh(0.5 * x)
+    return 2 * half / (1 - half)
+
+
+def _logistic_slope(x: Tensor) -> Tensor:
+    y = ops.sigmoid(-abs(x))  # the side on which nothing cancels
     return y * (1 - y)
 
 
-def _tanh_slope(y: Tensor) -> Tensor:
-    return 1 - y * y
-
-
 FUNCTIONS = {
-    "abs": Function(0, TIGHT, lambda x, a, b: abs(x), lambda x, a, b: ops.sign(x)),
-    "clip": Function(2, TIGHT, _clip, lambda x, a, b: (x > a) * (x <= b)),
-    "clip_v2": Function(2, TIGHT, _clip, _between),
+    "abs": Function(0, 0, lambda x, a, b: abs(x), lambda x, a, b: ops.sign(x)),
+    "clip": Function(2, 0, _clip, lambda x, a, b: (x > a) * (x <= b)),
+    "clip_v2": Function(2, 0, _clip, _between),
     "elu": Function(
         1,
         LOOSE,
-        lambda x, a, b: ops.where(x > 0, x, a * (ops.exp(x) - 1)),
+        lambda x, a, b: ops.where(x > 0, x, a * _exp_minus_one(x)),
         lambda x, a, b: ops.where(x > 0, 1, a * ops.exp(x)),
     ),
     "exp": Function(0, TIGHT, lambda x, a, b: ops.exp(x), lambda x, a, b: ops.exp(x)),
     "gelu_erf": Function(
         0,
-        LOOSE,
+        TIGHT,
         lambda x, a, b: x * _normal_below(x),
         lambda x, a, b: _normal_below(x) + x * _normal_density(x),
     ),
@@ -106,25 +112,23 @@ FUNCTIONS = {
     "hardswish": Function(2, TIGHT, lambda x, a, b: x * _clip(a * x + b, 0, 1), _hard_swish_slope),
     "linear": Function(2, TIGHT, lambda x, a, b: a * x + b, lambda x, a, b: a),
     "log": Function(0, LOOSE, lambda x, a, b: ops.log(x), lambda x, a, b: 1 / x),
-    "logistic": Function(
-        0, TIGHT, lambda x, a, b: ops.sigmoid(x), lambda x, a, b: _logistic_slope(ops.sigmoid(x))
-    ),
+    "logistic": Function(0, TIGHT, lambda x, a, b: ops.sigmoid(x), lambda x, a, b: _logistic_slope(x)),
     "mish": Function(0, LOOSE, lambda x, a, b: x * ops.tanh(_soft_plus(x)), _mish_slope),
-    "pow": Function(2, LOOSE, lambda x, a, b: a * x**b, lambda x, a, b: a * b * x ** (b - 1) if b else 0),
+    "pow": Function(2, TIGHT, lambda x, a, b: a * x**b, lambda x, a, b: a * b * x ** (b - 1) if b else 0),
     "relu": Function(
         1,
-        TIGHT,
+        0,
         lambda x, a, b: ops.where(x > 0, x, a * x) if a else ops.maximum(x, 0),
         lambda x, a, b: ops.where(x > 0, 1, a),
     ),
-    "round": Function(0, TIGHT, lambda x, a, b: nearest_whole(x), None),
+    "round": Function(0, 0, lambda x, a, b: nearest_whole(x), None),
     "soft_relu": Function(
         1, LOOSE, lambda x, a, b: _soft_plus(a * x) / a, lambda x, a, b: ops.sigmoid(a * x)
     ),
     "sqrt": Function(0, TIGHT, lambda x, a, b: ops.sqrt(x), lambda x, a, b: 0.5 / ops.sqrt(x)),
     "square": Function(0, TIGHT, lambda x, a, b: x * x, lambda x, a, b: 2 * x),
     "swish": Function(1, LOOSE, lambda x, a, b: x * ops.sigmoid(a * x), _swish_slope),
-    "tanh": Function(0, LOOSE, lambda x, a, b: ops.tanh(x), lambda x, a, b: _tanh_slope(ops.tanh(x))),
+    "tanh": Function(0, LOOSE, lambda x, a, b: ops.tanh(x), lambda x, a, b: 4 * _logistic_slope(2 * x)),
 }
 
 # NAME_dst is NAME with a slope that is computed from the function's value.
@@ -132,10 +136,10 @@ _SLOPES_FROM_VALUES: dict[str, Callable[[Tensor, float, float], Operand]] = {
     "clip_v2": _between,
     "elu": lambda y, a, b: ops.where(y > 0, 1, y + a),
     "exp": lambda y, a, b: y,
-    "logistic": lambda y, a, b: _logistic_slope(y),
+    "logistic": lambda y, a, b: y * (1 - y),
     "relu": lambda y, a, b: ops.where(y > 0, 1, a),
     "sqrt": lambda y, a, b: 0.5 / y,
-    "tanh": lambda y, a, b: _tanh_slope(y),
+    "tanh": lambda y, a, b: (1 - y) * (1 + y),
 }
 FUNCTIONS |= {f"{name}_dst": FUNCTIONS[name]._replace(slope=s) for name, s in _SLOPES_FROM_VALUES.items()}
 
@@ -154,6 +158,23 @@ def turning_points(name: str, alpha: float, beta: float) -> list[float]:
     if alpha:
         own |= {"swish": -1.2784645 / alpha, "hardswish": -beta / (2 * alpha)}
     return [0.0, own[name]] if name in own else [0.0]
+
+
+def arguments(name: str, alpha: float, beta: float) -> Values:
+    """Small ones, large ones, those at which exponentials overflow, and the corners of a clip.
+
+    Left out are the surroundings of those at which the value or the slope is a difference of equal terms.
+    """
+    fractions = np.linspace(0.01, 0.89, 23)
+    own = np.concatenate([fractions / 10, fractions, np.arange(11), np.arange(10, 101, 10)])
+    overflowing = np.add.outer([22, 44, 88], fractions[::4]).ravel()
+    own = np.concatenate([own, -own[own > 0], overflowing, [alpha, beta] * 4])
+    cancelling = turning_points(name, alpha, beta)
+    if alpha and name in ("linear", "hardsigmoid", "hardswish"):
+        cancelling += [-beta / alpha, (1 - beta) / alpha]
+    for point in cancelling:
+        own = own[np.abs(own - point) >= abs(point) / 4]
+    return own[own >= 0] if name in POSITIVE else own
 
 
 def check_parameters(name: str, alpha: float, beta: float) -> None:

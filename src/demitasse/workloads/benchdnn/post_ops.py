@@ -102,7 +102,9 @@ def note(case: Case, *fields: object) -> None:
 
 def binary(name: str, other: Tensor) -> Stage:
     turning = [other] if name in ("eq", "ne") else []
-    return Stage(lambda x: BINARY[name](x, other), 3 * EPSILON * (name == "div"), 0, turning)
+    return Stage(
+        lambda x: BINARY[name](x, other), EPSILON * (name == "div"), turning=turning, rounded=[other]
+    )
 
 
 def operand_fill(name: str) -> Fill:
@@ -127,7 +129,8 @@ def _stage(case: Case, post_op: PostOp, target: Memory, masks: Masks, offset: Op
         functions.check_parameters(name, alpha, beta)
         note(case, functions.full_name(name), *(f"{single(text):g}" for text in post_op.arguments))
         turning = functions.turning_points(name, alpha, beta)
-        return Stage(lambda x: scale * function.value(x, alpha, beta), function.threshold, turning=turning)
+        threshold = TIGHT if function.threshold or scale != 1 else 0
+        return Stage(lambda x: scale * function.value(x, alpha, beta), threshold, (1, 1), turning)
     if name in BINARY:
         other, mask = operand(operand_fill(name), *post_op.arguments)
         note(case, f"binary_{name}", post_op.arguments[0], mask, *post_op.arguments[2:])
@@ -141,8 +144,9 @@ def _stage(case: Case, post_op: PostOp, target: Memory, masks: Masks, offset: Op
         *numbers, type = post_op.given("1", "0", target.type.name)
         (weight, zero_point), (earlier, _) = map(single, numbers), operand(_OPERAND, type, "per_tensor")
         note(case, "sum", *(f"{weight:g}", int(zero_point), type)[: len(post_op.arguments)])
-        floor = abs(weight) * (64 if data_types.named(type).is_whole else 1)  # for terms that cancel
-        return Stage(lambda x: x + weight * (earlier - zero_point - offset), TIGHT, floor)
+        centred = earlier - (zero_point + offset)
+        term = weight * centred
+        return Stage(lambda x: x + term, rounded=[centred, term])
     if name == "prelu":
         slopes, mask = operand(_OPERAND, "f32", *post_op.arguments)
         note(case, "prelu", mask)

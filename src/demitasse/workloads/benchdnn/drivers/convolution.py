@@ -7,6 +7,7 @@ from functools import partial
 from demitasse import ops
 from demitasse.errors import ModelError
 from demitasse.ops.tensor import Operand, Shape, Tensor
+from demitasse.passes.graph import unshaped
 from demitasse.workloads.benchdnn import attributes, options, post_ops, tags
 from demitasse.workloads.benchdnn.case import EXACT, Case, Memory, Stage, Tolerance
 from demitasse.workloads.benchdnn.descriptors import Axis, Sizes, parse_sizes
@@ -104,7 +105,7 @@ def _depthwise(case: Case, source: Tensor, first: Memories, chain: Sequence[post
     sums, tolerance, stages = filters.forward(Factor(source, zero_point, None, scale), weights)
     stages += _bias(case, first.bias, sums.rank) + post_ops.stages(case, target, chain[1:], {})
     stages += attributes.over(attributes.scale(case, "attr_post_op_dw_dst", shape))
-    case.result("DST", target, sums, tolerance._replace(is_whole=not tolerance.terms), stages)
+    case.result("DST", target, sums, tolerance._replace(factor=unshaped(source)), stages)
 
 
 def _forward(case: Case, filters: _Filters, memories: Memories) -> None:

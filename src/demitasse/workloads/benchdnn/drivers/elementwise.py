@@ -1,16 +1,15 @@
 """eltwise, binary, prelu and sum."""
 
-import math
 from functools import partial
 
 from demitasse import ops
 from demitasse.errors import ModelError
-from demitasse.ops.tensor import Tensor, common_shape, describe
+from demitasse.ops.tensor import common_shape, describe
 from demitasse.workloads.benchdnn import attributes, functions, options, post_ops, tags
-from demitasse.workloads.benchdnn.case import EPSILON, EXACT, Case, Stage, Tolerance
+from demitasse.workloads.benchdnn.case import EXACT, TINY, Case, Stage, Tolerance
 from demitasse.workloads.benchdnn.descriptors import Shapes, parse_shapes, real, single
-from demitasse.workloads.benchdnn.fills import Fill
-from demitasse.workloads.benchdnn.functions import FUNCTIONS
+from demitasse.workloads.benchdnn.fills import GRADIENT, Fill, among
+from demitasse.workloads.benchdnn.functions import FUNCTIONS, TIGHT
 from demitasse.workloads.benchdnn.outcome import invalid
 
 
@@ -22,15 +21,19 @@ def _eltwise(case: Case, problem: Shapes) -> None:
         raise invalid(f"{name} takes no {'beta' if parameters else 'alpha or beta'}")
     functions.check_parameters(name, alpha, beta)
     data = case.memory("data", shape, case.options["dt"], case.options["tag"])
-    source = case.input(data, Fill(0, 8) if name in ("log", "sqrt", "sqrt_dst") else Fill())
+    fill = Fill(
+        0 if name in functions.POSITIVE else -8, design=among(*functions.arguments(name, alpha, beta))
+    )
+    source, floors = case.input(data, fill), (TINY, 1)
     if case.is_forward:
-        stages = [Stage(lambda x: value(x, alpha, beta), threshold), *post_ops.finishing(case, data)]
+        stages = [Stage(lambda x: value(x, alpha, beta), threshold, floors), *post_ops.finishing(case, data)]
         case.result("DST", data, source, EXACT, stages, over=source)
     elif slope is None:
         raise invalid(f"{name} has no backward pass")
     else:
-        given = case.input(data, Fill(-2, 2))
-        stages = [Stage(lambda x: given * slope(x, alpha, beta), threshold), *attributes.dropout(case, data)]
+        given, threshold = case.input(data, GRADIENT), min(threshold, TIGHT) if "_dst" in name else threshold
+        stages = [Stage(lambda x: given * slope(x, alpha, beta), threshold, floors)]
+        stages += attributes.dropout(case, data)
         case.result("SRC", data, source, EXACT, stages, over=given)
 
 
@@ -56,10 +59,8 @@ def _binary(case: Case, problem: Shapes) -> None:
         stages.append(Stage(lambda x: ops.where(condition, x, other)))
     else:
         stages.append(post_ops.binary(name, other))
-    is_exact = isinstance(scale, Tensor) or abs(math.frexp(scale)[0]) == 0.5
-    tolerance = EXACT if is_exact else Tolerance(EPSILON, 0, 0)  # for the rounding of `other`
     case.result(
-        "DST", target, left.broadcast(*shape), tolerance, stages + post_ops.finishing(case, target), over=left
+        "DST", target, left.broadcast(*shape), EXACT, stages + post_ops.finishing(case, target), over=left
     )
 
 
@@ -84,9 +85,9 @@ def _sum(case: Case, problem: Shapes) -> None:
     sources = [case.memory("src", shape, *given) for given in zip(types, case.each("stag", len(types)))]
     target = case.memory("dst", shape, case.options["ddt"], case.options["dtag"], sources[0].tag)
     first, *others = (case.input(memory, Fill()) for memory in sources)
-    total = sum((x * scale for x, scale in zip(others, scales[1:])), start=first * scales[0])
-    tolerance = Tolerance(EPSILON * len(types), len(types), Fill().high * max(map(abs, scales)))
-    case.result("DST", target, total, tolerance, post_ops.finishing(case, target), over=first)
+    stages = attributes.times(scales[0])
+    stages += [post_ops.binary("add", x * scale) for x, scale in zip(others, scales[1:])]
+    case.result("DST", target, first, EXACT, stages + post_ops.finishing(case, target), over=first)
 
 
 ELTWISE = options.Driver(

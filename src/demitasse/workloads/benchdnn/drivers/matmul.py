@@ -97,9 +97,7 @@ def _with_own_scales(case: Case, target: Memory, unscaled: Tensor) -> None:
     stored = case.read(case.result("DST_SCALES", scales, peaks, EXACT, stages))
     # The least scale of e8m0 is too small for devices to divide by.
     divisors = attributes.spread(ops.maximum(stored, 2.0**-126), target.shape)
-    saturated = Stage(
-        lambda x: ops.minimum(ops.maximum(x / divisors, target.type.lowest), highest), 3 * EPSILON, 0
-    )
+    saturated = Stage(lambda x: ops.minimum(ops.maximum(x / divisors, target.type.lowest), highest), EPSILON)
     case.result("DST", target, unscaled, EXACT, [saturated])
     policy, groups = entry.policy.replace("mx", "dynamic_mx"), "x".join(map(str, entry.groups))
     case.applied[attributes.SCALES]["dst"] = (

@@ -5,15 +5,18 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from demitasse import ops
 from demitasse.errors import ModelError
-from demitasse.ops.tensor import Operand, Shape, Tensor
+from demitasse.ops.tensor import Operand, Shape, Tensor, Values
 from demitasse.workloads.benchdnn import attributes, options, post_ops, tags
 from demitasse.workloads.benchdnn.case import EXACT, Case, Memory, Stage, Tolerance
+from demitasse.workloads.benchdnn.data_types import DataType
 from demitasse.workloads.benchdnn.descriptors import Shapes, Sizes, parse_shapes, parse_sizes
-from demitasse.workloads.benchdnn.fills import Fill
+from demitasse.workloads.benchdnn.fills import Fill, among
 
-_THRESHOLD = 5e-6
+_THRESHOLD = 5e-7
 _EPSILON = 1 / 16
 
 
@@ -36,6 +39,21 @@ class _Statistics(NamedTuple):
             sums = ops.total(sums.reshape(sums.size // self.group, self.group), [1])
         return sums / self.terms
 
+    def balanced(self, type: DataType, shape: Shape, generator: np.random.Generator) -> Values:
+        """Whole numbers in pairs around a whole mean, so that the statistics are exact in any order."""
+        count, pairs, reach = math.prod(shape) // self.terms, self.terms // 2, 6 if type.highest > 8 else 2
+        half = generator.integers(0, reach, (count, pairs), np.int8, endpoint=True)
+        half[:, 2**23 // reach**2 :] = 0
+        rows = generator.permuted(
+            np.hstack([half, -half, np.zeros((count, self.terms % 2), np.int8)]), axis=1
+        )
+        if type.lowest >= 0:
+            rows += reach
+        elif self.terms < 2**22:
+            rows += generator.integers(-2, 2, (count, 1), np.int8, endpoint=True)
+        order = [axis for axis in range(len(shape)) if axis not in self.axes] + self.axes
+        return rows.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+
     def spread(self, values: Tensor) -> Tensor:
         """Ready to broadcast against the data."""
         if self.group > 1:
@@ -57,13 +75,17 @@ class _Normalization:
         self._case, self._statistics, self._axis = case, statistics, channel_axis
         self._source, self._target = memories
         self._flags = flags = case.options["flags"].upper()
-        self._tolerance = Tolerance(_THRESHOLD, statistics.terms)
         role, channels = "scale" if "C" in flags or "H" in flags else "", statistics.shape[channel_axis]
         self._by_channel = case.memory(role, (channels,), case.options.get("ss-dt", "f32"))
-        self._centred = self._data = case.input(self._source, Fill())
+        self._centred = self._data = case.input(
+            self._source, Fill(design=partial(statistics.balanced, self._source.type))
+        )
         if "M" not in flags:
             self._centred = self._data - statistics.spread(self._statistic("MEAN", Fill(-2, 2), self._data))
-        variance = self._statistic("VAR", Fill(16, 32), self._centred, self._centred)
+        # Gradients cancel, so theirs is a variance whose inverse root is exact.
+        least = 4.0 ** math.ceil(math.log(16 * max(epsilon, 1), 4))
+        fill = Fill(16, 32, design=None if case.is_forward else among(least - epsilon, 4 * least - epsilon))
+        variance = self._statistic("VAR", fill, self._centred, self._centred)
         self._inverse = statistics.spread(1 / ops.sqrt(variance + epsilon))
         self._scale: Operand = self._for_each_channel(1, 2) if "C" in flags else 1
 
@@ -76,7 +98,7 @@ class _Normalization:
             return case.input(memory, fill)
         values = self._statistics.mean(x, y)
         if case.direction == "FWD_D":
-            case.result(name, memory, values, self._tolerance)
+            case.result(name, memory, values, Tolerance(0, self._statistics.terms))
         return values
 
     def _forward(self) -> None:
@@ -85,12 +107,13 @@ class _Normalization:
             y = self._centred * self._inverse * self._scale
         else:
             y = self._centred * (self._inverse * self._scale)  # one small factor
-        y += self._for_each_channel(-1, 1) if "H" in flags else 0
-        y += case.input(self._source, Fill(-1, 1)) if "A" in flags else 0
-        stages = [Stage(lambda x: ops.maximum(x, 0))] if "R" in flags or "A" in flags else []
+        stages = attributes.plus(self._for_each_channel(-1, 1) if "H" in flags else 0)
+        stages += attributes.plus(case.input(self._source, Fill(-1, 1)) if "A" in flags else 0)
+        stages += [Stage(lambda x: ops.maximum(x, 0))] if "R" in flags or "A" in flags else []
         stages += attributes.times(attributes.scale(case, "src", y.shape))
         stages += post_ops.finishing(case, self._target, {"per_oc": 1 << self._axis})
-        case.result("DST", self._target, y, self._tolerance, stages, over=self._data)
+        tolerance = Tolerance(_THRESHOLD, self._statistics.terms)
+        case.result("DST", self._target, y, tolerance, stages, over=self._data)
 
     def _data_gradient(self, given: Tensor) -> Tensor:
         statistics, factor = self._statistics, self._inverse
@@ -111,12 +134,13 @@ class _Normalization:
             given *= case.input(self._target, Fill()) > 0  # stands for the forward pass's result
         if "A" in flags:
             case.result("SRC_ADD", self._source, given, EXACT)
-        case.result("SRC", self._source, self._data_gradient(given), self._tolerance, over=stored)
+        tolerance = Tolerance(_THRESHOLD, self._statistics.terms, "norm")
+        case.result("SRC", self._source, self._data_gradient(given), tolerance, over=stored)
         others, terms = ops.other_axes(given, self._axis), given.size // given.shape[self._axis]
         if case.direction == "BWD_DW" and "C" in flags:
             sums = ops.dot(given, self._centred, [axis for axis in others if axis in self._statistics.axes])
             gradient = ops.total(sums * self._inverse, others)
-            case.result("SC", self._by_channel, gradient, Tolerance(0, terms, is_whole=False))
+            case.result("SC", self._by_channel, gradient, Tolerance(_THRESHOLD, terms, "norm"))
         if case.direction == "BWD_DW" and "H" in flags:
             case.result("SH", self._by_channel, ops.total(given, others), Tolerance(0, terms))
 

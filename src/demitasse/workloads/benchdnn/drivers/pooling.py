@@ -1,5 +1,6 @@
 """pool and lrn."""
 
+import math
 from functools import partial
 
 from demitasse import ops
@@ -8,7 +9,7 @@ from demitasse.workloads.benchdnn import options, post_ops, tags
 from demitasse.workloads.benchdnn.case import EPSILON, EXACT, Case, Tolerance
 from demitasse.workloads.benchdnn.descriptors import Axis, Sizes, parse_sizes
 from demitasse.workloads.benchdnn.drivers.geometry import Geometry
-from demitasse.workloads.benchdnn.fills import Fill
+from demitasse.workloads.benchdnn.fills import GRADIENT, Fill, among
 from demitasse.workloads.benchdnn.outcome import invalid
 
 _POOLINGS = {"max": "max", "avg_np": "avg_exclude_padding", "avg_p": "avg_include_padding"}
@@ -53,6 +54,13 @@ def _pooling(case: Case, problem: Sizes) -> None:
     case.result("SRC", source, geometry.widened(gradient), tolerance)
 
 
+def _gentle(problem: Sizes) -> Fill:
+    """Data so small that the gradient through the neighbours cannot cancel the direct one."""
+    strength, k = abs(problem.real("alpha")) * max(4 * abs(problem.real("beta")), 1), problem.real("k")
+    largest = min(math.sqrt(k / 4 / strength), 32) if strength and k > 0 else 32
+    return Fill(-32, 32, design=among(*(largest * step / 8 for step in range(-8, 9))))
+
+
 def _local_response(case: Case, problem: Sizes) -> None:
     shape = (problem["mb"], problem["ic"], *problem.inputs)
     data = case.memory("data", shape, case.options["dt"], case.options["tag"], tags.CHANNELS_LAST)
@@ -68,15 +76,16 @@ def _local_response(case: Case, problem: Sizes) -> None:
         axes = [Axis(size, size, 2 * reach + 1, pad=reach) for size in problem.inputs]
         return ops.sum_pool(x, Geometry(axes).window, problem.inputs) if axes else x
 
-    source = case.input(data, Fill(-32, 32))
+    source = case.input(data, Fill(-32, 32) if case.is_forward else _gentle(problem))
     base = problem.real("k") + scale * around(source, of_squares=True)
     tolerance = Tolerance(3 * EPSILON * summands, summands)
     if case.is_forward:
         case.result("DST", data, source * base**-beta, tolerance, post_ops.finishing(case, data))
     else:
-        direct = case.input(data, Fill(-1, 1)) * base**-beta
+        direct = case.input(data, GRADIENT) * base**-beta
         gradient = direct - 2 * scale * beta * source * around(direct * source / base, of_squares=False)
-        case.result("SRC", data, gradient, tolerance)
+        scaled = tolerance if problem.real("k") > 0 else tolerance._replace(scale="one")
+        case.result("SRC", data, gradient, scaled)
 
 
 POOLING = options.Driver(

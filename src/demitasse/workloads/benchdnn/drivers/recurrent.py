@@ -3,17 +3,19 @@
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from demitasse import ops
 from demitasse.errors import ModelError
-from demitasse.ops.tensor import Shape, Tensor
+from demitasse.ops.tensor import Shape, Tensor, Values
 from demitasse.workloads.benchdnn import attributes, options, tags
-from demitasse.workloads.benchdnn.case import Case, Memory, Tolerance
+from demitasse.workloads.benchdnn.case import EPSILON, Case, Memory, Tolerance
 from demitasse.workloads.benchdnn.descriptors import Sizes, parse_sizes
 from demitasse.workloads.benchdnn.drivers.cells import GATES, Activation, Cell
 from demitasse.workloads.benchdnn.drivers.gradients import gradients
-from demitasse.workloads.benchdnn.fills import Fill
+from demitasse.workloads.benchdnn.fills import Fill, between
 from demitasse.workloads.benchdnn.outcome import invalid
 
 MAX_CELLS = 4096
@@ -29,7 +31,9 @@ _DIRECTIONS = {
     "concat": "bidirectional_concat",
     "sum": "bidirectional_sum",
 }
-_UNIT = Fill(-1, 1, kind="real")  # whole numbers would saturate the gates
+# Whole numbers would saturate the gates. Positive ones take their place, whose sums do not cancel.
+_POSITIVE = (0.25, 0.75)
+_UNIT = Fill(-1, 1, kind="real", design=between(*_POSITIVE))
 _STEPS_IN_ONE = 100  # of a state that is kept in bytes
 _ZERO_POINTS = {"u8": 128, "s8": 0}
 
@@ -64,6 +68,27 @@ class _Sizes(NamedTuple):
         return own
 
 
+def _sparse(unit: float, shape: Shape, generator: np.random.Generator) -> Values:
+    """One weight for each output, so that no sum is long, and so small that the states do not grow."""
+    weights, outputs = np.zeros(shape, np.float32), (*shape[:2], 1, *shape[3:])
+    places = generator.integers(shape[2], size=outputs)
+    np.put_along_axis(weights, places, unit * generator.uniform(0.25, 0.45, outputs), 2)
+    return weights
+
+
+def _tolerance(case: Case, sizes: _Sizes) -> Tolerance:
+    """The threshold grows with the logarithm of benchdnn's count of terms."""
+    algorithm, terms = case.options["alg"], sizes.steps * sizes.batch + sizes.source + sizes.state
+    count = sizes.steps * (2 * GATES[algorithm] + 1)
+    count *= sizes.state if algorithm in ("VANILLA_GRU", "VANILLA_AUGRU") else 1
+    unit = 4 * EPSILON * (2 if case.options["direction"] == "sum" else 1)
+    if case.is_forward:
+        return Tolerance(unit * math.ceil(math.log2(count)), terms)
+    count *= max(GATES[algorithm] * sizes.hidden, sizes.batch)
+    scale: Literal["norm", "one"] = "norm" if algorithm == "VANILLA_AUGRU" else "one"
+    return Tolerance(2 * unit * math.ceil(math.log2(count)), terms, scale)
+
+
 class _Arrays:
     """The inputs, as real numbers, by their roles."""
 
@@ -91,13 +116,16 @@ class _Arrays:
 
     def add(self, role: str, shape: Shape, type: str, tag: str = tags.PLAIN, fill: Fill = _UNIT) -> None:
         self.memories[role] = memory = self.memory(role, shape, type, tag)
+        if type in _ZERO_POINTS:
+            fill = fill._replace(design=between(*(_ZERO_POINTS[type] + _STEPS_IN_ONE * x for x in _POSITIVE)))
         x = self._case.input(memory, fill)
         self.values[role] = (x - _ZERO_POINTS[type]) * (1 / _STEPS_IN_ONE) if type in _ZERO_POINTS else x
 
     def add_weights(self, role: str, shape: Shape, tag: str, scaling: str) -> None:
         case, gain = self._case, 1 / math.sqrt(shape[2])
         self.memories[role] = memory = self.memory(role, shape, self.weights, tag)
-        x = case.input(memory, _UNIT._replace(gain=gain), constant=memory.is_chosen)
+        fill = _UNIT._replace(gain=gain, design=partial(_sparse, 127 if self.is_int8 else 1))
+        x = case.input(memory, fill, constant=memory.is_chosen)
         if self.is_int8 and case.options[scaling] == "per_oc":
             x *= case.input(case.memory("", shape[3:]), Fill(-1, 1, kind="powers"), constant=True)
         self.values[role] = x * (gain / 127) if self.is_int8 else x
@@ -195,7 +223,7 @@ def _recurrent(case: Case, problem: Sizes) -> None:
         arrays.values[role].size for role in ("wei_layer", "wei_iter", "wei_proj") if role in arrays.values
     )
     case.operations = 2 * rows * weights * (1 if case.is_forward else 2)
-    tolerance = Tolerance(0, rows + sizes.source + sizes.state, is_whole=False)
+    tolerance = _tolerance(case, sizes)
     if case.is_forward:
         for memory, y in results:
             zero_point = _ZERO_POINTS.get(memory.type.name)

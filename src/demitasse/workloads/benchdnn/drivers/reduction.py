@@ -4,13 +4,15 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from demitasse import ops
 from demitasse.errors import ModelError
-from demitasse.ops.tensor import Tensor, describe
+from demitasse.ops.tensor import Shape, Tensor, Values, describe
 from demitasse.workloads.benchdnn import attributes, options, post_ops, tags
 from demitasse.workloads.benchdnn.case import EPSILON, EXACT, Case, Tolerance
 from demitasse.workloads.benchdnn.descriptors import Shapes, parse_shapes, single
-from demitasse.workloads.benchdnn.fills import Fill, factor_fills
+from demitasse.workloads.benchdnn.fills import Fill, among, factor_fills
 from demitasse.workloads.benchdnn.outcome import invalid
 
 _NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum")
@@ -53,14 +55,24 @@ def _reduction(case: Case, problem: Shapes) -> None:
         reduced, tolerance = ops.largest(x, axes) if algorithm == "max" else -ops.largest(-x, axes), EXACT
     elif algorithm == "mean":
         reduced = ops.total(case.input(source, Fill(-32, 32)), axes) / terms
-        tolerance = Tolerance(3 * EPSILON, terms, 1 / terms)
+        tolerance = Tolerance(EPSILON, terms, floor=1 / terms)
     else:
         first, second = factor_fills(terms, target.type)
+        if algorithm != "sum" and case.options["p"] not in ("1", "2"):
+            first = first._replace(density=min(1, 4 / terms))  # other powers are not summed exactly
         x = case.input(source, first._replace(gain=second.gain))
         reduced = ops.total(x, axes) if algorithm == "sum" else _norm(case, x, axes)
-        is_whole = algorithm == "sum" or case.options["p"] in ("1", "2")
-        tolerance = Tolerance(0 if algorithm == "sum" else 5 * EPSILON, terms, is_whole=is_whole)
+        tolerance = Tolerance(0 if algorithm == "sum" else 5 * EPSILON, terms)
     case.result("DST", target, reduced, tolerance, post_ops.finishing(case, target))
+
+
+def _scores(axis: int, is_signed: bool, shape: Shape, generator: np.random.Generator) -> Values:
+    """Some rows overflow unless their peak is taken away. It comes twice, so that no logarithm is near 0."""
+    rows = generator.integers(0, 16, shape, endpoint=True).swapaxes(axis, -1)
+    second = (rows.argmax(-1, keepdims=True) + 1) % shape[axis]
+    np.put_along_axis(rows, second, rows.max(-1, keepdims=True), -1)
+    offsets = generator.choice([-8, -8, -120, 100] if is_signed else [0, 100], second.shape)
+    return np.swapaxes(rows + offsets, axis, -1)
 
 
 def _softmax(case: Case, problem: Shapes) -> None:
@@ -74,7 +86,7 @@ def _softmax(case: Case, problem: Shapes) -> None:
     threshold = 10 * EPSILON * (5 if logarithmic else 1) * (1 if case.is_forward else 4)
     tolerance = Tolerance(threshold, shape[axis])
     if case.is_forward:
-        x = case.input(source, Fill())
+        x = case.input(source, Fill(design=partial(_scores, axis, source.type.lowest < 0)))
         if logarithmic:
             shifted = x - ops.largest(x, [axis])
             y = shifted - ops.log(ops.total(ops.exp(shifted), [axis]))
@@ -83,12 +95,13 @@ def _softmax(case: Case, problem: Shapes) -> None:
         stages = attributes.times(attributes.scale(case, "src", shape)) + post_ops.finishing(case, target)
         case.result("DST", target, y, tolerance, stages, over=x)
         return
-    # Any values of the right sign do for the forward pass's result.
-    fill = Fill(-4, 0) if logarithmic else Fill(0, 2, 1 / math.sqrt(shape[axis]))
-    y, given = case.input(target, fill), case.input(target, Fill(-2, 2))
+    # Any values do for the forward pass's result.
     if logarithmic:
+        y = case.input(target, Fill(-4, 0, design=among(1, 2, 3)))  # with these, nothing cancels
+        given = case.input(target, Fill(-2, 2, design=among(1, 2, 3)))
         gradient = given - ops.exp(y) * ops.total(given, [axis])
     else:
+        y, given = case.input(target, Fill(0, 2, 1 / math.sqrt(shape[axis]))), case.input(target, Fill(-2, 2))
         gradient = y * (given - ops.dot(y, given, [axis]))
     case.result("SRC", source, gradient, tolerance, attributes.dropout(case, source), over=given)
 
