@@ -194,6 +194,8 @@ def test_what_is_not_run_does_not_pass_and_the_batch_goes_on(words, verdict, ben
         "--attr-scales=src:common",
         "--attr-fpmath=b16",
         "--graph",
+        "--summary=fails",
+        "--fast-ref=maybe",
     ],
 )
 def test_a_mistyped_word_is_an_error_after_the_earlier_cases(word, benchdnn):
@@ -220,6 +222,32 @@ def test_the_perf_template_counts_only_taps_inside_the_image(benchdnn):
         "--mode=P --fix-times-per-prb=2 --conv --perf-template=ops,%ops% mb1ic2iw4oc3kw3pw1"
     )
     assert f"\nops,{2 * 2 * 3 * 10}\n" in output
+
+
+def test_the_csv_template_has_the_drivers_own_columns(benchdnn):
+    output = benchdnn("--mode=S --perf-template=csv --ip ic4oc3 --shuffle --group=2 2x4")[2]
+    assert "\nperf,engine,impl,name,dir,sdt,bia_dt,stag,wtag,dtag,attr,desc,Gops," in output
+    assert ",FWD_D,f32,abx,2,1,,2x4,0," in output
+
+
+def test_the_later_of_two_opposite_filters_holds(benchdnn):
+    line = "--matmul --skip-impl=ref --impl=ref 4x4:4x4 --skip-impl=none 4x4:4x4"
+    _, verdicts, output = benchdnn(line)
+    assert verdicts == ["PASSED"] * 2
+    assert re.findall(r"REPRO:.*(--\S*impl=\S+) 4x4", output) == ["--impl=ref", "--skip-impl=none"]
+    assert output.count("--impl=") == 1
+
+
+def test_summaries_can_be_chosen(benchdnn):
+    cases = "--matmul --impl=ref 4x4:4x4 4x4:5x4"
+    assert re.search(r"portable : 1 \(100%\)\n=== Failed", benchdnn(cases)[2])
+    output = benchdnn(f"--summary=no-failures+no-impl+impl-csv {cases}")[2]
+    assert "===" not in output and "\nbenchdnn_summary,impl_names,portable:1\n" in output
+
+
+def test_an_option_after_the_last_descriptor_is_not_silent(benchdnn, warned):
+    benchdnn("--mode=L --conv ic4ih8oc4kh3 --dir=BWD_D")
+    assert ["--dir=BWD_D came too late" in text for text in warned] == [True]
 
 
 def test_batch_files_nest_and_survive_windows(benchdnn):

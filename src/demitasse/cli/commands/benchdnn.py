@@ -23,6 +23,7 @@ options of all drivers:
   --attr-dropout=P      with an optional :SEED
   --match=REGEX         run only the problems that it finds
   --max-ms-per-prb=3000, --fix-times-per-prb=0, --perf-template=def
+  --summary=LIST        such as no-impl+impl-csv+no-failures
   --reset               restore the driver's options
   -vN                   1 problems, 5 kernels, 6 statistics, 99 every element
 

@@ -9,12 +9,26 @@ from dataclasses import dataclass
 from demitasse.errors import ModelError, suggestion
 
 _FIGURES = "%Gops%,%+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%"
-TEMPLATES = {
-    "def": f"perf,%engine%,%impl%,%name%,%prb%,{_FIGURES}",
-    "csv": f"perf,%engine%,%impl%,%name%,%dir%,%sdt%,%stag%,%wtag%,%dtag%,%alg%,%attr%,%DESC%,{_FIGURES}",
+_CSV_COLUMNS = {
+    **dict.fromkeys(("conv", "deconv"), "dir sdt bia_dt stag wtag dtag alg"),
+    **dict.fromkeys(("binary", "reduction"), "sdt ddt stag dtag alg"),
+    **dict.fromkeys(("bnorm", "gnorm"), "dir dt tag flags"),
+    **dict.fromkeys(("eltwise", "lrn"), "dir dt tag alg"),
+    "concat": "sdt ddt stag dtag axis",
+    "ip": "dir sdt bia_dt stag wtag dtag",
+    "lnorm": "dir dt tag stat_tag flags eps",
+    "matmul": "sdt bia_dt stag wtag dtag",
+    "pool": "dir sdt tag alg",
+    "prelu": "dir sdt stag",
+    "reorder": "sdt ddt stag dtag flags",
+    "resampling": "dir sdt ddt tag alg",
+    "rnn": "prop cfg stag alg activation direction",
+    "shuffle": "dir dt tag group axis",
+    "softmax": "dir sdt ddt stag dtag alg axis",
+    "sum": "sdt ddt stag dtag",
 }
 OPTION_FIELDS = (
-    *("dir", "prop", "alg", "activation", "direction", "axis", "group", "flags", "mb"),
+    *("dir", "prop", "alg", "activation", "direction", "axis", "group", "flags", "mb", "eps"),
     *("dt", "sdt", "ddt", "bia_dt", "cfg", "tag", "stag", "wtag", "dtag", "stat_tag"),
 )
 
@@ -60,19 +74,26 @@ def measure(timed: Callable[[], float], seconds: float, runs: int) -> Times:
     return times
 
 
-def template(text: str) -> str:
+def checked(text: str) -> str:
     known = _TEXT_FIELDS + _NUMBER_FIELDS
     for *_, name in _FIELD.findall(text):
         if name not in known:
             raise ModelError(f"a template has no field %{name}%.{suggestion(name, known)}")
-    return TEMPLATES.get(text or "def", text)
+    return text
+
+
+def template(text: str, driver: str) -> str:
+    if text == "csv":
+        columns = ",".join(f"%{name}%" for name in _CSV_COLUMNS[driver].split())
+        return f"perf,%engine%,%impl%,%name%,{columns},%attr%,%desc%,{_FIGURES}"
+    return f"perf,%engine%,%impl%,%name%,%prb%,{_FIGURES}" if text == "def" else text
 
 
 def header(template: str) -> str:
     """The two standard templates also get a row of names, so that their lines make a table."""
     words = {"": "", "-": "min_", "0": "avg_", "+": "max_"}
     names = _FIELD.sub(lambda found: words[found[1]] + found[2] + found[3], template)
-    return f"Template entries: {template}" + f"\n{names}" * (template in TEMPLATES.values())
+    return f"Template entries: {template}" + f"\n{names}" * template.endswith(_FIGURES)
 
 
 def report(template: str, texts: Mapping[str, str], amounts: Mapping[str, float], times: Times) -> str:

@@ -4,17 +4,17 @@ import contextlib
 import copy
 import time
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from demitasse.devices.base import Device
 from demitasse.errors import Error, ModelError, concerning
 from demitasse.log import log
-from demitasse.workloads.benchdnn import batch, performance
+from demitasse.workloads.benchdnn import batch, performance, summaries
 from demitasse.workloads.benchdnn.draft import compile_together
 from demitasse.workloads.benchdnn.drivers import DRIVERS
 from demitasse.workloads.benchdnn.outcome import FAILING, PASSING, Outcome
 from demitasse.workloads.benchdnn.settings import Settings
-from demitasse.workloads.benchdnn.trial import SHOWN, Trial
+from demitasse.workloads.benchdnn.trial import Trial
 from demitasse.workloads.onednn.verbose import Log
 
 _MOST_WAITING = 128  # cases whose kernels are compiled together
@@ -25,6 +25,7 @@ class Runner:
         self._settings, self._log = Settings(), Log()
         self._waiting: deque[Trial] = deque()
         self._counts: Counter[str] = Counter()
+        self._kernels: Counter[str] = Counter()
         self._failures: list[str] = []
         self._phases = dict.fromkeys(("create", "check", "execute"), 0.0)
         self._timed: list[tuple[float, float]] = []
@@ -32,7 +33,7 @@ class Runner:
         self._named: set[Device] = set()
         self._start = time.perf_counter()
 
-    def run(self, arguments: Iterable[str]) -> int:
+    def run(self, arguments: Sequence[str]) -> int:
         """The exit status."""
         try:
             for text, origin in batch.Reader(lambda: self._settings.driver).expand(
@@ -48,6 +49,8 @@ class Runner:
             raise
         self._run_waiting()
         self._summarize()
+        if self._counts and (last := arguments[-1]).startswith("-") and not last.startswith("--batch="):
+            log.warning("%s came too late for any case: options go before their descriptor.", last)
         return int(bool(self._failures))
 
     def _trials(self, text: str) -> Iterator[Trial]:
@@ -106,6 +109,8 @@ class Runner:
             print(trial.report(number), flush=True)
         line = f"{number}:{outcome} ({1e3 * sum(trial.seconds.values()):.0f} ms) __REPRO: {trial.repro}"
         self._counts[outcome.status] += 1
+        if trial.kernel != "none":
+            self._kernels[trial.kernel] += 1
         if outcome.status in FAILING:
             self._failures.append(line)
         if not trial.times or outcome.status != "EXECUTED":
@@ -115,8 +120,8 @@ class Runner:
         counts, seconds = self._counts, time.perf_counter() - self._start
         if not counts:
             log.warning("Nothing was run: no descriptor was given, or --match found none.")
-        if self._failures:
-            print("=== Failed cases summary ===", *self._failures[:SHOWN], "=" * 28, sep="\n")
+        for line in summaries.lines(self._settings.summaries, self._kernels, self._failures):
+            print(line)
         print(
             f"tests:{counts.total()} passed:{sum(counts[status] for status in PASSING)} "
             f"skipped:{counts['SKIPPED']} mistrusted:{counts['MISTRUSTED']} "

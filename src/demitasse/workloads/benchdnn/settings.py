@@ -8,34 +8,34 @@ from collections.abc import Iterator, Mapping
 from demitasse.devices import selection
 from demitasse.devices.base import Device
 from demitasse.errors import ModelError, concerning, suggestion
-from demitasse.workloads.benchdnn import options, performance
+from demitasse.workloads.benchdnn import options, performance, summaries
 from demitasse.workloads.benchdnn.descriptors import real, whole
 from demitasse.workloads.benchdnn.drivers import DRIVERS
 from demitasse.workloads.benchdnn.outcome import NotRun
-from demitasse.workloads.benchdnn.selection import names_in
+from demitasse.workloads.benchdnn.selection import ALL, names_in
 from demitasse.workloads.onednn import environment
 
 _MODES = options.one_of("C", "P", "F", "R", "I", "L", "B", "S", "CP", pc="CP")
 _FILLS = options.one_of("both", "integer", "real")
+_THREADS = options.matching("", "(auto|[0-9]+)(:(auto|[0-9]+)){0,2}", "like 4 or auto:0:1")
 # They steer parts of oneDNN that have no counterpart here.
-_WITHOUT_EFFECT = (
-    *(
-        "allow-enum-tags-only",
-        "attr-same-pd-check",
-        "check-alg",
-        "check-ref-impl",
-        "cpu-isa-hints",
-        "ctx-exe",
-    ),
-    *("ctx-init", "debug-check-ws", "execution-mode", "fast-ref", "fast-ref-gpu", "mem-check", "memory-kind"),
-    *("mode-modifier", "stream-kind", "summary"),
-)
+_WITHOUT_EFFECT = {
+    **dict.fromkeys(("allow-enum-tags-only", "attr-same-pd-check", "check-ref-impl"), options.FLAG),
+    **dict.fromkeys(("debug-check-ws", "fast-ref", "fast-ref-gpu", "mem-check"), options.FLAG),
+    **dict.fromkeys(("ctx-exe", "ctx-init"), _THREADS),
+    "check-alg": options.one_of("auto", "0", "1", "2", prefix="alg_"),
+    "cpu-isa-hints": options.one_of("none", "no_hints", "prefer_ymm"),
+    "execution-mode": options.one_of("direct", "graph"),
+    "memory-kind": options.one_of("usm", "buffer", "usm_device", "usm_shared"),
+    "mode-modifier": options.matching("", "(?i)[PM]+", "made of the letters P and M"),
+    "stream-kind": options.one_of("def", "in_order", "out_of_order"),
+}
 # Each with the values under which it changes nothing.
 _LACKING = {"buffer-prefix": ("",), "cold-cache": ("", "none"), "num-streams": ("", "1")}
 _FILTERS = ("impl", "skip-impl", "global-impl", "global-skip-impl")
 _COMMON = (
     *("mode", "engine", "verbose", "fill", "start", "canonical", "perf-template", "match", "repeats-per-prb"),
-    *("max-ms-per-prb", "fix-times-per-prb", "batch", "reset", *_FILTERS, *_LACKING),
+    *("max-ms-per-prb", "fix-times-per-prb", "batch", "reset", "summary", *_FILTERS, *_LACKING),
 )
 _OTHER_DRIVERS = {
     "brgemm": "it tests the interface of oneDNN's own microkernels",
@@ -58,7 +58,8 @@ class Settings:
 
     def __init__(self) -> None:
         self.driver = ""
-        self.mode, self.fill, self.template = "C", "both", performance.TEMPLATES["def"]
+        self.mode, self.fill, self._template = "C", "both", "def"
+        self.summaries = summaries.DEFAULT
         self.device = _engine("cpu")
         self.verbosity = self.start = self.fixed_runs = 0
         self.milliseconds, self.canonical = 3000, False
@@ -74,6 +75,16 @@ class Settings:
     @property
     def is_timed(self) -> bool:
         return self.mode in ("P", "F", "S", "CP")
+
+    @property
+    def template(self) -> str:
+        return performance.template(self._template, self.driver)
+
+    def _set_filter(self, name: str, value: str) -> None:
+        """Of a filter and its opposite, the later one holds. `all` is no filter, so it goes with either."""
+        other = name.replace("skip-", "") if "skip" in name else name.replace("impl", "skip-impl")
+        kept = self._texts.get(other, "") if ALL in (value, self._texts.get(other)) else ""
+        self._texts = self._texts | {name: value, other: kept}
 
     def _filter(self, name: str) -> str:
         is_global = self._texts.get("global-impl") or self._texts.get("global-skip-impl")
@@ -113,14 +124,21 @@ class Settings:
             case "canonical":
                 self.canonical = options.FLAG.check(value) == "true"
             case "perf-template":
-                self.template = performance.template(value)
+                self._template = performance.checked(value or "def")
+            case "summary":
+                self.summaries = summaries.changed(self.summaries, value)
             case "max-ms-per-prb":
                 self.milliseconds = int(min(max(real(value), 10), 60_000))
             case "fix-times-per-prb":
                 self.fixed_runs = whole(value or "0")
             case "repeats-per-prb":
                 self.repeats = max(whole(value or "1"), 1)
-            case _ if name in (*_FILTERS, *_LACKING):
+            case _ if name in _WITHOUT_EFFECT:
+                for part in filter(None, value.split(",")):
+                    _WITHOUT_EFFECT[name].check(part)
+            case _ if name in _FILTERS:
+                self._set_filter(name, value)
+            case _ if name in _LACKING:
                 self._texts = self._texts | {name: value}
             case "match":
                 try:
@@ -142,7 +160,9 @@ class Settings:
         elif name in _OTHER_DRIVERS:
             raise ModelError(f"there is no driver --{name} here: {_OTHER_DRIVERS[name]}")
         elif name not in (*_COMMON, *_WITHOUT_EFFECT, *self._options):
-            close = suggestion(name, (*_COMMON, *self._options, *(() if has_value else DRIVERS)))
+            close = suggestion(
+                name, (*_COMMON, *_WITHOUT_EFFECT, *self._options, *(() if has_value else DRIVERS))
+            )
             if not self.driver:
                 raise ModelError(f"name a driver, such as --conv, before --{spelt}.{close}")
             raise ModelError(f"--{self.driver} has no option --{spelt}.{close}")

@@ -20,9 +20,8 @@ from demitasse.workloads.benchdnn.drivers import DRIVERS
 from demitasse.workloads.benchdnn.fills import Numbers
 from demitasse.workloads.benchdnn.outcome import NotRun, Outcome
 from demitasse.workloads.benchdnn.settings import Settings
+from demitasse.workloads.benchdnn.summaries import SHOWN
 from demitasse.workloads.onednn.verbose import Log
-
-SHOWN = 10  # wrong elements of a result, and failed cases before the summary
 
 
 def _verdict(errors: int, total: int) -> Outcome:
@@ -183,6 +182,7 @@ class Trial:
         case, chosen, problem = self.case, self.chosen, self.problem
         texts = {name: chosen.get(name.replace("_", "-"), "") for name in performance.OPTION_FIELDS}
         texts |= {name: texts[name] or texts["dt"] or texts["sdt"] for name in ("dt", "sdt", "ddt", "cfg")}
+        texts["stag"] = texts["stag"] or texts["tag"]
         texts["attr"] = " ".join(word for word in self.settings.words(chosen) if word.startswith("--attr"))
         texts |= {"prb": self.repro, "desc": str(problem), "DESC": problem.columns(), "name": problem.name}
         texts |= {"impl": self.kernel, "engine": self.settings.device.name, "driver": self.settings.driver}
