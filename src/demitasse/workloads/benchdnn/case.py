@@ -82,7 +82,7 @@ class Case:
     """A driver declares memories and inputs, computes with ops, and declares results."""
 
     def __init__(self, options: Mapping[str, str], *, checked: bool) -> None:
-        self.options, self._checked = options, checked
+        self.options, self.is_checked = options, checked
         self.inputs: dict[Tensor, Input] = {}
         self.results: list[Result] = []
         self.reread: dict[Result, Tensor] = {}  # the values of those that later results are computed from
@@ -184,7 +184,7 @@ class Case:
         """A check keeps every tensor in float64, and several copies of the inputs and results."""
         given, made = sum(item.decoded.size for item in self.inputs.values()), sum(t.size for t in results)
         needed = 12 * (given + made)
-        if self._checked:
+        if self.is_checked:
             between = sum(tensor.size for tensor in in_order(results) if not isinstance(tensor.op, View))
             needed = 32 * given + 80 * made + 8 * between
         if needed > memory_bytes():

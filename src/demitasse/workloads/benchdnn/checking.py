@@ -131,7 +131,8 @@ class Sample:
     def _drawn(self, item: Input, generator: np.random.Generator) -> Values:
         _, memory, fill, decoded = item
         values = draw(decoded.size, fill, memory.type, self._numbers, generator)
-        if fill.design and self._numbers == "integer":
+        # A timing gets no designs: their zeros and tiny results would change its speed.
+        if fill.design and self._numbers == "integer" and self._case.is_checked:
             argument = _argument(values.shape)
             places = _evaluate(memory.format.load(argument), {argument: np.arange(values.size)})
             designed = np.clip(fill.design(memory.shape, generator), memory.type.lowest, memory.type.highest)
