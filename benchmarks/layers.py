@@ -5,7 +5,8 @@
 Both get the same words, and take turns. Ours may not call oneDNN. A layer's time is the least of its runs.
 Each kernel that we timed is then checked.
 
-Ours times small whole numbers, on which oneDNN's sums are exact too. `--fill real` gives ours bytes of the whole range.
+Ours times small whole numbers, on which oneDNN's sums are exact too.
+`--fill real` gives ours bytes of the whole range.
 """
 
 import argparse

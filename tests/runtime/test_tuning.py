@@ -13,6 +13,7 @@ import caffe
 import demitasse
 from caffe import layers as L
 from demitasse.devices import selection
+from demitasse.devices.base import CpuTraits
 from demitasse.kernels import registry
 from demitasse.net.loading import load_net
 from demitasse.runtime import tuning
@@ -106,6 +107,14 @@ sys.exit(os.wait()[1])
 """
     assert not run_python("-c", script).returncode
     assert "not enough values" in run_python("-c", script, DEMITASSE_VENDOR_LIBRARIES="0").stderr
+
+
+@pytest.mark.parametrize(("channels", "contends"), [(64, False), (8, True)])
+def test_onednn_is_not_timed_against_a_kernel_that_skips_zeros(channels, contends):
+    traits = CpuTraits(8, 16, 2, libraries=frozenset({"onednn"}))
+    (step,) = steps.lower(steps.convolution((1, channels, 9, 9), 64, (1, 1))[:1], traits)[-1:]
+    offered = {candidate.name: candidate for candidate in registry.candidates(step, traits)}
+    assert offered["onednn"].contends == contends
 
 
 def test_a_warm_run_compiles_nothing_and_a_dump_has_the_sources(tmp_path):

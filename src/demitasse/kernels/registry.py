@@ -97,7 +97,11 @@ def _offered(pattern: Pattern, step: Step, traits: Traits) -> list[Candidate]:
         if entry.rank != Rank.VENDORS:
             found += entry.candidates(step, step.op, traits)
         elif found:
-            found += [item._replace(is_vendors=True) for item in entry.candidates(step, step.op, traits)]
+            is_fair = not any(item.skips_zeros for item in found)
+            found += [
+                item._replace(is_vendors=True, contends=item.contends and is_fair)
+                for item in entry.candidates(step, step.op, traits)
+            ]
     return found
 
 

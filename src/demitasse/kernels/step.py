@@ -213,6 +213,7 @@ class Candidate(NamedTuple):
     contends: bool = True  # otherwise it is never timed: it runs on request, or if the others fail to build
     is_vendors: bool = False
     is_doubtful: bool = False  # for a pair of steps: running them apart is the better guess
+    skips_zeros: bool = False  # so that it is faster in a net than on the random data that it is timed on
 
 
 class Choice(NamedTuple):

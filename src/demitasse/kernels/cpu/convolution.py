@@ -214,7 +214,13 @@ def forward_or_data_gradient(step: Step, op: AnyConvolution, traits: CpuTraits) 
     if not (backwards and is_strided):
         problem = (_backward if backwards else correlation.forward)(step, window, groups)
         found = [
-            Candidate(name, kind, partial(_on_matrix, problem, build, traits), contends)
+            Candidate(
+                name,
+                kind,
+                partial(_on_matrix, problem, build, traits),
+                contends,
+                skips_zeros=name.startswith("sparse"),
+            )
             for name, kind, build, contends in _methods(problem, traits)
         ]
     is_wasteful = math.prod(step.shape[2:]) > 1.5 * math.prod(source.shape[2:])
