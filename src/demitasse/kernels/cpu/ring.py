@@ -6,7 +6,7 @@ from functools import partial
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels.cpu import slide
 from demitasse.kernels.cpu.maps import by_pixel, run_map
-from demitasse.kernels.cpu.template import given, launch, source, task_count
+from demitasse.kernels.cpu.template import LINE, given, launch, source, task_count
 from demitasse.kernels.cpu.tiles import pack
 from demitasse.kernels.cpu.walk import Walk
 from demitasse.kernels.gemm import Operand
@@ -18,7 +18,7 @@ from demitasse.ops.types import FLOAT32, c_type
 ACROSS = 7  # neighbours that are computed together
 _MOST_DILATION = 4
 _RING_FLOATS = 4096  # half of the first cache
-_BAND = 28  # lines
+_SHORTEST_BAND, _USUAL_BAND = 7, 28  # lines
 _PANELS = 64, 32  # channels
 
 
@@ -40,7 +40,7 @@ def parameters(
 def _bands(images: int, height: int, threads: int) -> int:
     """Each thread gets bands of its own, since it meets their pixels in the next step."""
     owners = threads // math.gcd(threads, images)
-    return min(max(height // (owners * _BAND), 1) * owners, divide_up(height, 3))
+    return min(max(height // (owners * _USUAL_BAND), 1) * owners, divide_up(height, _SHORTEST_BAND))
 
 
 def _build(
@@ -82,4 +82,6 @@ def among(
         )
         for width in (panel // traits.lanes for panel in _PANELS if panel <= step.shape[1])
     ]
-    return own + others
+    # They read a vector at a time from each pixel, and so fetch a cache line of floats again if it holds several.
+    is_wasteful = traits.lanes < LINE and step.inputs[0].buffer.dtype == FLOAT32
+    return own + [other._replace(contends=not is_wasteful) for other in others]
