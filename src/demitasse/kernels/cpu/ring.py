@@ -62,8 +62,9 @@ def _build(
     arguments |= given(images=batch, bands=bands, strips=strips, panels=panels, tasks=tasks)
     arguments |= given(strip_width=strip_width, pitch=pitch, zero_point=zero_point)
     constants |= {"WIDTH": width, "PANEL": panel, "SOURCE": c_type(images.buffer.dtype)}
-    constants |= {"FETCHES": 0}
-    scratch, header = (window.extent[1] + 1) * pitch * panel, source("ring.h")
+    is_direct = window.stride[2] > 1 and images.buffer.dtype == FLOAT32 and channels % traits.lanes == 0
+    constants |= {"FETCHES": 0, "IS_DIRECT": int(is_direct)}
+    scratch, header = LINE + (window.extent[1] + 1) * pitch * panel, source("ring.h")
     main = launch("ring", traits, arguments, tasks, constants, epilogue=step, scratch=scratch, header=header)
     return [*widening, taps, main]
 
