@@ -83,6 +83,6 @@ def among(
         )
         for width in (panel // traits.lanes for panel in _PANELS if panel <= step.shape[1])
     ]
-    # They read a vector at a time from each pixel, and so fetch a cache line of floats again if it holds several.
+    # They read one vector of each pixel at a time, and so fetch a cache line again if it holds several.
     is_wasteful = traits.lanes < LINE and step.inputs[0].buffer.dtype == FLOAT32
     return own + [other._replace(contends=not is_wasteful) for other in others]
