@@ -32,7 +32,7 @@ def run_map(step: Step, traits: CpuTraits) -> list[Launch]:
     step = _in_planes(step, traits)
     *planes, rows, columns = step.shape
     # A narrow patch uses up the cache lines of a transposed array before they are evicted.
-    # A few interleaved rows, such as a picture's colours, go in one patch, so that two threads share no lines.
+    # A few interleaved rows, such as a picture's colours, go in one patch, so that threads share no lines.
     gaps = [view.strides[-1] for view in step.epilogue_views]
     widest = traits.lanes if any(gap > 4 for gap in gaps) else _PATCH // 4 ** any(gap > 1 for gap in gaps)
     patch_columns = free.smallest(columns, widest)
