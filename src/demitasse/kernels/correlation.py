@@ -106,6 +106,7 @@ class Method(NamedTuple):
     kind: Kind
     build: Callable[[Correlation], list[Launch]]
     contends: bool = True
+    skips_zeros: bool = False
 
 
 def forward(step: Step, window: Window, groups: int) -> Correlation:

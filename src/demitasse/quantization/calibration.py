@@ -158,11 +158,10 @@ class Calibration:
                 )
         return [number for number, name in zip(self._in_bytes, names) if name not in in_float]
 
-    def _narrow_weights(self, chosen: Collection[int], grids: Mapping[str, Grid], tolerance: float) -> None:
+    def _narrow_weights(self, chosen: Collection[int], grids: Mapping[str, Grid], most_error: float) -> None:
         """Small pairs are faster on AVX2, and cost part of a bit. They stay if that hardly shows."""
-        wide, error = self._in_bytes, self._error(chosen, grids)
-        self._in_bytes = self._rounded(small_pairs=True)
-        if self._error(chosen, grids) > min(_COST_OF_SMALL_PAIRS * error, tolerance):
+        wide, self._in_bytes = self._in_bytes, self._rounded(small_pairs=True)
+        if self._error(chosen, grids) > most_error:
             self._in_bytes = wide
 
     def quantized(
@@ -184,7 +183,8 @@ class Calibration:
             raise ModelError(
                 f"no layer is left to run in int8 with the answers moving by at most {tolerance:g}"
             )
-        self._narrow_weights(chosen, grids, tolerance)
+        error = self._error(chosen, grids) if spoiling else errors[ranges]
+        self._narrow_weights(chosen, grids, min(_COST_OF_SMALL_PAIRS * error, tolerance))
         model = self._rewritten(chosen, grids)
         answers = self._answers(model, len(self._batches))
         int8, left = ([self._places[number].spec.name for number in own] for own in (chosen, spoiling))

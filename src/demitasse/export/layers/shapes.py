@@ -55,15 +55,19 @@ def permute(site: Site, x: Value) -> Value:
     return x.op("Transpose", perm=site.layer.order) if site.rank else x
 
 
+def _reversed(x: Value, axis: int) -> Value:
+    return x.op("Slice", [-1], [-END], [axis], [-1])
+
+
 @converts("Reverse")
 def reverse(site: Site, x: Value) -> Value:
-    return x.op("Slice", [-1], [-END], [site.axis(site.spec.reverse_param.axis)], [-1])
+    return _reversed(x, site.axis(site.spec.reverse_param.axis))
 
 
 @converts("Flip")
 def flip(site: Site, x: Value) -> Value:
     for axis in site.layer.axes:
-        x = x.op("Slice", [-1], [-END], [axis], [-1])
+        x = _reversed(x, axis)
     return x
 
 

@@ -155,7 +155,12 @@ def _methods(problem: Correlation, traits: CpuTraits) -> list[Method]:
     if problem.has_constant_weights and sparse.pays(_run(problem), problem.gemm.k, problem.filters):
         # Timing on random data, which has no zeros, would not show what this kernel saves.
         implicit = [
-            Method(f"sparse_{tiling}", "implicit_gemm", partial(_sparse, tiling=tiling, traits=traits))
+            Method(
+                f"sparse_{tiling}",
+                "implicit_gemm",
+                partial(_sparse, tiling=tiling, traits=traits),
+                skips_zeros=True,
+            )
             for tiling in sparse.tilings(problem.gemm.m, problem.filters, traits)
         ] + [method._replace(contends=False) for method in implicit]
     if problem.step.precision == "bf16" and problem.channels > 1:
@@ -214,14 +219,8 @@ def forward_or_data_gradient(step: Step, op: AnyConvolution, traits: CpuTraits) 
     if not (backwards and is_strided):
         problem = (_backward if backwards else correlation.forward)(step, window, groups)
         found = [
-            Candidate(
-                name,
-                kind,
-                partial(_on_matrix, problem, build, traits),
-                contends,
-                skips_zeros=name.startswith("sparse"),
-            )
-            for name, kind, build, contends in _methods(problem, traits)
+            Candidate(name, kind, partial(_on_matrix, problem, build, traits), contends, skips_zeros=skips)
+            for name, kind, build, contends, skips in _methods(problem, traits)
         ]
     is_wasteful = math.prod(step.shape[2:]) > 1.5 * math.prod(source.shape[2:])
     has_few_filters = step.shape[1] < traits.lanes and window.taps > 1

@@ -2,6 +2,13 @@
 
 #define HEIGHT 6
 
+/* Compilers would start all the loads of a word at once, and run out of registers. */
+#if defined(__AVX2__) && !defined(MULTIPLY_ADD)
+#define KEEP_ORDER(value) SETTLE(value)
+#else
+#define KEEP_ORDER(value) IN_TURN(value)
+#endif
+
 /* While it works on one panel, it fetches its share of the next: from `ahead` on, `step` bytes for two words. */
 FUNCTION void tile(const int height, const int width, int words, const int *left, int64_t pitch, const char *panel,
                    int *sums, const char *ahead, int64_t step) {

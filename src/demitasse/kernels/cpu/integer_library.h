@@ -58,13 +58,6 @@ FUNCTION int has_small_pairs(const int *starts, int64_t panels) {
 #define NEON_DOT 4
 #define SMALL_BYTES 5
 
-/* Compilers would start all the loads of a word at once, and run out of registers. */
-#if defined(__AVX2__) && !defined(MULTIPLY_ADD)
-#define KEEP_ORDER(value) SETTLE(value)
-#else
-#define KEEP_ORDER(value) IN_TURN(value)
-#endif
-
 FUNCTION Integers multiply_add(Integers sums, Integers left, Integers right) {
 #if defined(MULTIPLY_ADD)
     MULTIPLY_ADD(sums, left, right);

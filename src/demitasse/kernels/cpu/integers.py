@@ -116,8 +116,7 @@ def _product(
         )
     own = dict(zip(("TAPS_Z", "TAPS_Y", "TAPS_X"), window.size), FLIP=instructions.flip)
     own["IS_DENSE"] = int(op.groups == 1 and window.dilation[2] == 1)
-    is_pointwise = op.groups == window.taps == max(window.stride) == 1 and not any(window.pad)
-    own["IS_POINTWISE"] = int(is_pointwise and walk.sources == walk.targets)
+    own["IS_POINTWISE"] = int(op.groups == 1 and walk.is_pointwise)
     extras = 4 * pitch * (instructions is SMALL_BYTES)  # a word gives at most two, of two words each
     own["WHOLE"] = int(filters % traits.lanes == 0)
     return [

@@ -12,7 +12,6 @@ from demitasse.devices.base import CpuTraits
 from demitasse.kernels.cpu import integers, ring, sparse
 from demitasse.kernels.cpu.epilogue import unrounded, vector_epilogue
 from demitasse.kernels.cpu.integer_library import FOR_BYTES, HEADER, PAIRS, SMALL_BYTES, Instructions
-from demitasse.kernels.cpu.maps import run_map
 from demitasse.kernels.cpu.template import LINE, given, launch, source, task_count
 from demitasse.kernels.cpu.tiles import pack
 from demitasse.kernels.cpu.walk import Walk
@@ -105,13 +104,11 @@ class _Product(NamedTuple):
     header: str
 
 
-def _build(
-    first: _Product, second: Step, weights: StridedView, walk: Walk, traits: CpuTraits
-) -> list[Launch]:
+def _build(first: _Product, second: Step, walk: Walk, traits: CpuTraits) -> list[Launch]:
     (step, width, words, tiles, packings, kept, header), window = first, walk.window
     images, channels, panel = step.inputs[0], second.shape[1], width * traits.lanes
     batch, source_width, panels = images.shape[0], walk.sources[2], divide_up(channels, panel)
-    taps = pack(Operand(grouped(weights, 1)), panels, traits, panels * width)
+    taps = ring.pack_taps(second.inputs[1], width, traits)
     bands = _bands(batch, panels, walk, traits)
     tasks = task_count(batch * bands * panels, step.shape[0] * panels * width * (words + 9), traits)
     # Weights that do not fit the first cache must serve many tiles, piece by piece.
@@ -124,7 +121,7 @@ def _build(
 
     arguments, constants = ring.parameters(walk, channels, width, traits)
     arguments |= tiles.arguments | _prefixed(epilogue_arguments(step))
-    arguments.reads |= {"source": images.buffer, "packed": packings[0].writes[0], "taps": taps.writes[0]}
+    arguments.reads |= {"source": images.buffer, "packed": packings[0].writes[0], "taps": taps[-1].writes[0]}
     arguments.reads["pixel_places"] = _pixel_places(walk, words, lines, pitch, tiles.height)
     arguments |= given(images=batch, bands=bands, panels=panels, tasks=tasks, chunk=chunk)
     arguments |= given(ring_pixels=lines * pitch, ring_floats=ring_floats)
@@ -139,7 +136,7 @@ def _build(
         scratch=LINE + chunk * panel + ring_floats + divide_up(band_pixels, tiles.height) * kept,
         header=header + source("sparse.h", "ring.h") + vector_epilogue(step, "first_"),
     )
-    return [*packings, taps, main]
+    return [*packings, *taps, main]
 
 
 def _in_floats(first: Step, second: Step, walk: Walk, width: int, traits: CpuTraits) -> list[Launch]:
@@ -148,7 +145,7 @@ def _in_floats(first: Step, second: Step, walk: Walk, width: int, traits: CpuTra
     tiles = sparse.Tiles.of(depth, depth, width, traits, skips=_skips(first))
     packing = pack(Operand(grouped(weights, 1)), panels, traits, panels * width)
     product = _Product(first, width, depth, tiles, [packing], tiles.pieces * tiles.list_floats, "")
-    return _build(product, second, second.inputs[1], walk, traits)
+    return _build(product, second, walk, traits)
 
 
 def _centred(step: Step, zero_point: int) -> Step:
@@ -190,10 +187,9 @@ def _in_integers(first: Step, second: Step, walk: Walk, traits: CpuTraits) -> li
         arguments=tiles.arguments | in_bytes | given(zero_point=first.op.zero_point),
         constants=tiles.constants | PAIRS.constants(traits) | {"INSTRUCTIONS": instructions.macro},
     )
-    centred, weights = _centred(first, second.op.zero_point), StridedView.dense(second.inputs[1].shape)
+    centred = _centred(first, second.op.zero_point)
     product = _Product(centred, width, words, tiles, packings, tiles.height * words, source(HEADER))
-    widening = run_map(Step.copy(second.inputs[1], weights), traits)
-    return widening + _build(product, second, weights, walk, traits)
+    return _build(product, second, walk, traits)
 
 
 def _pair(step: Step, traits: CpuTraits) -> tuple[Step, Step, Walk] | None:
@@ -201,8 +197,7 @@ def _pair(step: Step, traits: CpuTraits) -> tuple[Step, Step, Walk] | None:
     first, second, op = step.producer, step.alone(), step.op
     assert first and isinstance(first.op, _Forward) and isinstance(op, _Forward)
     images, channels = first.inputs[0], second.shape[1]
-    is_pointwise = first.op.groups == first.op.window.taps == max(first.op.window.stride) == 1
-    is_pointwise &= images.shape[2:] == first.shape[2:] and not any(first.op.window.pad)
+    is_pointwise = first.op.groups == 1 and Walk.of(first.op.window, images.shape, first.shape).is_pointwise
     is_pointwise &= images.is_dense(channels_last=True)
     walk = Walk.of(op.window, first.shape, second.shape)
     is_depthwise = op.groups == first.shape[1] == channels >= 2 * traits.lanes

@@ -33,8 +33,9 @@ def run_map(step: Step, traits: CpuTraits) -> list[Launch]:
     *planes, rows, columns = step.shape
     # A narrow patch uses up the cache lines of a transposed array before they are evicted.
     # A few interleaved rows, such as a picture's colours, go in one patch, so that threads share no lines.
-    gaps = [view.strides[-1] for view in step.epilogue_views]
-    widest = traits.lanes if any(gap > 4 for gap in gaps) else _PATCH // 4 ** any(gap > 1 for gap in gaps)
+    transposes = any(view.strides[-1] > 4 for view in step.epilogue_views)
+    interleaves = not transposes and any(view.strides[-1] > 1 for view in step.epilogue_views)
+    widest = traits.lanes if transposes else _PATCH // 4 if interleaves else _PATCH
     patch_columns = free.smallest(columns, widest)
     patch_rows = _PATCH // patch_columns
     patches = math.prod(planes) * divide_up(rows, patch_rows) * divide_up(columns, patch_columns)

@@ -36,6 +36,14 @@ def parameters(
     return arguments, constants
 
 
+def pack_taps(weights: StridedView, width: int, traits: CpuTraits) -> list[Launch]:
+    """The last launch writes the `taps` that ring.h takes, which are floats."""
+    panels, floats = divide_up(weights.shape[0], width * traits.lanes), StridedView.dense(weights.shape)
+    if weights.buffer.dtype != FLOAT32:
+        return run_map(Step.copy(weights, floats), traits) + pack_taps(floats, width, traits)
+    return [pack(Operand(grouped(weights, 1)), panels, traits, panels * width)]
+
+
 @free.computed
 def _bands(images: int, height: int, threads: int) -> int:
     """Each thread gets bands of its own, since it meets their pixels in the next step."""
@@ -47,26 +55,23 @@ def _build(
     walk: Walk, inputs: tuple[StridedView, ...], zero_point: int, width: int, traits: CpuTraits, step: Step
 ) -> list[Launch]:
     (images, weights), (pixels, channels), window = inputs, step.shape, walk.window
-    panel, widening = width * traits.lanes, []
-    if weights.buffer.dtype != FLOAT32:
-        widening = run_map(Step.copy(weights, weights := StridedView.dense(weights.shape)), traits)
+    panel, taps = width * traits.lanes, pack_taps(weights, width, traits)
     panels, batch = divide_up(channels, panel), images.shape[0]
-    taps = pack(Operand(grouped(weights, 1)), panels, traits, panels * width)
     strip_width = max(_RING_FLOATS // (panel * window.extent[1] * window.stride[2] * ACROSS), 1) * ACROSS
     pitch = (free.smallest(strip_width, walk.targets[2] + ACROSS) - 1) * window.stride[2] + window.extent[2]
     bands, strips = _bands(batch, walk.targets[1], traits.threads), divide_up(walk.targets[2], strip_width)
     operations = pixels * panels * width * window.taps
     tasks = task_count(batch * bands * strips * panels, operations // 4, traits)
     arguments, constants = parameters(walk, channels, width, traits)
-    arguments |= Arguments({"source": images.buffer, "taps": taps.writes[0]})
+    arguments |= Arguments({"source": images.buffer, "taps": taps[-1].writes[0]})
     arguments |= given(images=batch, bands=bands, strips=strips, panels=panels, tasks=tasks)
     arguments |= given(strip_width=strip_width, pitch=pitch, zero_point=zero_point)
-    constants |= {"WIDTH": width, "PANEL": panel, "SOURCE": c_type(images.buffer.dtype)}
+    constants |= {"PANEL": panel, "SOURCE": c_type(images.buffer.dtype)}
     is_direct = window.stride[2] > 1 and images.buffer.dtype == FLOAT32 and channels % traits.lanes == 0
     constants |= {"FETCHES": 0, "IS_DIRECT": int(is_direct)}
     scratch, header = LINE + (window.extent[1] + 1) * pitch * panel, source("ring.h")
     main = launch("ring", traits, arguments, tasks, constants, epilogue=step, scratch=scratch, header=header)
-    return [*widening, taps, main]
+    return [*taps, main]
 
 
 def among(

@@ -21,3 +21,9 @@ class Walk(NamedTuple):
         """Between two dense arrays of (batch, channels, *positions) with channels last."""
         ones = (1,) * (3 - window.rank)
         return cls(window.in_three_dimensions(), ones + source[2:], ones + target[2:], backwards, source[1])
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each target meets only the source in its own place."""
+        window = self.window
+        return window.taps == max(window.stride) == 1 and not any(window.pad) and self.sources == self.targets
