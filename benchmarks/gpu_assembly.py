@@ -21,7 +21,7 @@ from demitasse.devices.cuda import compiler_for, load_nvrtc
 from demitasse.devices.cuda_like.compiler import translate
 from demitasse.devices.precision import PRECISIONS
 from demitasse.kernels import registry
-from demitasse.selftest import steps
+from demitasse.selftest import step_checks, steps
 
 H100 = GpuTraits(threads=1024, shared_bytes=48 * 1024, multiprocessors=132, dynamic_shared_bytes=227 * 1024)
 MULTIPLIES = "FFMA|HMMA|[HI]GMMA"
@@ -75,7 +75,7 @@ def main() -> None:
     headings = ("regs", "stack", "shared", "loop", "FMA", "global", "shared")
     print(" " * 76 + "".join(f"{heading:>8}" for heading in headings))
     for layer, build in LAYERS.items():
-        for step in steps.lower(build(), traits, arguments.precision):
+        for step in step_checks.lower(build(), traits, arguments.precision):
             for candidate in registry.candidates(step, traits):
                 for kernel in (launch.kernel for launch in candidate.build()):
                     op = type(step.op).__name__.removeprefix("Convolution") or "Forward"

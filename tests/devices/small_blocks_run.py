@@ -10,7 +10,7 @@ import sys
 import pyopencl
 
 from demitasse.devices import base, selection
-from demitasse.selftest import steps
+from demitasse.selftest import step_checks, steps
 
 CASES = [
     lambda: steps.convolution((1, 20, 4, 5), 6, (3, 3), pad=1)[:1],
@@ -27,7 +27,7 @@ def main(limit):
     halved = set()
     base.compile_observers.append(lambda _, kernel, *__: kernel.halvings and halved.add(kernel.name))
     for build in CASES:
-        for _, check in steps.checks(build, selection.named("opencl:0")):
+        for _, check in step_checks.checks(build, selection.named("opencl:0")):
             check()
     print(*halved)
 

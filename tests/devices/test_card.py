@@ -17,7 +17,7 @@ from demitasse.net.loading import load_net
 from demitasse.ops.reference import relative_error
 from demitasse.runtime.trial import Trial
 from demitasse.runtime.tuning import Options, supported
-from demitasse.selftest import layers, steps
+from demitasse.selftest import layers, step_checks, steps
 from demitasse.solvers.parallel import nccl, rendezvous
 from demitasse.solvers.solver import Solver
 
@@ -100,7 +100,7 @@ def test_a_blob_of_16_bits_can_be_read_and_written(card):
 
 @pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16"])
 def test_no_kernel_lets_a_relu_hide_nan(card, precision):
-    step, _ = steps.lower(steps.CASES["convolution with a residual"](), card.traits, precision)
+    step, _ = step_checks.lower(steps.CASES["convolution with a residual"](), card.traits, precision)
     trial, images = Trial(step, card), step.inputs[0].buffer
     card.upload(trial.inputs[images], np.full(images.size, np.nan, images.dtype))
     candidates = supported(step, card)

@@ -12,7 +12,7 @@ from demitasse.devices.cuda_like.api import bind_driver
 from demitasse.devices.cuda_like.card import count_cards
 from demitasse.devices.kernel import Call, Kernel, Parameter
 from demitasse.errors import CompileError, DeviceError
-from demitasse.selftest import interface, steps, training
+from demitasse.selftest import interface, step_checks, steps, training
 
 MEGABYTE = 1 << 20
 CUDA_12 = "Install demitasse with its 'cuda12' extra"
@@ -31,14 +31,14 @@ def test_the_interface(card, check):
 
 
 def test_kernels_give_the_reference(card):
-    for _, check in steps.checks(steps.CASES["neighbour sums"], card):
+    for _, check in step_checks.checks(steps.CASES["neighbour sums"], card):
         check()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", steps.CASES)
 def test_the_cuda_source_of_every_kernel_gives_the_reference(case):
-    for _, check in steps.checks(steps.CASES[case], mock_device("cuda")):
+    for _, check in step_checks.checks(steps.CASES[case], mock_device("cuda")):
         check()
 
 
@@ -48,7 +48,7 @@ def test_the_cuda_source_of_every_kernel_gives_the_reference(case):
     [("convolution, in vectors", "tf32"), ("convolution with epilogues", "bf16"), ("product", "fp16")],
 )
 def test_the_tensor_cores_give_the_reference(case, precision):
-    checks = steps.checks(steps.CASES[case], mock_device("cuda"), precision)
+    checks = step_checks.checks(steps.CASES[case], mock_device("cuda"), precision)
     assert len([check() for name, check in checks if "tensor" in name]) > 10
 
 

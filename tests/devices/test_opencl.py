@@ -14,7 +14,7 @@ from demitasse.devices import opencl
 from demitasse.devices.base import GpuTraits
 from demitasse.devices.kernel import Kernel
 from demitasse.devices.opencl import library, source
-from demitasse.selftest import interface, steps, suite
+from demitasse.selftest import interface, step_checks, steps, suite
 
 APPLE = GpuTraits(threads=256, shared_bytes=32 << 10, multiprocessors=8)
 
@@ -69,7 +69,7 @@ def test_the_strict_compiler_refuses_what_1_2_lacks(body):
 def test_a_kernel_with_more_arguments_than_the_driver_takes():
     device = opencl_device()
     device._most_arguments = 8
-    checks = dict(steps.checks(lambda: steps.reduction((3, 50), (1,), channels_last=False)[:1], device))
+    checks = dict(step_checks.checks(lambda: steps.reduction((3, 50), (1,), channels_last=False)[:1], device))
     checks["Reduce, block_reduction"]()
     loaded = [kernel.num_args for own, _, _ in device._programs.values() for kernel in own.all_kernels()]
     assert max(loaded) <= 8 < max(len(kernel.scalars) for kernel in device._programs)

@@ -10,7 +10,7 @@ from demitasse import system
 from demitasse.devices.base import CpuTraits
 from demitasse.devices.cpu import host
 from demitasse.kernels import registry
-from demitasse.selftest import steps
+from demitasse.selftest import step_checks, steps
 
 _START = """
 import os, time
@@ -18,11 +18,11 @@ import numpy as np
 from demitasse.devices import selection
 from demitasse.kernels import registry
 from demitasse.runtime.trial import Trial
-from demitasse.selftest import steps
+from demitasse.selftest import step_checks, steps
 device = selection.named("cpu")
-step = steps.lower(steps.product(200, 100, 150), device.traits)[0]
+step = step_checks.lower(steps.product(200, 100, 150), device.traits)[0]
 trial, candidate = Trial(step, device), registry.candidates(step, device.traits)[0]
-steps.check(trial, candidate)
+step_checks.check(trial, candidate)
 """
 
 
@@ -57,9 +57,9 @@ def test_an_idle_pool_sleeps():
 def test_a_forked_child_starts_its_own_threads():
     text = """
 if not (child := os.fork()):
-    steps.check(trial, candidate)
+    step_checks.check(trial, candidate)
     os._exit(0 if len(os.listdir("/proc/self/task")) >= 3 else 1)
-steps.check(trial, candidate)
+step_checks.check(trial, candidate)
 print(os.waitpid(child, 0)[1])
 """
     assert script(text, OMP_NUM_THREADS="3") == ["0"]
@@ -71,7 +71,7 @@ from demitasse.kernels.cpu import template
 template._SMALLEST_TASK = 16  # so that even these small cases are cut up
 for case in ("convolution 3x3", "reduction by channel", "product, long and thin", "pooling, padded",
              "convolution, depthwise", "inverted bottleneck", "inverted bottleneck, strided"):
-    for _, check in steps.checks(steps.CASES[case], device):
+    for _, check in step_checks.checks(steps.CASES[case], device):
         check()
 print(device.traits.threads)
 """
@@ -138,7 +138,8 @@ for _ in range(10):
 @pytest.mark.parametrize("threads", ["3", "24"])
 def test_many_weights_are_shared_out_unevenly(threads):
     text = """
-for name, check in steps.checks(lambda: steps.convolution((2, 130, 11, 13), 170, (3, 3), pad=1), device):
+build = lambda: steps.convolution((2, 130, 11, 13), 170, (3, 3), pad=1)
+for name, check in step_checks.checks(build, device):
     if "winograd" in name:
         check()
         print(name)
@@ -151,7 +152,7 @@ for name, check in steps.checks(lambda: steps.convolution((2, 130, 11, 13), 170,
 def test_one_image_is_cut_finely_enough_for_64_cores(channels, side, taps):
     traits = CpuTraits(16, 32, 64)
     tensors = steps.convolution((1, channels, side, side), channels, (taps, taps), pad=taps // 2)
-    step = next(step for step in steps.lower(tensors[:1], traits) if step.op)
+    step = next(step for step in step_checks.lower(tensors[:1], traits) if step.op)
     launches = registry.candidates(step, traits)[0].build()
     tasks = [own for own in launches if own.kernel.name != "reduction"][-1].tasks  # not that of split sums
     assert tasks / (64 * math.ceil(tasks / 64)) >= 0.75  # the share of the threads' time that is work

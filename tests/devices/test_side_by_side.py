@@ -106,8 +106,8 @@ def test_callers_of_the_same_kernels_each_get_their_own_answer():
 from concurrent.futures import ThreadPoolExecutor
 from demitasse.kernels import registry
 from demitasse.passes import allocate
-from demitasse.selftest import steps
-step = steps.lower(steps.convolution((1, 16, 4, 4), 16, (3, 3), pad=1)[:1], device.traits)[-1]
+from demitasse.selftest import step_checks, steps
+step = step_checks.lower(steps.convolution((1, 16, 4, 4), 16, (3, 3), pad=1)[:1], device.traits)[-1]
 
 def caller(launches, seed):
     buffers = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers)

@@ -13,7 +13,7 @@ from demitasse.devices import base
 from demitasse.devices.kernel import Kernel
 from demitasse.errors import UnsupportedError
 from demitasse.runtime.tuning import supported
-from demitasse.selftest import steps
+from demitasse.selftest import step_checks, steps
 
 
 @pytest.mark.parametrize(("limit", "threads"), [(127, 64), (96, 64), (64, 64), (63, 32), (8, 8)])
@@ -37,11 +37,13 @@ def test_only_the_kernel_concerned_shrinks(monkeypatch):
         "pyopencl.Kernel.get_work_group_info", lambda kernel, *_: limits.get(kernel.function_name, 1024)
     )
     monkeypatch.setattr(base, "compile_observers", [lambda _, kernel, *__: built.append(kernel)])
-    checks = dict(steps.checks(lambda: steps.reduction((3, 300), (1,), channels_last=False)[:1], device))
+    checks = dict(
+        step_checks.checks(lambda: steps.reduction((3, 300), (1,), channels_last=False)[:1], device)
+    )
     checks["Reduce, block_reduction"]()
     checks["Reduce, portable"]()
     assert {(kernel.name, kernel.threads) for kernel in built if kernel.halvings} == {("tuned_reduction", 16)}
-    step = steps.lower(steps.product(5, 7, 9)[:1], device.traits)[0]
+    step = step_checks.lower(steps.product(5, 7, 9)[:1], device.traits)[0]
     assert {candidate.kind for candidate in supported(step, device)} == {"direct", "portable"}
 
 

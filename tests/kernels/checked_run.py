@@ -21,7 +21,7 @@ from demitasse.kernels import registry
 from demitasse.ops.reference import relative_error
 from demitasse.passes import allocate
 from demitasse.runtime.trial import Trial
-from demitasse.selftest import steps, suite
+from demitasse.selftest import step_checks, steps, suite
 
 
 class SanitizedCpu(CpuDevice):
@@ -81,14 +81,14 @@ def run(trial, candidate, planted):
 def every_candidate(device):
     for build in steps.CASES.values():
         device.compile(suite.kernels(build, device.traits))
-        for step in steps.lower(build(), device.traits):
+        for step in step_checks.lower(build(), device.traits):
             trial = Trial(step, device)
             yield from ((trial, candidate) for candidate in registry.candidates(step, device.traits))
 
 
 def amx_or_first_guesses(device):
     for name, build in steps.CASES.items():
-        for step in steps.lower(build(), device.traits, "bf16") if not name.startswith("int8") else ():
+        for step in step_checks.lower(build(), device.traits, "bf16") if not name.startswith("int8") else ():
             trial, candidates = (
                 Trial(replace(step, precision="bf16"), device),
                 registry.candidates(step, device.traits),
@@ -99,7 +99,9 @@ def amx_or_first_guesses(device):
 def smallest_of_each_family(device):
     """Oclgrind interprets, so all of them would take hours."""
     found = {}
-    every_step = [step for build in steps.CASES.values() for step in steps.lower(build(), device.traits)]
+    every_step = [
+        step for build in steps.CASES.values() for step in step_checks.lower(build(), device.traits)
+    ]
     for step in sorted(every_step, key=lambda step: step.operations):
         for candidate in registry.candidates(step, device.traits):
             names = tuple(launch.kernel.name for launch in candidate.build())
@@ -111,7 +113,7 @@ def each_family_and_tile(card):
     """Our own kernels in every precision. Those for tensor cores differ in their tiles."""
     found = {}
     for precision in card.traits.precisions:
-        for step in (s for b in steps.CASES.values() for s in steps.lower(b(), card.traits, precision)):
+        for step in (s for b in steps.CASES.values() for s in step_checks.lower(b(), card.traits, precision)):
             for candidate in registry.candidates(step, card.traits):
                 names = tuple(launch.kernel.name for launch in candidate.build() if launch.tasks)
                 kind = candidate.name.partition("_")[0]
@@ -133,7 +135,7 @@ def main(checker, planted=None):
     else:
         device, select = card_without_a_pool(checker), each_family_and_tile
     if planted:
-        step = steps.lower(steps.product(5, 7, 9), device.traits)[0]
+        step = step_checks.lower(steps.product(5, 7, 9), device.traits)[0]
         work = [(Trial(step, device), registry.candidates(step, device.traits)[0])]
     else:
         work = select(device)

@@ -24,7 +24,7 @@ from demitasse.ops.types import bfloat16
 from demitasse.runtime.free_plan import FreePlan
 from demitasse.runtime.trial import Trial
 from demitasse.runtime.tuning import Options
-from demitasse.selftest import layers, steps
+from demitasse.selftest import layers, step_checks, steps
 
 pytestmark = pytest.mark.skipif(host.MACHINE != "x86_64", reason="NEON's own assembly is for one width")
 
@@ -44,7 +44,7 @@ def first_on_amx(step, traits):
 def assert_exact(build, device):
     """On small integers, the only rounding is that of the stored result."""
     checked = 0
-    for step in steps.lower(build(), device.traits, "bf16"):
+    for step in step_checks.lower(build(), device.traits, "bf16"):
         draw = np.random.default_rng(0)
         for view in step.sources:
             view.buffer.contents = draw.integers(-3, 4, view.buffer.size).astype(view.buffer.dtype)
@@ -98,12 +98,12 @@ def test_a_process_that_is_refused_the_tiles_gets_the_same_sums():
     ],
 )
 def test_every_other_kernel_takes_images_of_16_bits(case, amx):
-    for _, check in steps.checks(steps.CASES[case], amx, "bf16"):
+    for _, check in step_checks.checks(steps.CASES[case], amx, "bf16"):
         check()
 
 
 def test_what_is_not_finite_reaches_only_its_own_windows(amx):
-    step = steps.lower(steps.convolution((2, 5, 6, 7), 7, (3, 3), pad=1), amx.traits, "bf16")[0]
+    step = step_checks.lower(steps.convolution((2, 5, 6, 7), 7, (3, 3), pad=1), amx.traits, "bf16")[0]
     images = step.inputs[0].buffer
     images.contents = np.ones(images.size, images.dtype)
     images.contents[[0, 101, -1]] = np.nan, np.inf, np.nan
@@ -123,7 +123,7 @@ def test_stores_round_to_the_nearest_even(amx):
 
 def test_it_is_the_first_guess_only_in_bf16_and_only_where_it_exists():
     def guesses(traits, precision):
-        lowered = steps.lower(steps.CASES["convolution 3x3"](), traits, precision)
+        lowered = step_checks.lower(steps.CASES["convolution 3x3"](), traits, precision)
         is_narrow = any(view.is_16_bit for step in lowered for view in step.outputs)
         return {registry.candidates(step, traits)[0].name.startswith("amx") for step in lowered}, is_narrow
 
@@ -133,7 +133,7 @@ def test_it_is_the_first_guess_only_in_bf16_and_only_where_it_exists():
 
 
 def test_narrow_groups_start_in_float32_but_for_their_weights_gradient():
-    lowered = steps.lower(steps.convolution((2, 32, 9, 9), 32, (3, 3), groups=8), TRAITS, "bf16")
+    lowered = step_checks.lower(steps.convolution((2, 32, 9, 9), 32, (3, 3), groups=8), TRAITS, "bf16")
     guesses = [registry.candidates(step, TRAITS)[0].name for step in lowered]
     assert [name.startswith("amx") for name in guesses] == [False, False, True]
 
@@ -165,7 +165,7 @@ def test_a_blob_of_16_bits_can_be_read_and_written(amx):
 def test_the_real_instructions_assemble(compiler):
     command = [shutil.which("gcc")] if compiler == "gcc" else zig_command()
     require(command and all(command), compiler)
-    lowered = steps.lower(steps.CASES["convolution with epilogues"](), TRAITS, "bf16")
+    lowered = step_checks.lower(steps.CASES["convolution with epilogues"](), TRAITS, "bf16")
     launches = [launch for step in lowered for launch in registry.candidates(step, TRAITS)[0].build()]
     kernels = {launch.kernel.name: launch.kernel for launch in launches}
     assert {"amx_weights", "amx_product", "amx_gradient"} <= set(kernels)

@@ -11,14 +11,14 @@ import demitasse
 SCRIPT = """
 from demitasse.devices import selection
 from demitasse.runtime import tuning
-from demitasse.selftest import steps
+from demitasse.selftest import step_checks, steps
 def fastest(step, device, candidates, *_):
     yield print("timed")
     return candidates[0].name
 tuning._fastest = fastest
 device = selection.named("cpu")
 device.compile = lambda kernels: {}
-lowered = steps.lower(steps.CASES["convolution 3x3"]()[:1], device.traits)
+lowered = step_checks.lower(steps.CASES["convolution 3x3"]()[:1], device.traits)
 tuning.choose(lowered, device, tuning.Options(), measure=True)
 """
 

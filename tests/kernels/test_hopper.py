@@ -14,7 +14,7 @@ from demitasse.devices.base import GpuTraits, HopperTraits
 from demitasse.kernels import registry
 from demitasse.kernels.gpu import hopper_product, hopper_tiles
 from demitasse.runtime.trial import Trial
-from demitasse.selftest import steps
+from demitasse.selftest import step_checks, steps
 
 H100 = HopperTraits(1024, 48 << 10, 132, dynamic_shared_bytes=227 << 10)
 
@@ -31,7 +31,7 @@ def card(device):
 
 
 def offered(tensors, traits, precision="bf16"):
-    for step in steps.lower(tensors, traits, precision):
+    for step in step_checks.lower(tensors, traits, precision):
         if found := [item for item in registry.candidates(step, traits) if item.name.startswith("hopper")]:
             yield step, found
 
@@ -42,7 +42,7 @@ def check(tensors, card, precision="bf16", *, multiprocessors=3, most=1):
     for step, candidates in offered(tensors, traits, precision):
         trial = Trial(step, card)
         for candidate in candidates[:most]:
-            steps.check(trial, candidate, precision)
+            step_checks.check(trial, candidate, precision)
             names.append(candidate.name)
     return names
 

@@ -13,7 +13,7 @@ from demitasse.devices.cpu import host
 from demitasse.devices.cpu.compiler import Compiler, zig_command
 from demitasse.devices.cpu.device import CpuDevice
 from demitasse.kernels import registry
-from demitasse.selftest import steps, suite
+from demitasse.selftest import step_checks, steps, suite
 
 pytestmark = pytest.mark.slow
 
@@ -47,7 +47,7 @@ def depthwise(size, stride):
 def inverted_bottleneck():
     wide = ops.maximum(steps.convolution((1, 16, 56, 56), 96, (1, 1))[0], 0)
     second = steps.convolution(wide.shape, 96, (3, 3), pad=1, groups=96)[0]
-    anchors = [step for tensor in (wide, second) for step in steps.lower([tensor], TRAITS) if step.op]
+    anchors = [step for tensor in (wide, second) for step in step_checks.lower([tensor], TRAITS) if step.op]
     return registry.fused_candidates(replace(anchors[1], producer=anchors[0]), TRAITS)[0].build()[-1].kernel
 
 

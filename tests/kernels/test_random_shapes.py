@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from demitasse.selftest import steps
+from demitasse.selftest import step_checks, steps
 
 SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 60))]
 
@@ -52,5 +52,5 @@ def reduction(draw):
 def test_every_candidate_matches_the_reference(family, seed, device):
     precisions = device.traits.precisions
     for precision in {"fp32", precisions[seed % len(precisions)]}:
-        for _, check in steps.checks(family(random.Random(seed)), device, precision):
+        for _, check in step_checks.checks(family(random.Random(seed)), device, precision):
             check()

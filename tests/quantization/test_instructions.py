@@ -14,7 +14,7 @@ from demitasse.devices.cpu.compiler import Compiler, zig_command
 from demitasse.devices.cpu.device import CpuDevice
 from demitasse.kernels import registry
 from demitasse.runtime.trial import Trial
-from demitasse.selftest import steps
+from demitasse.selftest import step_checks, steps
 
 IMITATION = Path(__file__).with_name("imitation.h").read_text()
 AVX512, AVX2, _ = host.X86
@@ -27,7 +27,7 @@ def traits_with(name):
 
 
 def fused_bottleneck(traits):
-    step = steps.lower(steps.CASES["int8 inverted bottleneck in small pairs but one"](), traits)[-1]
+    step = step_checks.lower(steps.CASES["int8 inverted bottleneck in small pairs but one"](), traits)[-1]
     (fused,) = (item for item in registry.candidates(step, traits) if "bottleneck" in item.name)
     return step, fused
 
@@ -53,11 +53,11 @@ class Imitating(CpuDevice):
 def test_imitated_instructions_give_the_exact_sums(name, is_permitted):
     device = Imitating(name, is_permitted)
     for case in CASES if name == "amx" and is_permitted else CASES[1:3]:
-        (step,) = steps.lower(steps.CASES[case](), device.traits)
+        (step,) = step_checks.lower(steps.CASES[case](), device.traits)
         own = [item for item in registry.candidates(step, device.traits) if item.name.startswith(name)]
         assert own
         for candidate in own:
-            steps.check(Trial(step, device), candidate)
+            step_checks.check(Trial(step, device), candidate)
 
 
 @pytest.mark.slow
@@ -69,7 +69,7 @@ def test_the_real_instructions_assemble(name, compiler):
         [shutil.which(f"{machine}-linux-gnu-gcc")] if compiler == "gcc" else zig_command(machine, "linux")
     )
     require(command and all(command), f"{compiler} for {machine}")
-    step = steps.lower(steps.CASES["int8 from layer to layer"](), traits_with(name))
+    step = step_checks.lower(steps.CASES["int8 from layer to layer"](), traits_with(name))
     (step,) = (item for item in step if len(item.inputs) == 2)
     kernel = registry.candidates(step, traits_with(name))[0].build()[-1].kernel
     for item in (kernel, kernel.library, fused_bottleneck(traits_with(name))[1].build()[-1].kernel):
@@ -84,14 +84,14 @@ def test_an_inverted_bottleneck_is_exact_with_imitated_vnni():
     device.compiler = Compiler(AVX2.flags)
     step, fused = fused_bottleneck(device.traits)
     assert "#define INSTRUCTIONS AVX_VNNI" in fused.build()[-1].kernel.source
-    steps.check(Trial(step, device), fused)
+    step_checks.check(Trial(step, device), fused)
 
 
 @pytest.mark.parametrize("names", [*((name,) for name in SETS), ("avx512_vnni", "amx")])
 def test_the_fastest_of_them_is_the_first_guess(names):
     traits = replace(traits_with(names[-1]), byte_products=names)
     for case in CASES:
-        (step,) = steps.lower(steps.CASES[case](), traits)
+        (step,) = step_checks.lower(steps.CASES[case](), traits)
         assert registry.candidates(step, traits)[0].name.startswith(names[-1])
 
 
@@ -100,7 +100,7 @@ def test_the_fastest_of_them_is_the_first_guess(names):
 )
 def test_the_largest_sums_neither_saturate_nor_overflow(channels, weight, zero_point, device):
     """Winograd's sums are four times as large, so it stops between the first two."""
-    (step,) = steps.lower(
+    (step,) = step_checks.lower(
         steps.integer_convolution((1, channels, 4, 4), 3, (3, 3), zero_point), device.traits
     )
     step.inputs[0].buffer.contents = np.full(step.inputs[0].size, 255 - zero_point, np.uint8)

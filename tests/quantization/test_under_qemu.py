@@ -14,7 +14,7 @@ from demitasse.devices.cpu import host
 from demitasse.devices.cpu.compiler import Compiler, zig_command
 from demitasse.devices.cpu.device import CpuDevice
 from demitasse.kernels import registry
-from demitasse.selftest import steps
+from demitasse.selftest import step_checks, steps
 
 pytestmark = pytest.mark.slow
 
@@ -64,7 +64,7 @@ def run(tmp_path_factory):
 @pytest.mark.parametrize("case", [name for name in steps.CASES if name.startswith("int8")])
 def test_neon_gives_the_exact_results(case, run):
     random = np.random.default_rng(0)
-    for step in steps.lower(steps.CASES[case](), TRAITS):
+    for step in step_checks.lower(steps.CASES[case](), TRAITS):
         buffers = {view.buffer for view in step.sources}
         values = {item: random.integers(256, size=item.size).astype(item.dtype) for item in buffers}
         values |= {item: item.contents.ravel() for item in buffers if item.contents is not None}

@@ -18,7 +18,7 @@ from demitasse.kernels import registry
 from demitasse.net.loading import load_net
 from demitasse.runtime import tuning
 from demitasse.runtime.trial import Trial
-from demitasse.selftest import steps
+from demitasse.selftest import step_checks, steps
 
 
 def spec():
@@ -77,7 +77,7 @@ def test_a_fast_but_wrong_kernel_does_not_win(searches, monkeypatch):
 
 
 def test_a_large_result_is_compared_on_the_device(device):
-    (step,) = steps.lower(steps.convolution((9, 32, 64, 64), 32, (1, 1))[:1], device.traits)
+    (step,) = step_checks.lower(steps.convolution((9, 32, 64, 64), 32, (1, 1))[:1], device.traits)
     sound = registry.candidates(step, device.traits)[0].build
     short = [
         launch._replace(tasks=launch.tasks - (step.outputs[0].buffer in launch.writes and launch.tasks > 0))
@@ -94,9 +94,9 @@ def test_onednn_contends_and_survives_a_fork():
     script = """
 import os, sys
 from demitasse.devices import selection
-from demitasse.selftest import steps
+from demitasse.selftest import step_checks, steps
 def run():
-    checks = steps.checks(steps.CASES["convolution 3x3"], selection.named("cpu"))
+    checks = step_checks.checks(steps.CASES["convolution 3x3"], selection.named("cpu"))
     (check,) = (check for name, check in checks if "onednn" in name)
     check()
 run()
@@ -112,7 +112,7 @@ sys.exit(os.wait()[1])
 @pytest.mark.parametrize(("channels", "contends"), [(64, False), (8, True)])
 def test_onednn_is_not_timed_against_a_kernel_that_skips_zeros(channels, contends):
     traits = CpuTraits(8, 16, 2, libraries=frozenset({"onednn"}))
-    (step,) = steps.lower(steps.convolution((1, channels, 9, 9), 64, (1, 1))[:1], traits)[-1:]
+    (step,) = step_checks.lower(steps.convolution((1, channels, 9, 9), 64, (1, 1))[:1], traits)[-1:]
     offered = {candidate.name: candidate for candidate in registry.candidates(step, traits)}
     assert offered["onednn"].contends == contends
 
@@ -144,7 +144,7 @@ def test_a_profile_has_a_slice_for_each_step():
 @pytest.mark.parametrize("winner", ["apart", "inverted_bottleneck"])
 def test_a_fused_pair_is_timed_against_its_two_steps(winner, searches, monkeypatch):
     cpu = selection.named("cpu")
-    pair = steps.lower(steps.CASES["inverted bottleneck"](), cpu.traits)
+    pair = step_checks.lower(steps.CASES["inverted bottleneck"](), cpu.traits)
     rig(monkeypatch, lambda name: 1.0 + (not name.startswith(winner)))
     choices = tuning.choose(pair, cpu, tuning.Options(), measure=True)
     assert {item.name.split("_w")[0] for item in searches[-1][2]} == {"apart", "inverted_bottleneck"}

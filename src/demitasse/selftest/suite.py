@@ -8,7 +8,7 @@ from demitasse.devices.kernel import Kernel
 from demitasse.devices.precision import Precision
 from demitasse.errors import DeviceError
 from demitasse.kernels import registry
-from demitasse.selftest import interface, layers, steps, training
+from demitasse.selftest import interface, layers, step_checks, steps, training
 from demitasse.selftest.layer_case import Case
 
 Check = tuple[str, Callable[[], None]]  # a name, and a function that raises if something is wrong
@@ -17,7 +17,7 @@ Group = Callable[[Device], Iterable[Check]]
 
 def kernels(build: steps.Build, traits: Traits, precision: Precision = "fp32") -> list[Kernel]:
     """The kernels of every candidate of one of the op cases."""
-    lowered = steps.lower(build(), traits, precision)
+    lowered = step_checks.lower(build(), traits, precision)
     candidates = [item for step in lowered for item in registry.candidates(step, traits)]
     return list(dict.fromkeys(launch.kernel for item in candidates for launch in item.build()))
 
@@ -35,7 +35,7 @@ def _op_checks(build: steps.Build, device: Device) -> Iterator[Check]:
     for precision in device.traits.precisions:
         # On all cores. A failure is reported by its own check.
         device.compile(kernels(build, device.traits, precision))
-        for name, check in steps.checks(build, device, precision):
+        for name, check in step_checks.checks(build, device, precision):
             yield f"{name}, {precision}", check
 
 
