@@ -19,6 +19,7 @@ from demitasse.runtime.free_plan import FreePlan
 from demitasse.runtime.plan import Plan
 from demitasse.runtime.tuning import Options
 from demitasse.runtime.variable import Variable
+from demitasse.selftest import step_checks
 from demitasse.selftest import steps as selftest
 from demitasse.solvers.solver import Solver
 
@@ -89,7 +90,7 @@ def test_a_large_mean_and_an_outlier_cost_the_variance_nothing(kind, gpu):
 @pytest.mark.slow
 def test_the_kernels_for_16_bits_give_the_reference():
     card, cases = mock_device("cuda"), ("inverted bottleneck, in vectors", "depthwise in training, strided")
-    checks = [item for case in cases for item in selftest.checks(selftest.CASES[case], card, "bf16")]
+    checks = [item for case in cases for item in step_checks.checks(selftest.CASES[case], card, "bf16")]
     ran = [check() or name for name, check in checks if "inverted" in name or name.endswith("ahead3")]
     assert {name.split("_")[0] for name in ran} == {"Convolution, inverted", "SumAndDot, strips"}
 
