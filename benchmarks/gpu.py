@@ -71,6 +71,10 @@ def ceilings() -> dict[str, float]:
     return rates | {"copy": rate(2 * square.nbytes, torch.empty_like(square).copy_, square)}
 
 
+def microseconds(seconds: float) -> str:
+    return f"{1e6 * seconds:,.{int(seconds < 1e-4)}f}"
+
+
 def errors(engine: Ours | Baseline, expected: list[np.ndarray]) -> np.ndarray:
     return np.array([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(engine.result(), expected)])
 
@@ -114,7 +118,8 @@ def compare(works: Sequence[Work], peers: Sequence[str], rates: dict[str, float]
         print(f"{work}: demitasse is off by {our_errors}, and PyTorch by {theirs}", file=sys.stderr)
         return False
     entrants = [("eager", baseline) for baseline in eager if "eager" in peers]
-    entrants += [(peer, entrant(peer, work, problem)) for peer in peers if peer != "eager"]
+    left_out = {"eager", "autotuned"} if work.training else {"eager"}
+    entrants += [(peer, entrant(peer, work, problem)) for peer in peers if peer not in left_out]
     for peer, baseline in entrants:
         if not ((error := errors(baseline, expected)) <= tolerance).all():
             print(
@@ -122,12 +127,13 @@ def compare(works: Sequence[Work], peers: Sequence[str], rates: dict[str, float]
             )
         baseline.capture()
     times = race([*(baseline.run for _, baseline in entrants), *(ours.run for ours in engines)])
-    best = [min(taken for (name, _), taken in zip(entrants, times) if name == peer) for peer in peers]
+    best = {name: taken for taken, (name, _) in sorted(zip(times, entrants), key=lambda pair: -pair[0])}
     for own, ours, error, seconds in zip(works, engines, our_errors, times[len(entrants) :]):
         row(
             own,
-            *(f"{1e6 * value:,.{int(value < 1e-4)}f}" for value in (*best, seconds)),
-            f"**{min(best) / seconds:.2f}**" if best else "",
+            *(microseconds(best[peer]) if peer in best else "" for peer in peers),
+            microseconds(seconds),
+            f"**{min(best.values()) / seconds:.2f}**" if best else "",
             *shares(ours, seconds, rates, work.precision),
             winners(ours),
             f"{error[-1]:.0e}, {theirs[-1]:.0e}",
@@ -145,7 +151,7 @@ def main() -> None:
         nargs="*",
         choices=PEERS,
         default=PEERS[:3],
-        help="all but autotuned by default, and with no names none; autotuned takes minutes a row",
+        help="all but autotuned by default, and with no names none; autotuned is for inference, and takes minutes a row",
     )
     options, rates = parser.parse_args(), ceilings()
     print(

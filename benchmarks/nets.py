@@ -196,8 +196,28 @@ def mobilenet_v2() -> Net:
     return net
 
 
+def efficientnet_b0() -> Net:
+    net, width = Net((3, 224, 224)), 32
+
+    def swish(x: str) -> str:
+        return net.add("Swish", x)
+
+    x = swish(net.normalized("data", width, 3, 2))
+    stages = (1, 16, 1, 1, 3), (6, 24, 2, 2, 3), (6, 40, 2, 2, 5), (6, 80, 3, 2, 3), (6, 112, 3, 1, 5)
+    for expansion, filters, blocks, stride, size in (*stages, (6, 192, 4, 2, 5), (6, 320, 1, 1, 3)):
+        for block in range(blocks):
+            wide = width * expansion
+            y = swish(net.normalized(x, wide, 1)) if expansion > 1 else x
+            y = swish(net.normalized(y, wide, size, 1 if block else stride, group=wide))
+            gate = net.connect(swish(net.connect(net.average(y), width // 4)), wide)
+            y = net.normalized(net.add("Scale", y, net.add("Sigmoid", gate), axis=0), filters, 1)
+            x, width = net.add("Eltwise", x, y) if block else y, filters
+    net.add("Softmax", net.connect(net.average(swish(net.normalized(x, 1280, 1))), 1000))
+    return net
+
+
 NETS = {name: partial(dl_mnist, name) for name in DL_MNIST} | {
     define.__name__: define
     for define in (alexnet, googlenet, resnet50, vgg16, squeezenet, mobilenet_v1, mobilenet_v2, lenet)
 }
-NETS["mobilenet_v1_160"] = partial(mobilenet_v1, 160)
+NETS |= {"mobilenet_v1_160": partial(mobilenet_v1, 160), "efficientnet_b0": efficientnet_b0}

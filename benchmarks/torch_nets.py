@@ -26,11 +26,15 @@ def _function(layer: Layer, x: torch.Tensor) -> Callable[..., torch.Tensor]:
             return torch.add
         case "Concat":
             return lambda *parts: torch.cat(parts, 1)
+        case "Scale" if len(layer.bottoms) == 2:
+            return lambda images, gates: images * gates[:, :, None, None]
     return {
         "LRN": nn.LocalResponseNorm(5),
         "ReLU": nn.ReLU(inplace=True),
         "Scale": nn.Identity(),
+        "Sigmoid": nn.Sigmoid(),
         "Softmax": nn.Softmax(1),
+        "Swish": nn.SiLU(),
     }[layer.type]
 
 

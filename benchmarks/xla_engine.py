@@ -57,7 +57,10 @@ def _apply(
             return x * (function.k + function.alpha / function.size * squares) ** -function.beta
         case "Concat":
             return jnp.concatenate(inputs, -1)
-    return {"Eltwise": jnp.add, "ReLU": jax.nn.relu}[layer.type](*inputs)
+        case "Scale":
+            return x * inputs[1][:, None, None, :]
+    functions = {"Eltwise": jnp.add, "ReLU": jax.nn.relu, "Sigmoid": jax.nn.sigmoid, "Swish": jax.nn.silu}
+    return functions[layer.type](*inputs)
 
 
 def _channels_last(values: np.ndarray) -> np.ndarray:
