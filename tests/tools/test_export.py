@@ -132,7 +132,7 @@ def test_nvidias_batch_norm_on_the_batchs_statistics(runtime):
 
 def test_only_training_layers_and_code_have_no_onnx_form():
     names = ("Input", "Python", "HDF5Output", "Mixup", "MarginInnerProduct", "EvalDetection")
-    names += ("LabelSpecificAdd",)
+    names += ("LabelSpecificAdd", "YoloSeg")
     endings = ("Loss", "Data", "OHEM", "Accuracy", "Evaluate")
     built_in = [name for name, maker in registry.types().items() if maker.__module__.startswith("demitasse.")]
     left = [name for name in built_in if name not in converters]

@@ -26,12 +26,14 @@ _PAIR = re.compile(
     rf"""(?i)(.*?(?:{"|".join(map(re.escape, sorted(images.SUFFIXES)))})["']?)[\s,;]+(\S.*)"""
     r"|(\S+)\s+(\S+\.(?:xml|json|txt))"
 )
+_WITH_MASK = re.compile(r"""(?i)(.*?\.(?:xml|json|txt)["']?)[\s,;]+(\S.*)""")
 
 
 class Annotated(NamedTuple):
     entry: Entry
     name: str  # by which a scoring kit knows the picture
     annotation: Annotation
+    mask: Entry | None = None
 
     def corners(self, size: images.Size) -> Array:
         """As shares of the picture, which has this size."""
@@ -51,10 +53,13 @@ class BoxSet(NamedTuple):
     categories: list[Category]
 
 
-_Pairs = list[tuple[Entry, str]]  # with the path of each one's annotation
+class _Files(NamedTuple):
+    picture: Entry
+    annotation: str
+    mask: Entry | None = None
 
 
-def _in_folder(root: str) -> _Pairs:
+def _in_folder(root: str) -> list[_Files]:
     """Each XML file is beside its picture, or in PASCAL VOC's folder for them."""
     inner = f"{VOC_IMAGES}/" * os.path.isdir(Path(root, VOC_IMAGES))
     pairs = []
@@ -64,23 +69,28 @@ def _in_folder(root: str) -> _Pairs:
             Path(root, folder, stem + end) for folder in (inner, VOC_ANNOTATIONS) for end in (".xml", ".XML")
         ]
         entry = Entry(root, os.path.join(root, ""), inner + name, False)
-        pairs.append((entry, str(next(filter(os.path.exists, places), places[0]))))
+        pairs.append(_Files(entry, str(next(filter(os.path.exists, places), places[0]))))
     return pairs
 
 
-def listed(root: str, path: str) -> _Pairs:
-    """A line is a picture and its annotation, or only a picture's name, as in PASCAL VOC's ImageSets."""
-    pairs: _Pairs = []
-    by_name: dict[str, tuple[Entry, str]] = {}
+def listed(root: str, path: str) -> list[_Files]:
+    """A line is a picture, its annotation and perhaps its mask; or a name, as in PASCAL VOC's ImageSets."""
+    pairs: list[_Files] = []
+    by_name: dict[str, _Files] = {}
     for number, line in files.read_lines(path):
         if not (line := line.rstrip(",;\t ")):  # a spreadsheet's empty cells
             continue
         if found := _PAIR.fullmatch(line):
-            picture, annotation = map(tables.unquoted, filter(None, found.groups()))
+            first, rest = filter(None, found.groups())
+            others = both.groups() if (both := _WITH_MASK.fullmatch(rest)) else (rest, "")
+            picture, annotation, mask = map(tables.unquoted, (first, *others))
             prefix = root_prefix(root, picture)
             if line[0] == "#" and not os.path.exists(located(picture, prefix)):
                 continue
-            pairs.append((Entry(f"{path}:{number}", prefix, picture, True), located(annotation, prefix)))
+            entry = Entry(f"{path}:{number}", prefix, picture, True)
+            pairs.append(
+                _Files(entry, located(annotation, prefix), entry._replace(name=mask) if mask else None)
+            )
             continue
         by_name = by_name or {
             unicodedata.normalize("NFC", name): pair
@@ -129,7 +139,7 @@ def read(root: str, path: str | None, kind: str | None = None) -> BoxSet:
         categories = coco.categories
     else:
         pairs = listed(root, path) if path else _in_folder(root)
-        missing = [file for _, file in pairs if not os.path.exists(file)]
+        missing = [file for _, file, _ in pairs if not os.path.exists(file)]
         if missing and len(missing) == len(pairs):
             raise FileError(f"{path or root}: no picture has its annotation. The first would be {missing[0]}")
         if missing:
@@ -137,10 +147,10 @@ def read(root: str, path: str | None, kind: str | None = None) -> BoxSet:
                 f"{len(missing)} picture(s) have no annotation, such as {missing[0]}, and so no objects."
             )
         pictures, absent = [], set(missing)
-        for entry, file in pairs:
+        for entry, file, mask in pairs:
             with concerning(entry.place):
                 annotation = Annotation([]) if file in absent else annotations.read(file, kind)
-            pictures.append(Annotated(entry, name_of(entry), annotation))
+            pictures.append(Annotated(entry, name_of(entry), annotation, mask))
         categories = list({box.category for picture in pictures for box in picture.annotation.boxes})
     if not pictures:
         raise FileError(f"{path or root}: it has no pictures")

@@ -72,6 +72,14 @@ class View(NamedTuple):
     picture: Array  # the box, in shares, that shows the image itself and no canvas or plain padding
 
 
+class Sight(NamedTuple):
+    """Where a view is from, but for any padding or crop after its resizing."""
+
+    whole: Size
+    window: Window
+    is_mirrored: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Viewing:
     expansion: tuple[float, float] = (0, 1)  # its chance, and the most that it multiplies the sides by
@@ -153,11 +161,12 @@ class Viewing:
         pixels = view.pixels[:, top : top + height, left : left + width]
         return View(pixels, self._seen_in(frame, view.rows), boxes.within(frame, view.picture))
 
-    def __call__(self, pixels: Pixels, rows: Array, random: np.random.Generator) -> View:
-        window, rows = self._window(pixels.shape[1:], rows.astype(float), random)
+    def __call__(self, pixels: Pixels, rows: Array, random: np.random.Generator) -> tuple[View, Sight]:
+        whole = pixels.shape[1:]
+        window, rows = self._window(whole, rows.astype(float), random)
         resized = self._resized(pixels, window, rows, int(random.integers(2**62)))
         pixels, rows, picture = self._cropped(resized, random)
-        if self.mirror and random.random() < 0.5:
+        if is_mirrored := self.mirror and random.random() < 0.5:
             pixels = pixels[..., ::-1]
             rows[:, [3, 5]], picture[[0, 2]] = 1 - rows[:, [5, 3]], 1 - picture[[2, 0]]
         if self.unit and isinstance(self.resizing, Cover):
@@ -165,4 +174,4 @@ class Viewing:
             exact = np.multiply(window[:1:-1], np.divide(self.resizing.size, window[:1:-1]).max())
             factors = exact * pixels.shape[1:] / resized.pixels.shape[1:] / self.unit
             rows[:, CORNERS] *= np.tile(factors[::-1], 2)
-        return View(np.ascontiguousarray(pixels), rows, picture)
+        return View(np.ascontiguousarray(pixels), rows, picture), Sight(whole, window, is_mirrored)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demitasse.data import images
+from demitasse.data import images, masks
 from demitasse.data.box_sets import Annotated
 from demitasse.data.image_list import Entry
-from demitasse.errors import FileError, ModelError, concerning
+from demitasse.errors import DataError, FileError, ModelError, concerning
 from demitasse.formats import blobs, schema
 from demitasse.formats.schema import Message
 
@@ -54,6 +54,7 @@ class BoxConversion(NamedTuple):
     plain: Conversion
     shortest: int  # side, in pixels. 0 is no limit
     longest: int
+    type: str  # of the annotations, as an AnnotatedDatum names it
 
     def _size(self, own: images.Size) -> images.Size | None:
         zoom = max(self.shortest / min(own), 1)
@@ -62,6 +63,15 @@ class BoxConversion(NamedTuple):
         height, width = (max(round(side * zoom), 1) for side in own)
         images.check_size(height, width)
         return self.plain.size if zoom == 1 else (height, width)
+
+    def _mask(self, picture: Annotated, own: images.Size, size: images.Size) -> bytes:
+        if not picture.mask:
+            raise FileError(f"{picture.entry.place}: expected a picture, its annotation and its mask")
+        grays = picture.mask.read(False)
+        if grays.shape[1:] != own:
+            sizes = map(images.shape_words, (own, grays.shape[1:]))
+            raise DataError(f"{picture.entry.describe()} " + "is {}, but its mask is {}".format(*sizes))
+        return images.encode(masks.nearest(grays, size), "PNG")
 
     def record(
         self, labelled: tuple[Annotated, list[int] | int]
@@ -79,8 +89,15 @@ class BoxConversion(NamedTuple):
             datum=self.plain._replace(size=size).datum(picture.entry, pixels, label)
         )
         record.datum.channels, record.datum.height, record.datum.width = pixels.shape
+        if self.type == "BBOXandSeg":
+            record.datum.seg_label = self._mask(picture, own, pixels.shape[1:])
+        height, width = picture.annotation.size or own
+        for lane in picture.annotation.lanes:
+            points = record.annotation_group.add().annotation
+            for x, y in lane:
+                points.add(instance_id=len(points), lanes={"x": x / width, "y": y / height})
         if isinstance(labels, list):
-            record.type = record.BBOX
+            record.type = self.type
             groups = {
                 label: record.annotation_group.add(group_label=label).annotation
                 for label in dict.fromkeys(labels)

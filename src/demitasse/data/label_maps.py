@@ -65,11 +65,19 @@ def numbers(categories: Iterable[Category], items: Sequence[Message], source: st
     return found
 
 
+def classes_of_grays(path: FilePath) -> tuple[int, ...]:
+    """From MobileNet-YOLO's label map for masks, in which an item's place is its gray."""
+    classes = tuple(item.label_id for item in read_label_map(path))
+    if not any(classes) or not all(0 <= number < 256 for number in classes):
+        raise FileError(f"{path}: for masks, give each item a label_id: a class from 1 to 255, or 0 for none")
+    return classes
+
+
 def check_same(database: FilePath, path: FilePath) -> None:
-    """That a database was made with the label map that a net names, if both can be seen."""
+    """That a database was made with the label map that a net names, if both are seen and are for boxes."""
     if os.path.isfile(path) and (own := {item.name: item.label for item in of_database(database)}):
         for item in read_label_map(path):
-            if own.get(item.name, item.label) != item.label:
+            if not item.HasField("label_id") and own.get(item.name, item.label) != item.label:
                 raise DataError(
                     f"{item.name!r} is class {item.label} in {path}, but {own[item.name]} in {database}. "
                     "Make the database again with that label map"

@@ -35,20 +35,25 @@ def _compiled() -> Callable[..., None]:
     return compiled("resizing.c", "resize_pixels", [address, *[number] * 3, *[address] * 3, number, number])
 
 
-@functools.lru_cache(256)
-def _taps(old: int, new: int) -> bytes:
-    """`Taps` in resizing.c."""
+def taps(old: int, new: int) -> NDArray[np.int32]:
+    """For each new position, in four rows: its two old neighbours, and their weights."""
     centres = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)
     before = np.floor(centres)
     neighbours = (before.astype(np.int32) + np.arange(2)[:, None]).clip(0, old - 1)
     weights = np.rint(np.array([1 - (centres - before), centres - before]) * _ONE)
-    return np.concatenate([neighbours, weights]).astype(np.int32).tobytes()
+    return np.concatenate([neighbours, weights]).astype(np.int32)
+
+
+@functools.lru_cache(256)
+def _stored_taps(old: int, new: int) -> bytes:
+    """`Taps` in resizing.c."""
+    return taps(old, new).tobytes()
 
 
 def _fill(new: NDArray[np.uint8], old: NDArray[np.uint8] | NDArray[np.uint32]) -> None:
     planes, height, width = new.shape
-    taps = _taps(old.shape[0], height), _taps(old.shape[1], width)
-    _compiled()(old.ctypes.data, *old.strides, planes, *taps, new.ctypes.data, height, width)
+    tables = _stored_taps(old.shape[0], height), _stored_taps(old.shape[1], width)
+    _compiled()(old.ctypes.data, *old.strides, planes, *tables, new.ctypes.data, height, width)
 
 
 def resize(pixels: NDArray[np.uint8], height: int, width: int) -> NDArray[np.uint8]:

@@ -1,4 +1,4 @@
-"""Files that say where the objects in a picture are: PASCAL VOC's XML, COCO's JSON, and SSD's plain text."""
+"""Files that say where a picture's objects are: PASCAL VOC's XML, COCO's or TuSimple's JSON, SSD's text."""
 
 import json
 import math
@@ -11,6 +11,7 @@ from demitasse.formats import files
 from demitasse.formats.files import FilePath
 
 KINDS = "xml", "json", "txt"
+LANES = "lanes"  # a kind that no name tells
 
 
 class Category(NamedTuple):
@@ -30,6 +31,7 @@ class Box(NamedTuple):
 class Annotation(NamedTuple):
     boxes: list[Box]
     size: tuple[float, float] | None = None  # the height and width that the corners go with, if it says
+    lanes: tuple[list[tuple[float, float]], ...] = ()  # the x and y of each one's points, in pixels
 
 
 def _number(value: Any, what: str) -> float:
@@ -120,9 +122,25 @@ def _read_text(path: FilePath) -> Annotation:
     return Annotation(boxes)
 
 
+def _read_lanes(path: FilePath) -> Annotation:
+    """One picture's line of TuSimple's JSON: for each lane an x at each of `h_samples`, or -2."""
+    content = bytes(files.read_bytes(path))
+    with concerning(str(path)):
+        match stored := _json(content):
+            case {"h_samples": list(rows), "lanes": list(lanes)} if all(
+                isinstance(lane, list) and len(lane) == len(rows) for lane in lanes
+            ):
+                image = _field(stored, "image", dict) if "image" in stored else {}
+                points = ([(_number(x, "x"), _number(y, "y")) for x, y in zip(lane, rows)] for lane in lanes)
+                return Annotation([], _size(image.get("height"), image.get("width")), tuple(points))
+        raise FileError("TuSimple's format needs 'h_samples', and 'lanes' with an x for each of them")
+
+
 def read(path: FilePath, kind: str | None = None) -> Annotation:
     """Of one picture. Unless `kind` is given, the file's name says which of KINDS it is."""
     kind = kind or os.path.splitext(path)[1][1:].lower()
+    if kind == LANES:
+        return _read_lanes(path)
     if kind == "txt":
         return _read_text(path)
     content = bytes(files.read_bytes(path))

@@ -9,7 +9,7 @@ _TYPES = {
     _INTEL: "BoxData MKLBatchNorm MnActivation SpatialDropout",
     _NVIDIA: "DetectNetTransformation L1Loss TRT",
     f"{_YOLO} or {_INTEL}": "RegionLoss",
-    _YOLO: "AssistedExcitation GaussianYolov3 LaneData SegmentationEvaluate YoloSeg Yolov3",
+    _YOLO: "AssistedExcitation GaussianYolov3 Yolov3",
     _FLOWNET: """Accum BlackAugmentation ChannelNorm Correlation1D CustomData DataAugmentation DisparityData
         Downsample FLOWriter FloatReader FloatWriter FlowAugmentation FlowWarp GenerateAugmentationParameters
         ImgReader ImgWriter LpqLoss NegReLU PFMWriter""",
@@ -73,11 +73,7 @@ _FIELDS = {
     "TextBoxes++": {"DetectionOutput": "use_polygon", "PriorBox": "denser_prior_boxes"},
     "CaffeOnSpark": {"MemoryData": "share_in_parallel source"},
     "SSD": {"Transformation": "noise_param"},
-    _YOLO: {
-        "AnnotatedData": """difficult_label_warmup seg_resize_height seg_resize_width seg_scales single_class
-            train_diffcult yolo_data_type""",
-        "Yolov3DetectionOutput": "gaussian_box",
-    },
+    _YOLO: {"AnnotatedData": "difficult_label_warmup", "Yolov3DetectionOutput": "gaussian_box"},
     _FLOWNET: {"Layer": "augmentation_param", "Correlation": "single_direction"},
     _DEEPLAB: {"Convolution": "hole", "ImageData": "has_label"},
     _C3D: {

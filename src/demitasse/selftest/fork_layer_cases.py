@@ -109,6 +109,11 @@ CASES = [
     Case(
         "SegAccuracy", "seg_accuracy_param { ignore_label: 3 }", (_IMAGES, Values((2, 1, 5, 7), 0, 4, True))
     ),
+    Case("YoloSeg", "", (_IMAGES, Values(_IMAGES, 0, 1), Values((2, 3), 0, 20)), true_gradients=False),
+    *(
+        Case("SegmentationEvaluate", bottoms=(Values(_IMAGES, 0, 1), Values(shape, 0, 2, whole=True)))
+        for shape in (_IMAGES, (2, 3, 9, 4))
+    ),
     Case("CenterLoss", "center_loss_param { num_output: 4 }", ((6, 5), _LABELS), true_gradients=False),
     Case(
         "MarginInnerProduct",

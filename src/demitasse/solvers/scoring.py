@@ -11,6 +11,7 @@ from demitasse import interrupts
 from demitasse.blob import Blob
 from demitasse.formats.schema import Message
 from demitasse.layers.forks.detection_evaluate import DetectionEvaluate, average_precisions
+from demitasse.layers.forks.masks import SegmentationEvaluate
 from demitasse.log import log
 from demitasse.net.net import Net
 from demitasse.net.node import Tape
@@ -43,8 +44,17 @@ def _trace_sums(net: Net, totals: dict[str, Blob], loss: Blob, tape: Tape) -> No
     add_loss(net, tape, loss)
 
 
+def _mean_overlaps(rows: NDArray[Any]) -> list[float]:
+    """Of each class, over the batches that do not give it -1."""
+    means: list[float] = (rows.clip(0).sum(0) / (rows >= 0).sum(0).clip(1)).tolist()
+    for number, mean in enumerate(means):
+        log.info(f"Seg Classes {number} IOU : {mean:g}")
+    log.info(f"Seg mIOU : {sum(means) / max(len(means), 1):g}")
+    return means
+
+
 class Detections:
-    """Gathers the outputs that are verdicts on a detector's boxes."""
+    """Gathers the outputs that are verdicts on a detector's boxes or masks."""
 
     def __init__(self, net: Net, settings: Message) -> None:
         """`settings` is a SolverParameter."""
@@ -52,10 +62,13 @@ class Detections:
         self.names = [name for name in net.outputs if self._holds_verdicts(net.blobs[name])]
         self._batches: dict[str, list[NDArray[Any]]] = {name: [] for name in self.names}
 
+    def _is_from(self, blob: Blob, kind: type) -> bool:
+        return any(blob in node.tops and isinstance(node.layer, kind) for node in self._net.nodes)
+
     def _holds_verdicts(self, blob: Blob) -> bool:
-        if any(blob in node.tops and isinstance(node.layer, DetectionEvaluate) for node in self._net.nodes):
+        if self._is_from(blob, DetectionEvaluate) or self._is_from(blob, SegmentationEvaluate):
             return True
-        return self._settings.eval_type == "detection" and blob.shape[3:] == (5,)
+        return self._settings.eval_type != "classification" and blob.shape[3:] == (5,)
 
     def clear(self) -> None:
         for batches in self._batches.values():
@@ -64,15 +77,18 @@ class Detections:
     def add(self) -> None:
         """Those of the last forward pass."""
         for name, batches in self._batches.items():
-            batches.append(self._net.blobs[name].values.read().reshape(-1, 5).copy())
+            batches.append(self._net.blobs[name].values.read().copy())
 
     def means(self, communicator: Communicator) -> Outputs:
-        """Over the classes, from the batches of all ranks."""
+        """From the batches of all ranks: a mAP, or each class's overlap."""
         means = {}
         for name, batches in self._batches.items():
-            rows = np.concatenate([np.empty((0, 5), np.float32), *batches])
+            rows = np.concatenate([np.empty(0, np.float32), *batches])
             if communicator.size > 1:
                 rows = np.array([row for part in communicator.gather(rows.tolist()) for row in part])
+            if self._is_from(blob := self._net.blobs[name], SegmentationEvaluate):
+                means[name] = _mean_overlaps(rows.reshape(-1, blob.count))
+                continue
             precisions = average_precisions(rows.reshape(-1, 5), self._settings.ap_version)
             if self._settings.show_per_class_result:
                 for label, precision in precisions.items():

@@ -19,6 +19,7 @@ from demitasse.runtime.tuning import Options
 
 MAX_AVERAGE_LOSS = 1_000_000
 
+_EVAL_TYPES = "classification", "detection", "detection_segmentation"
 _TRAIN_NET_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 _LEAST = {"iter_size": 1, "average_loss": 1, "max_iter": 0, "display": 0, "snapshot": 0, "test_interval": 0}
 
@@ -57,7 +58,7 @@ def check(settings: Message) -> None:
         raise ModelError(f"ema_decay must be at least 0 and below 1, not {settings.ema_decay:g}")
     if settings.regularization_type not in ("L1", "L2"):
         raise ModelError(f'regularization_type must be "L1" or "L2", not {settings.regularization_type!r}')
-    for name, choices in ("eval_type", ("classification", "detection")), ("ap_version", AP_VERSIONS):
+    for name, choices in ("eval_type", _EVAL_TYPES), ("ap_version", AP_VERSIONS):
         if getattr(settings, name) not in choices:
             raise ModelError(f"{name} must be one of {listing(choices)}, not {getattr(settings, name)!r}")
     given = [name for name in _TRAIN_NET_FIELDS if settings.HasField(name)]

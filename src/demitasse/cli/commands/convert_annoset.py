@@ -21,6 +21,8 @@ from demitasse.log import log
 
 SIZES = "name_size.txt"
 
+_TYPES = {"detection": "BBOX", "detection_with_segmentation": "BBOXandSeg", "lane_detection": "LANE"}
+
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = Parser(
@@ -38,8 +40,13 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("database", help="the folder to make")
     parser.flag("label_map_file", "the classes' numbers; it is made if it does not exist", metavar="FILE")
     parser.flag("label_type", "the annotations' format, if their names do not say", choices=annotations.KINDS)
-    purpose = "with classification, a line is a picture and a number (%(default)s)"
-    parser.flag("anno_type", purpose, choices=("detection", "classification"), default="detection")
+    purpose = (
+        "what follows the picture on a line: boxes (detection, the default), boxes and a mask "
+        "(detection_with_segmentation), TuSimple's JSON (lane_detection), or a number (classification)"
+    )
+    parser.flag(
+        "anno_type", purpose, choices=(*_TYPES, "classification"), default="detection", metavar="TYPE"
+    )
     parser.flag("backend", "the kind of database", choices=database.BACKENDS, type=str.lower, default="lmdb")
     for name, purpose in (
         ("resize_height", "resize each picture to this height"),
@@ -101,9 +108,13 @@ def _with_boxes(
     return [(one, [numbers[box.category] for box in one.annotation.boxes]) for one in found.pictures], items
 
 
+def _with_lanes(flags: argparse.Namespace) -> list[tuple[Annotated, list[int] | int]]:
+    return [
+        (one, []) for one in box_sets.read(flags.root_folder, flags.list_file, annotations.LANES).pictures
+    ]
+
+
 def _with_labels(flags: argparse.Namespace) -> list[tuple[Annotated, list[int] | int]]:
-    if not flags.list_file:
-        raise ModelError("-anno_type classification needs a list")
     listed = read_list(flags.list_file, flags.root_folder)
     labels = listed.labels[:, 0]
     for index in np.flatnonzero((labels % 1 != 0) | (abs(labels) >= 2**31))[:1].tolist():
@@ -118,8 +129,12 @@ def _with_labels(flags: argparse.Namespace) -> list[tuple[Annotated, list[int] |
 
 def main(arguments: list[str]) -> int:
     flags = _parse(arguments)
-    conversion = BoxConversion(_conversion(flags), flags.min_dim, flags.max_dim)
-    labelled, items = _with_boxes(flags) if flags.anno_type == "detection" else (_with_labels(flags), [])
+    if flags.anno_type != "detection" and not flags.list_file:
+        raise ModelError(f"-anno_type {flags.anno_type} needs a list")
+    kind = _TYPES.get(flags.anno_type, "")
+    conversion = BoxConversion(_conversion(flags), flags.min_dim, flags.max_dim, kind)
+    unmapped = _with_lanes if kind == "LANE" else _with_labels
+    labelled, items = _with_boxes(flags) if kind.startswith("BBOX") else (unmapped(flags), [])
     if flags.shuffle:  # NumPy keeps this generator unchanged
         labelled = [labelled[index] for index in np.random.RandomState(0).permutation(len(labelled))]
     log.info("A total of %d images.", len(labelled))

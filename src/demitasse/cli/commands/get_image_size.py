@@ -32,7 +32,7 @@ def main(arguments: list[str]) -> int:
     parser.flag("name_id_file", "lines of a name, and the id to write in its place", metavar="FILE")
     flags = parser.parse(arguments)
     check_output(flags.output, flags.list_file, flags.name_id_file)
-    entries = [entry for entry, _ in box_sets.listed(flags.root_folder, flags.list_file)]
+    entries = [line.picture for line in box_sets.listed(flags.root_folder, flags.list_file)]
     names = list(map(box_sets.name_of, entries))
     if flags.name_id_file:
         ids = _read_ids(flags.name_id_file)

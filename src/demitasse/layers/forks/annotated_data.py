@@ -1,4 +1,4 @@
-"""The data layer of SSD. Workers choose what is seen of each image, and the device changes its colours."""
+"""SSD's data layer and its kin. Workers choose what is seen of an image, and the device its colours."""
 
 import math
 from collections.abc import Sequence
@@ -7,11 +7,12 @@ import numpy as np
 
 from demitasse import ops
 from demitasse.blob import Blob
-from demitasse.data import annotated, label_maps
+from demitasse.data import annotated, images, label_maps
 from demitasse.data.box_views import Jitter, Sampler, Viewing
 from demitasse.data.database import Database
+from demitasse.data.masks import LANES, Masking
 from demitasse.data.paths import located
-from demitasse.data.resampling import Size
+from demitasse.data.resampling import Letterbox, Size
 from demitasse.data.source import Array
 from demitasse.errors import ModelError, concerning
 from demitasse.formats import schema
@@ -24,7 +25,7 @@ from demitasse.layers.layer import Trace
 from demitasse.layers.ranges import span, within
 from demitasse.layers.registry import register
 from demitasse.log import log
-from demitasse.ops import Tensor
+from demitasse.ops import Shape, Tensor
 
 _MEASURES = "jaccard_overlap", "sample_coverage", "object_coverage"
 _MOST_TRIALS, _MOST_EXPANSION = 10_000, 100
@@ -118,15 +119,42 @@ def _viewings(spec: Message, trains: bool) -> annotated.Viewings:
     return annotated.Viewings(viewings, [chance / sum(chances) for chance in chances])
 
 
+def _masking(options: Message, viewings: annotated.Viewings, has_lanes: bool) -> Masking:
+    if any(viewing.crop or isinstance(viewing.resizing, Letterbox) for viewing in viewings.choices):
+        raise ModelError("a crop or FIT_LARGE_SIZE_AND_PAD would not move masks or lanes with the image")
+    height, width = (int(within(options, f"seg_resize_{side}", 0)) for side in ("height", "width"))
+    if bool(height) != bool(width):
+        raise ModelError("give both seg_resize_height and seg_resize_width, or neither")
+    if height:
+        images.check_size(height, width)
+    has_classes = not (options.single_class or has_lanes)
+    if has_classes and not options.label_map_file:
+        raise ModelError("with single_class: false, give a label_map_file that has the masks' classes")
+    return Masking(
+        step=int(within(options, "seg_scales", 1)),
+        size=(height, width) if height else None,
+        classes=label_maps.classes_of_grays(located(options.label_map_file)) if has_classes else None,
+        has_lanes=has_lanes,
+    )
+
+
 def _room_for(rows: int) -> int:
     return 1 << (rows * 3 // 2).bit_length()
 
 
 @register("AnnotatedData")
 class AnnotatedData(Transforming):
-    """Images, and rows of (image, label, instance, x1, y1, x2, y2, difficult) or of -1. From SSD."""
+    """Images, and rows of (image, label, instance, x1, y1, x2, y2, difficult) or of -1. From SSD.
+
+    A third top has MobileNet-YOLO's masks.
+    """
+
+    tops = (1, 3)
+    has_lanes = False
 
     def __init__(self, spec: Message) -> None:
+        if spec.annotated_data_param.yolo_data_type and not self.has_lanes:
+            raise ModelError("yolo_data_type asks for the labels of YOLO's losses, which are not supported")
         on_device = schema.TransformationParameter()
         on_device.CopyFrom(spec.transform_param)
         for name in *FOR_BOXES, "resize_param", "crop_size", "mirror":
@@ -142,30 +170,46 @@ class AnnotatedData(Transforming):
         self.warn_of_unused(options, ["force_encoded_color"], "Use force_color in transform_param.")
         self.warn_of_unused(options, ["rand_skip"])
         database = Database(located(options.source), schema.enum_name(options, "backend").lower())
-        label_maps.check_same(database.path, located(self.spec.annotated_data_param.label_map_file))
+        own, count = self.spec.annotated_data_param, options.batch_size
+        label_maps.check_same(database.path, located(own.label_map_file))
+        is_masked = len(self.spec.top) > 2 or self.has_lanes
+        self._masking = _masking(own, self._viewings, self.has_lanes) if is_masked else None
         source = annotated.AnnotatedSource(
-            database, self._viewings, transformer.framing, transformer.color, options.shuffle
+            database, self._viewings, self._masking, transformer.framing, transformer.color, options.shuffle
         )
-        count = options.batch_size
-        self._has_boxes = source.first.HasField("type") or self.spec.annotated_data_param.HasField(
-            "anno_type"
-        )
+        self._has_boxes = source.first.HasField("type") or own.HasField("anno_type")
         self._rows = _room_for(min(len(annotated.rows_of(source.first)), _USUAL_BOXES) * count)
         self.start(source, count, options.prefetch)
-        labels = Blob((1, 1, self._rows, 8) if self._has_boxes else (count, 1, 1, 1))
-        self._fed, self._pictures = [self._fed[0], labels][: len(self.spec.top)], Blob((count, 4))
+        fed = [self._fed[0], Blob(self._label_shape(count))]
+        if self._masking:
+            fed.append(Blob((count, *self._masking.shape_for(source.image.shape[1:])), np.uint8))
+        self._fed, self._pictures = fed[: len(self.spec.top)], Blob((count, 4))
 
-    def _next_batch(self) -> Sequence[Array]:
-        pixels, notes = super()._next_batch()
-        self._pictures.values.write(notes["picture"])
+    def _label_shape(self, count: int) -> Shape:
+        return (1, 1, self._rows, 8) if self._has_boxes else (count, 1, 1, 1)
+
+    def _labels(self, notes: Array) -> Array:
         if not self._has_boxes:
-            return pixels, notes["label"].reshape(-1, 1, 1, 1)
+            return notes["label"].reshape(-1, 1, 1, 1)
         # Rows of -1 keep the shape steady. A new shape for each batch would need a new plan for the net.
         rows = annotated.table_of(notes)
         self._rows = self._rows if len(rows) <= self._rows else _room_for(len(rows))
         labels = np.full((1, 1, self._rows, 8), -1, np.float32)
         labels[0, 0, : len(rows)] = rows
-        return pixels, labels
+        return labels
+
+    def _next_batch(self) -> Sequence[Array]:
+        pixels, notes = super()._next_batch()
+        self._pictures.values.write(notes["picture"])
+        arrays = [pixels, self._labels(notes)]
+        if self._masking:
+            masks = np.frombuffer(b"".join(notes["masks"]), np.uint8)
+            arrays.append(masks.reshape(len(notes), *self._masking.shape_for(pixels.shape[2:])))
+        return arrays
+
+    def forward(self, trace: Trace) -> list[Tensor]:
+        tops = super().forward(trace)
+        return tops[:2] + [masks / 255 for masks in tops[2:]]
 
     def distorted_part(self, trace: Trace, images: Tensor) -> Tensor:
         count, _, height, width = images.shape
@@ -178,3 +222,21 @@ class AnnotatedData(Transforming):
             * (down < bottom * height)
             * ((across > left * width) * (across < right * width))
         )
+
+
+@register("LaneData")
+class LaneData(AnnotatedData):
+    """Images, their lanes as N x 5 x 64 x (x, y, lane or -1), and masks of those. From MobileNet-YOLO."""
+
+    has_lanes = True
+
+    def __init__(self, spec: Message) -> None:
+        if (options := spec.annotated_data_param).yolo_data_jitter and options.yolo_data_type != 1:
+            raise ModelError("yolo_data_jitter needs yolo_data_type: 1, as in the fork")
+        super().__init__(spec)
+
+    def _label_shape(self, count: int) -> Shape:
+        return count, *LANES
+
+    def _labels(self, notes: Array) -> Array:
+        return np.frombuffer(b"".join(notes["rows"]), np.float32).reshape(-1, *LANES)
