@@ -1,6 +1,7 @@
 """What transform_param does beyond Caffe's, and shuffled databases, against NumPy, colorsys and Pillow."""
 
 import colorsys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,6 +43,15 @@ def test_channels_are_reversed_before_their_own_mean_and_scale():
     images = pictures(2)
     result = transformed(images, "bgr2rgb: true mean_value: [1, 2, 3] scale_value: [0.5, 2, 4]")
     np.testing.assert_array_equal(result, (images[:, ::-1] - [[[1]], [[2]], [[3]]]) * [[[0.5]], [[2]], [[4]]])
+
+
+PADDED = dict(np.load(Path(__file__).with_name("pad_answers.npz")))
+
+
+@pytest.mark.parametrize("options", [key for key in PADDED if key != "image"])
+def test_pad_gives_the_images_recorded_from_intels_fork(options):
+    result = transformed(PADDED["image"][None], options, 12, schema.TEST)
+    np.testing.assert_allclose(np.unique(result, axis=0), PADDED[options], rtol=1e-6)
 
 
 @pytest.mark.parametrize("layer", ["Data", "ImageData"])

@@ -14,6 +14,7 @@ from demitasse.errors import ModelError
 from demitasse.formats import prototxt
 from demitasse.layers.quantization import as_bytes
 from demitasse.quantization import calibration
+from demitasse.selftest.layer_case import Case
 
 NET, STORED = Path(__file__).with_name("net.prototxt"), Path(__file__).with_name("stored")
 SAMPLES = np.random.default_rng(0).standard_normal((12, 3, 12, 12), np.float32)
@@ -186,6 +187,7 @@ def one_layer(folder, fields):
             [192, 3, 0, -3, -190.5],
         ),
         ("precision: DYNAMIC_FIXED_POINT fl_layer_in: 1 fl_layer_out: 2 fl_params: 7", [0, 0, 0, -3, -382.5]),
+        ("scale_in: 4 force_u8_input: true", [0, 0, 0, -0.75, -191.25]),
     ],
 )
 def test_the_fields(tmp_path, fields, expected):
@@ -207,6 +209,53 @@ def test_the_fields(tmp_path, fields, expected):
 def test_bad_fields_are_named(tmp_path, fields):
     with pytest.raises(ModelError, match=r"layer 'a'.*(scale_in|zero_point_in|weight_step)"):
         one_layer(tmp_path, fields)
+
+
+def convolution(fields, x, phase):
+    options = "convolution_param { num_output: 4 kernel_size: 3 }"
+    options += f"quantization_param {{ bw_layer_in: 8 bw_params: 8 scale_in: 107.6 {fields} }}" * bool(fields)
+    net = Case("Convolution", options, (x,), phase=phase).net()
+    for blob in net.nodes[-1].layer.blobs:
+        blob.values.write(np.sin(np.arange(blob.count)))
+    net.forward()
+    net.blobs["y0"].gradients.write(1)
+    net.backward()
+    return net
+
+
+def test_forced_input_is_the_bytes_that_the_layer_would_make():
+    numbers = np.random.default_rng(0).integers(256, size=(2, 3, 5, 6))
+    forced, plain = (
+        convolution("force_u8_input: true", numbers, "TEST"),
+        convolution(" ", numbers / 107.6, "TEST"),
+    )
+    np.testing.assert_allclose(forced.blobs["y0"].data, plain.blobs["y0"].data, rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(forced.blobs["x0"].diff * 107.6, plain.blobs["x0"].diff, rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(*(net.nodes[-1].layer.blobs[0].diff for net in (forced, plain)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("fields", ["force_u8_input: true", "scale_out: 9"])
+def test_intels_layers_train_in_float(fields):
+    x = np.random.default_rng(0).standard_normal((2, 3, 5, 6))
+    tops = (convolution(given, x, "TRAIN").blobs["y0"].data for given in (fields, ""))
+    np.testing.assert_allclose(*tops, rtol=1e-5, atol=1e-5)
+
+
+def test_forced_input_is_exported(tmp_path):
+    onnxruntime, x = pytest.importorskip("onnxruntime"), np.float32([[[[-3, 0.6, 7, 200, 300]]]])
+    one_layer(tmp_path, "scale_in: 4 force_u8_input: true")
+    caffe.Net("net.prototxt", caffe.TEST).save("net.caffemodel")
+    assert (
+        main(["export", "-model", "net.prototxt", "-weights", "net.caffemodel", "-output", "net.onnx"]) == 0
+    )
+    (y,) = onnxruntime.InferenceSession("net.onnx").run(None, {"x": x})
+    np.testing.assert_allclose(y.ravel(), [0, -0.75, -5.25, -150, -191.25], rtol=1e-6)
+
+
+def test_only_a_convolution_takes_forced_input():
+    options = "quantization_param { bw_layer_in: 8 scale_in: 2 force_u8_input: true }"
+    with pytest.raises(ModelError, match="force_u8_input works only in a Convolution"):
+        Case("ReLU", options, phase="TEST").net()
 
 
 def test_small_pairs_fit_and_come_back_from_floats_as_the_same_bytes(tmp_path):

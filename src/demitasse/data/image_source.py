@@ -32,6 +32,7 @@ class Framing:
     random: bool = False  # whether a crop is placed at random, or centred
     mean_shape: tuple[int, ...] | None = None
     resizing: Resizing | None = None  # which comes first
+    pad: int = 0  # a border round the crop, which shows what lies there, and is black past the image
 
     def resize(self, number: int, seed: int) -> Resize | None:
         """For the record of this number."""
@@ -62,7 +63,8 @@ def permutation(count: int, seed: int, epoch: int) -> Array:
 class ImageSource(Source):
     """A batch is the images, as uint8 if they are stored so, and the labels.
 
-    Images of the first record's shape are left whole, for the device to crop. Others are cropped here.
+    Images of the first record's shape are left whole, for the device to crop. Others are cropped here,
+    and so are all that get a border.
     """
 
     def __init__(self, framing: Framing, shuffle: bool) -> None:
@@ -106,7 +108,10 @@ class ImageSource(Source):
         return np.arange(start, last + 1, numbers.step) % self.count
 
     def layouts(self) -> list[Layout]:
-        return [(self.image.shape, self.image.dtype), (self._label.shape, self._label.dtype)]
+        shape, crop, pad = self.image.shape, self._framing.crop, self._framing.pad
+        if pad:
+            shape = shape[0], *((crop or side) + 2 * pad for side in shape[1:])
+        return [(shape, self.image.dtype), (self._label.shape, self._label.dtype)]
 
     def is_quick(self, batch_size: int) -> bool:
         return bool(self._resident and self._resident.hit and self._is_small(batch_size))
@@ -131,7 +136,7 @@ class ImageSource(Source):
         held = images.nbytes if isinstance(images, np.ndarray) else sum(image.nbytes for image in images)
         self._may_overlap = held <= _OVERLAP_BYTES
         shapes = {images.shape[1:]} if isinstance(images, np.ndarray) else {image.shape for image in images}
-        if shapes != {self.image.shape}:
+        if shapes != {self.image.shape} or self._framing.pad:
             return self._fit(images, describe, random_for(seed, numbers.start)), labels
         images = np.asarray(images)
         if self.count and self.count <= self._capacity and images.dtype == self.image.dtype:
@@ -156,18 +161,19 @@ class ImageSource(Source):
     def _fit(
         self, images: Array | list[Array], describe: Callable[[int], str], random: np.random.Generator
     ) -> Array:
-        crop, fitted = self._framing.crop, []
+        crop, pad, fitted = self._framing.crop, self._framing.pad, []
         for place, image in enumerate(images):
             self._check(image, describe(place))
+            framed = np.pad(image, [(0, 0), (pad, pad), (pad, pad)]) if pad else image
             if crop:
                 spare = np.array(image.shape[1:]) - crop
                 top, left = random.integers(spare + 1) if self._framing.random else spare // 2
-                image = image[:, top : top + crop, left : left + crop]
+                framed = framed[:, top : top + crop + 2 * pad, left : left + crop + 2 * pad]
             elif image.shape != images[0].shape:
                 raise DataError(
                     f"{describe(place)} is {shape_words(image.shape)}, but {describe(0)} in the same batch "
                     f"is {shape_words(images[0].shape)}. "
                     "Resize the images, set crop_size, or use batch_size: 1."
                 )
-            fitted.append(image)
+            fitted.append(framed)
         return np.stack(fitted)

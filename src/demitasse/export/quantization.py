@@ -4,7 +4,7 @@ import numpy as np
 
 from demitasse.export.builder import Value
 from demitasse.export.site import Site
-from demitasse.layers.quantization import as_bytes
+from demitasse.layers.quantization import as_bytes, input_step
 from demitasse.ops import Grid
 
 
@@ -23,5 +23,5 @@ def weights_in_bytes(site: Site, axis: int = 0) -> Value:
     numbers, steps = as_bytes(site.spec, site.values(0))
     zero_points = site.graph.typed_constant(np.zeros(steps.size, np.int8), "zero_point")
     return site.graph.typed_constant(numbers, "weights").op(
-        "DequantizeLinear", steps.ravel(), zero_points, axis=axis
+        "DequantizeLinear", steps.ravel() * np.float32(input_step(site.spec)), zero_points, axis=axis
     )

@@ -47,7 +47,7 @@ _FIELDS = {
         "Pooling": "avg_include_pad axis kernel_size_3d pad_3d stride_3d",
         "Reshape": "pixelshuffler",
         "ROIPooling": "pooled_size",
-        "Transformation": "flow pad",
+        "Transformation": "flow",
     },
     _NVIDIA: {
         "Layer": "detectnet_augmentation_param detectnet_groundtruth_param",

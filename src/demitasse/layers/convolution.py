@@ -136,7 +136,10 @@ class Convolution(Layer):
         gradients = []
         for index, diff in enumerate(as_images(diff, self.axis) for diff in top_diff):
             images = as_images(trace.bottom(index), self.axis)
-            of_images, of_weights = self._gradients(images, trace.parameter(0), diff)
+            step = self.integer_filters.input_step if self.integer_filters else 1
+            of_images, of_weights = self._gradients(
+                images, trace.parameter(0), diff if step == 1 else diff * step
+            )
             gradients.append(of_images)
             trace.add_gradient(0, of_weights)
             if self.has_bias:

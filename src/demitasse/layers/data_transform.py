@@ -1,5 +1,7 @@
 """transform_param, applied on the device: colours, the mean, crop, mirror, rotation, erasing, scale."""
 
+import dataclasses
+
 import numpy as np
 
 from demitasse import ops
@@ -12,12 +14,14 @@ from demitasse.formats import blobs, schema
 from demitasse.formats.schema import Message
 from demitasse.layers.augmentation import Augmentation, Distortion, Erasing, Rotation
 from demitasse.layers.data_resizing import read_resizing
+from demitasse.layers.ranges import within
 from demitasse.ops import Tensor, describe
 
 _LAST_OF_CAFFE, _FIRST_WITHOUT_EFFECT = 7, 27100  # numbers of the fields of transform_param
 FOR_BOXES = "expand_param", "emit_constraint", "crop_h", "crop_w", "resize_params"
 FOR_LABEL_MAPS = "scale_factors", "crop_height", "crop_width"
 _ONLY_IN = dict.fromkeys(FOR_BOXES, "AnnotatedData") | dict.fromkeys(FOR_LABEL_MAPS, "ImageSegData")
+_MOST_PAD = 1024
 _STREAM = 2  # tells these random numbers from the others that a seed gives
 
 
@@ -80,6 +84,10 @@ class Transformer:
         for field, _ in options.ListFields():
             if field.name in _ONLY_IN:
                 raise ModelError(f"{field.name} works only in {_ONLY_IN[field.name]} layers")
+        pad = int(within(options, "pad", 0, _MOST_PAD))
+        for name in "mean_file", Distortion.field, Rotation.field, Erasing.field:
+            if pad and options.HasField(name):
+                raise ModelError(f"give pad or {name}, not both")
         self.color = True if options.force_color else False if options.force_gray else None
         self._options, trains = options, phase == schema.TRAIN
         self._mean, self._scale = read_mean(options), _read_scale(options)
@@ -93,13 +101,18 @@ class Transformer:
         ):
             top, left = (max(side - crop, 0) // 2 for side in self._mean.shape[1:])  # as in NVIDIA's fork
             self._mean = self._mean[:, top : top + crop, left : left + crop]
+        is_cropped = isinstance(resizing, Cover | RandomBox | RandomSides)
+        if pad and isinstance(resizing, Cover) and not options.HasField("random_aspect_ratio_param"):
+            resizing, is_cropped = (
+                dataclasses.replace(resizing, crop=None),
+                False,
+            )  # the border needs the rest
         self.framing = Framing(
             crop=options.crop_size,
-            random=bool(options.crop_size)
-            and trains
-            and not isinstance(resizing, Cover | RandomBox | RandomSides),
+            random=bool(options.crop_size) and trains and not is_cropped,
             mean_shape=self._mean.shape if options.HasField("mean_file") else None,
             resizing=resizing,
+            pad=pad,
         )
         self.is_random = self.framing.random or options.mirror
         self.augmentations = _read_augmentations(options) * trains
@@ -125,6 +138,22 @@ class Transformer:
             start += item.rows
         return images
 
+    def _scaled(self, images: Tensor) -> Tensor:
+        return images * (ops.table(self._scale) if len(self._scale) > 1 else self._scale.item())
+
+    def _bordered(self, pixels: Tensor, key: Tensor) -> Tensor:
+        """As in Intel's fork, the border keeps its pixels, but for the row and the column after the image."""
+        count, _, height, width = pixels.shape
+        down, across = (ops.positions(pixels.shape, axis) - self.framing.pad for axis in (2, 3))
+        rows, columns = (side - 2 * self.framing.pad for side in (height, width))
+        values = self._scaled(pixels - ops.table(self._mean))
+        values = ops.round_to_even(values) if self._options.mean_value else values
+        images = ops.where(
+            (down >= 0) * (down <= rows) * ((across >= 0) * (across <= columns)), values, pixels
+        )
+        draws = ops.noise((count, 3), key)
+        return ops.compute(_cropped, images.shape, images, draws, height, width, int(self._options.mirror))
+
     def apply(self, images: Tensor, key: Tensor, choices: Tensor, part: Tensor | None = None) -> Tensor:
         """`key` chooses the crop and the mirror, as in `ops.noise`. `choices` are from `choose`.
 
@@ -140,6 +169,8 @@ class Transformer:
             if channels not in (1, 3):
                 raise ModelError(f"bgr2rgb needs images of 3 channels, not {channels}")
             images = ops.concatenate([images.slice(1, at, at + 1) for at in reversed(range(channels))], 1)
+        if self.framing.pad:
+            return self._bordered(images, key)
         if self._mean.any():
             images = images - ops.table(self._mean)
         if crop := self.framing.crop:
@@ -152,4 +183,4 @@ class Transformer:
             shape = count, channels, height, width
             images = ops.compute(_cropped, shape, images, draws, height, width, int(self._options.mirror))
         images = self._augmented(Erasing, self._augmented(Rotation, images, choices), choices)
-        return images * (ops.table(self._scale) if len(self._scale) > 1 else self._scale.item())
+        return self._scaled(images)

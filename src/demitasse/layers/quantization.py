@@ -7,7 +7,7 @@ import numpy as np
 
 from demitasse import ops
 from demitasse.errors import ModelError
-from demitasse.formats.schema import Message
+from demitasse.formats.schema import TRAIN, Message
 from demitasse.ops import Grid, Shape, Tensor, Window
 from demitasse.ops.quantization import SMALL_PAIR, largest_pairs
 from demitasse.ops.tensor import Values
@@ -20,14 +20,10 @@ def _check_scale(name: str, scale: float) -> None:
         raise ModelError(f"{name} must be from 1e-30 to 1e30, not {scale:g}")
 
 
-def grids(spec: Message) -> list[Grid | None]:
-    """For each bottom. None for one that is read as it is."""
-    options, count = spec.quantization_param, len(spec.bottom)
+def _given_grids(options: Message, count: int) -> list[Grid | None]:
     for name in ("bw_layer_in", "bw_params"):
         if getattr(options, name) not in (8, 32):
             raise ModelError(f"{name} must be 8, or 32 for float, not {getattr(options, name)}")
-    if options.force_u8_input:
-        raise ModelError("force_u8_input is not supported: use the net and the weights that it was made from")
     if options.bw_layer_in != 8:
         return [None] * count
     scales = list(options.scale_in) or [2.0 ** min(bits, 127) for bits in options.fl_layer_in]
@@ -41,6 +37,28 @@ def grids(spec: Message) -> list[Grid | None]:
         if zero_point > 255:
             raise ModelError(f"zero_point_in must be from 0 to 255, not {zero_point}")
     return [Grid(scale, zero_point) if scale else None for scale, zero_point in zip(scales, zero_points)]
+
+
+def grids(spec: Message) -> list[Grid | None]:
+    """For each bottom. None for one that is read as it is. Empty if the layer runs in float after all."""
+    options = spec.quantization_param
+    given = _given_grids(options, len(spec.bottom))
+    if spec.phase == TRAIN and (options.scale_out or options.fl_layer_out or options.force_u8_input):
+        return []  # these are from Intel's fork, which trains in float
+    return [grid and Grid(1, grid.zero_point) for grid in given] if options.force_u8_input else given
+
+
+def input_step(spec: Message) -> float:
+    """What 1 in a layer's bottom stands for. With force_u8_input, the bottom is the bytes themselves."""
+    options = spec.quantization_param
+    grid = _given_grids(options, len(spec.bottom))[0] if options.force_u8_input and grids(spec) else None
+    return 1 / grid.scale if grid else 1
+
+
+def check_forced_input(spec: Message, has_integer_filters: bool) -> None:
+    is_able = spec.type == "Convolution" and len(spec.bottom) == 1 and has_integer_filters
+    if spec.quantization_param.force_u8_input and grids(spec) and not is_able:
+        raise ModelError("force_u8_input works only in a Convolution with one bottom and bw_params: 8")
 
 
 def rounded(x: Tensor, grid: Grid | None) -> Tensor:
@@ -61,6 +79,7 @@ class IntegerFilters(NamedTuple):
     grids: Sequence[Grid]
     given_steps: Sequence[float]  # what 1 in a filter's bytes stands for. Else its largest weight is 127
     small_pairs: bool  # or less, so that neighbours add up to at most 128 in size
+    input_step: float
 
     @classmethod
     def read(cls, spec: Message, filters: int) -> "IntegerFilters | None":
@@ -73,7 +92,9 @@ class IntegerFilters(NamedTuple):
             raise ModelError(f"give a weight_step for each of the {filters} outputs, or none")
         for step in options.weight_step:
             _check_scale("weight_step", step)
-        return cls([grid for grid in own if grid], list(options.weight_step), options.small_pairs)
+        return cls(
+            [grid for grid in own if grid], list(options.weight_step), options.small_pairs, input_step(spec)
+        )
 
     def convolve(
         self, bottom: int, images: Tensor, weights: Tensor, window: Window, output: Shape, groups: int = 1
@@ -95,7 +116,7 @@ class IntegerFilters(NamedTuple):
             groups,
             small_pairs=self.small_pairs,
         )
-        return sums * (steps / grid.scale).reshape(steps.size).along(1, sums.rank)
+        return sums * (steps / (grid.scale / self.input_step)).reshape(steps.size).along(1, sums.rank)
 
 
 def as_bytes(spec: Message, weights: Values) -> tuple[Values, Values]:

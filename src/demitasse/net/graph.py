@@ -9,7 +9,7 @@ from demitasse.blob import Blob
 from demitasse.errors import ModelError, concerning
 from demitasse.formats import blobs, schema
 from demitasse.formats.schema import Message
-from demitasse.layers import registry
+from demitasse.layers import quantization, registry
 from demitasse.layers.layer import MANY, HostLayer, Layer
 from demitasse.net.free_sizes import Shaping
 from demitasse.net.node import BlobVersion, Node, Tape
@@ -119,6 +119,7 @@ class NetGraph:
             layer.setup_blobs(bottoms, tops)
         else:
             layer.setup(*(blob.shape for blob in bottoms))
+        quantization.check_forced_input(spec, bool(layer.integer_filters))
         if any(layer.grids) and (isinstance(layer, HostLayer) or layer.shares_values):
             raise ModelError("it cannot round its bottoms: give the quantization_param to the layer after it")
         node = Node(spec.name, layer, bottoms, tops, _loss_weights(layer, len(tops)), stored=self._stored)

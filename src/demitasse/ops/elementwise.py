@@ -66,6 +66,12 @@ def sign(x: Tensor) -> Tensor:
     return (x > 0) - (x < 0)
 
 
+def round_to_even(x: Tensor) -> Tensor:
+    """Halves go to the even neighbour."""
+    low = floor(x)
+    return low + where(equal(x - low, 0.5), low - 2 * floor(low * 0.5), x - low > 0.5)
+
+
 def truncate(x: Tensor) -> Tensor:
     """Round toward zero, as C's cast to int does."""
     return where(x < 0, -floor(-x), floor(x))

@@ -67,7 +67,7 @@ def _crop(options: Message) -> Size | None:
 
 def _viewing(spec: Message, trains: bool) -> Viewing:
     options = spec.transform_param
-    for name in "random_resize_param", "random_aspect_ratio_param", "max_rotation_angle":
+    for name in "random_resize_param", "random_aspect_ratio_param", "max_rotation_angle", "pad":
         if options.HasField(name):
             raise ModelError(f"{name} would not move the boxes with the image: remove it")
     expansion, resize, emit = options.expand_param, options.resize_param, options.emit_constraint

@@ -20,12 +20,6 @@ def summed_to(diff: Tensor, shape: Shape) -> Tensor:
     return ops.total(diff, [axis for axis, size in enumerate(padded) if size == 1]).reshape(*shape)
 
 
-def _rounded(x: Tensor) -> Tensor:
-    """Halves go to the even neighbour."""
-    low = ops.floor(x)
-    return low + ops.where(ops.equal(x - low, 0.5), low - 2 * ops.floor(low * 0.5), x - low > 0.5)
-
-
 def _remainder(x: Tensor, divisor: Tensor) -> Tensor:
     """With the divisor's sign. It is exact for whole numbers, even on a device whose division is not."""
     times = ops.floor(x / divisor)
@@ -69,7 +63,7 @@ _OPERATIONS = {
     "COS": _Operation(1, ops.cos, lambda diff, x: [-diff * ops.sin(x)]),
     "FLOOR": _Operation(1, ops.floor),
     "CEIL": _Operation(1, lambda x: -ops.floor(-x)),
-    "ROUND": _Operation(1, _rounded),
+    "ROUND": _Operation(1, ops.round_to_even),
     "TRUNCATE": _Operation(1, ops.truncate),
     "SIGN": _Operation(1, ops.sign),
 }
