@@ -8,7 +8,17 @@ from functools import partial
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels import correlation
 from demitasse.kernels.correlation import Correlation, Method, Patches
-from demitasse.kernels.cpu import bfloat, fold, narrow_groups, product, ring, sparse, textbook, winograd
+from demitasse.kernels.cpu import (
+    bfloat,
+    fold,
+    narrow_groups,
+    product,
+    ring,
+    slide,
+    sparse,
+    textbook,
+    winograd,
+)
 from demitasse.kernels.cpu.gather import gather
 from demitasse.kernels.cpu.maps import as_matrix, by_pixel
 from demitasse.kernels.cpu.patches import windows
@@ -63,6 +73,8 @@ def _channel_by_channel(
     walk: Walk, inputs: tuple[StridedView, ...], traits: CpuTraits, step: Step
 ) -> list[Launch]:
     source, weights = inputs
+    if slide.fits(walk):
+        return slide.build("WEIGHTED", walk, source.buffer, weights, step, traits)
     taps, copies = product.by_tap(weights, traits)
     return copies + gather("WEIGHTED", walk, source.buffer, taps, step, traits)
 

@@ -56,8 +56,8 @@ def gather(
     images: range | None = None,
 ) -> list[Launch]:
     """The step's result is (pixels, channels). The source holds only `images`, by default all of them."""
-    if mode in ("SUM", "LARGEST", "WEIGHTED") and slide.fits(walk):
-        return slide.build(mode, walk, source, extra, step, traits)
+    if mode in ("SUM", "LARGEST") and slide.fits(walk):
+        return slide.build(mode, walk, source, None, step, traits)
     channels, (depth, height, width) = step.shape[1], walk.targets
     first, count = (images.start, len(images)) if images else (0, step.shape[0] // (depth * height * width))
     spans, entries = _tables(walk, channels if mode == "WEIGHTED" else None)

@@ -200,15 +200,13 @@ def _depthwise(
     step: Step,
 ) -> list[Launch]:
     """In float32, which holds such short sums exactly."""
+    if slide.fits(walk):
+        return slide.build("WEIGHTED", walk, images.buffer, weights, step, traits, op.zero_point)
     channels, taps = weights.shape[0], op.window.taps
     by_tap = StridedView.dense((taps, channels))
     launches = run_map(
         Step.copy(StridedView.dense((channels, taps), weights.buffer).transpose([1, 0]), by_tap), traits
     )
-    if slide.fits(walk):
-        return launches + slide.build(
-            "WEIGHTED", walk, images.buffer, by_tap.buffer, step, traits, op.zero_point
-        )
     numbers, centred = StridedView.dense((images.size,), images.buffer), StridedView.dense((images.size,))
     less_zero_point = Formula(1, (op.zero_point,), (("subtract", (0, 1)),), (2,))
     launches += run_map(Step(None, (), centred.shape, (centred,), less_zero_point, (numbers,)), traits)

@@ -106,7 +106,7 @@ ENTRY {
                 lines[tap] = circle + (source_y < source_height ? pixel_places[2 * source_y * source_width + 1] - pad_x : ring_pixels) * PANEL;
             }
             int64_t first = ((int64_t)image * height + y) * width;
-            FINISH_LINE(lines, PANEL, first, width, column, filled)
+            FINISH_LINE(lines, first, width, column, filled)
         }
     }
 }

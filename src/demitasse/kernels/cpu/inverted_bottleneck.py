@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from demitasse.devices.base import CpuTraits
-from demitasse.kernels.cpu import integers, ring, sparse
+from demitasse.kernels.cpu import integers, ring, slide, sparse
 from demitasse.kernels.cpu.epilogue import unrounded, vector_epilogue
 from demitasse.kernels.cpu.integer_library import FOR_BYTES, HEADER, PAIRS, SMALL_BYTES, Instructions
 from demitasse.kernels.cpu.template import LINE, given, launch, source, task_count
@@ -108,7 +108,7 @@ def _build(first: _Product, second: Step, walk: Walk, traits: CpuTraits) -> list
     (step, width, words, tiles, packings, kept, header), window = first, walk.window
     images, channels, panel = step.inputs[0], second.shape[1], width * traits.lanes
     batch, source_width, panels = images.shape[0], walk.sources[2], divide_up(channels, panel)
-    taps = ring.pack_taps(second.inputs[1], width, traits)
+    taps = slide.pack_taps(second.inputs[1], width, traits)
     bands = _bands(batch, panels, walk, traits)
     tasks = task_count(batch * bands * panels, step.shape[0] * panels * width * (words + 9), traits)
     # Weights that do not fit the first cache must serve many tiles, piece by piece.

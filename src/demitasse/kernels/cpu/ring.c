@@ -1,8 +1,6 @@
 /* Depthwise convolution that first copies its source to the ring of ring.h. In the images, the pixels of a window
  * are often a power of two apart, and would push each other out of the cache. Bytes are widened only once, too.
  *
- * With a stride, few windows share a pixel. Then IS_DIRECT reads those that need no padding from the images.
- *
  * A unit of work is a band of an image's lines, a strip of its columns, and a panel of channels. */
 
 FUNCTION void put_zeros(float *to, int64_t pixels) {
@@ -27,15 +25,6 @@ ENTRY {
         for (int y = top; y < bottom; y++) {
             const float *lines[TAPS_Y];
             int64_t first = (image * height + y) * width + left, upper = y * STRIDE_Y - pad_y;
-#if IS_DIRECT
-            if (count == end - start && length % ACROSS == 0 && upper >= 0 && upper + EXTENT(Y) <= source_height) {
-                UNROLL for (int tap = 0; tap < TAPS_Y; tap++)
-                    lines[tap] = source + ((image * source_height + upper + tap * DILATION_Y) * source_width + start) * channels + column;
-                FINISH_LINE(lines, channels, first, length, column, filled)
-                done = upper + STRIDE_Y;
-                continue;
-            }
-#endif
             for (int needed = MIN(upper + EXTENT(Y), source_height); done < needed; done++) {
                 const SOURCE *from = source + ((image * source_height + done) * source_width + inside) * channels + column;
                 float *to = ring + ((unsigned)done % EXTENT(Y) * pitch + inside - start) * PANEL;
@@ -51,7 +40,7 @@ ENTRY {
                 unsigned source_y = upper + tap * DILATION_Y;
                 lines[tap] = source_y < source_height ? ring + source_y % EXTENT(Y) * pitch * PANEL : zeros;
             }
-            FINISH_LINE(lines, PANEL, first, length, column, filled)
+            FINISH_LINE(lines, first, length, column, filled)
         }
     }
 }

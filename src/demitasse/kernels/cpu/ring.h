@@ -3,9 +3,8 @@
 
 #define EXTENT(axis) ((TAPS_##axis - 1) * DILATION_##axis + 1)
 
-/* One vector of channels, for the first `count` of some neighbours. Pixels are `gap` floats apart. */
-FUNCTION void add_taps(Vector sums[ACROSS], const int count, const float *lines[TAPS_Y], int64_t at, int64_t gap,
-                       const float *weights) {
+/* One vector of channels, for the first `count` of some neighbours. */
+FUNCTION void add_taps(Vector sums[ACROSS], const int count, const float *lines[TAPS_Y], int64_t at, const float *weights) {
     UNROLL for (int y = 0; y < TAPS_Y; y++) {
         Vector factors[TAPS_X];
         const float *line = lines[y] + at;
@@ -15,9 +14,7 @@ FUNCTION void add_taps(Vector sums[ACROSS], const int count, const float *lines[
             SETTLE(factors[tap]);
         }
         UNROLL for (int x = 0; x < (count - 1) * STRIDE_X + EXTENT(X); x++) {
-            Vector value = load(line);
-            line += gap;
-            if (!__builtin_constant_p(gap)) __asm__("" : "+r"(line)); /* or each multiple of it takes a register */
+            Vector value = load(line + x * PANEL);
             SETTLE(value);
             UNROLL for (int pixel = 0; pixel < count; pixel++) {
                 int offset = x - pixel * STRIDE_X, tap = offset / DILATION_X;
@@ -30,15 +27,15 @@ FUNCTION void add_taps(Vector sums[ACROSS], const int count, const float *lines[
 }
 
 /* The `length` results from pixel `first` on, in the `filled` channels from `column` on. */
-#define FINISH_LINE(lines, gap, first, length, column, filled) \
+#define FINISH_LINE(lines, first, length, column, filled) \
     for (int64_t x = 0; x < (length); x += ACROSS) \
         for (int64_t at = 0; at < (filled); at += LANES) { \
             Vector results[ACROSS]; \
             const float *weights = taps + (column) * TAPS_Y * TAPS_X + at; \
             int lanes = WHOLE ? LANES : (filled) - at; \
             UNROLL for (int pixel = 0; pixel < ACROSS; pixel++) results[pixel] = splat(0); \
-            if ((length) - x > 4) add_taps(results, ACROSS, lines, x * STRIDE_X * (gap) + at, gap, weights); \
-            else add_taps(results, 4, lines, x * STRIDE_X * (gap) + at, gap, weights); \
+            if ((length) - x > 4) add_taps(results, ACROSS, lines, x * STRIDE_X * PANEL + at, weights); \
+            else add_taps(results, 4, lines, x * STRIDE_X * PANEL + at, weights); \
             UNROLL for (int pixel = 0; pixel < ACROSS; pixel++) { \
                 if (pixel >= (length) - x) break; \
                 if (FETCHES) FETCH((first) + width + x + pixel, (column) + at); \

@@ -5,21 +5,20 @@ from functools import partial
 
 from demitasse.devices.base import CpuTraits
 from demitasse.kernels.cpu import slide
-from demitasse.kernels.cpu.maps import by_pixel, run_map
+from demitasse.kernels.cpu.maps import by_pixel
 from demitasse.kernels.cpu.template import LINE, given, launch, source, task_count
-from demitasse.kernels.cpu.tiles import pack
 from demitasse.kernels.cpu.walk import Walk
-from demitasse.kernels.gemm import Operand
 from demitasse.kernels.step import Arguments, Candidate, Launch, Step
-from demitasse.kernels.view import StridedView, divide_up, grouped
+from demitasse.kernels.view import StridedView, divide_up
 from demitasse.ops import free
-from demitasse.ops.types import FLOAT32, c_type
+from demitasse.ops.types import c_type
 
 ACROSS = 7  # neighbours that are computed together
 _MOST_DILATION = 4
 _RING_FLOATS = 4096  # half of the first cache
 _SHORTEST_BAND, _USUAL_BAND = 7, 28  # lines
 _PANELS = 64, 32  # channels
+_CROWDING_BYTES = 2048  # pixels that are a multiple of this apart share two sets of the first cache
 
 
 def fits(walk: Walk) -> bool:
@@ -36,14 +35,6 @@ def parameters(
     return arguments, constants
 
 
-def pack_taps(weights: StridedView, width: int, traits: CpuTraits) -> list[Launch]:
-    """The last launch writes the `taps` that ring.h takes, which are floats."""
-    panels, floats = divide_up(weights.shape[0], width * traits.lanes), StridedView.dense(weights.shape)
-    if weights.buffer.dtype != FLOAT32:
-        return run_map(Step.copy(weights, floats), traits) + pack_taps(floats, width, traits)
-    return [pack(Operand(grouped(weights, 1)), panels, traits, panels * width)]
-
-
 @free.computed
 def _bands(images: int, height: int, threads: int) -> int:
     """Each thread gets bands of its own, since it meets their pixels in the next step."""
@@ -55,7 +46,7 @@ def _build(
     walk: Walk, inputs: tuple[StridedView, ...], zero_point: int, width: int, traits: CpuTraits, step: Step
 ) -> list[Launch]:
     (images, weights), (pixels, channels), window = inputs, step.shape, walk.window
-    panel, taps = width * traits.lanes, pack_taps(weights, width, traits)
+    panel, taps = width * traits.lanes, slide.pack_taps(weights, width, traits)
     panels, batch = divide_up(channels, panel), images.shape[0]
     strip_width = max(_RING_FLOATS // (panel * window.extent[1] * window.stride[2] * ACROSS), 1) * ACROSS
     pitch = (free.smallest(strip_width, walk.targets[2] + ACROSS) - 1) * window.stride[2] + window.extent[2]
@@ -66,9 +57,7 @@ def _build(
     arguments |= Arguments({"source": images.buffer, "taps": taps[-1].writes[0]})
     arguments |= given(images=batch, bands=bands, strips=strips, panels=panels, tasks=tasks)
     arguments |= given(strip_width=strip_width, pitch=pitch, zero_point=zero_point)
-    constants |= {"PANEL": panel, "SOURCE": c_type(images.buffer.dtype)}
-    is_direct = window.stride[2] > 1 and images.buffer.dtype == FLOAT32 and channels % traits.lanes == 0
-    constants |= {"FETCHES": 0, "IS_DIRECT": int(is_direct)}
+    constants |= {"PANEL": panel, "SOURCE": c_type(images.buffer.dtype), "FETCHES": 0}
     scratch, header = LINE + (window.extent[1] + 1) * pitch * panel, source("ring.h")
     main = launch("ring", traits, arguments, tasks, constants, epilogue=step, scratch=scratch, header=header)
     return [*taps, main]
@@ -77,7 +66,7 @@ def _build(
 def among(
     others: list[Candidate], step: Step, walk: Walk, traits: CpuTraits, zero_point: int = 0
 ) -> list[Candidate]:
-    """The other candidates of a depthwise convolution, after this kernel's if it fits."""
+    """The other candidates of a depthwise convolution, and this kernel's if it fits."""
     if not fits(walk) or step.shape[1] < min(_PANELS):
         return others
     own = [
@@ -88,6 +77,5 @@ def among(
         )
         for width in (panel // traits.lanes for panel in _PANELS if panel <= step.shape[1])
     ]
-    # They read one vector of each pixel at a time, and so fetch a cache line again if it holds several.
-    is_wasteful = traits.lanes < LINE and step.inputs[0].buffer.dtype == FLOAT32
-    return own + [other._replace(contends=not is_wasteful) for other in others]
+    is_crowded = step.shape[1] * step.inputs[0].buffer.dtype.itemsize % _CROWDING_BYTES == 0
+    return others + own if slide.fits(walk) and not is_crowded else own + others
