@@ -36,6 +36,10 @@ def tile(width):
     return first_kernel("product", steps.convolution((1, 32, 12, 12), width * TRAITS.lanes, (1, 1)))
 
 
+def few_weights(width):
+    return first_kernel("few_weights", steps.convolution((1, 3, 24, 24), width * TRAITS.lanes, (3, 3), pad=1))
+
+
 def sparse_tile(width):
     return first_kernel("sparse", steps.convolution((1, 512, 12, 12), width * TRAITS.lanes, (1, 1)))
 
@@ -56,6 +60,9 @@ KERNELS = {
     "tile of width 2": lambda: tile(2),
     "tile of width 3": lambda: tile(3),
     "tile of width 4": lambda: tile(4),
+    "few weights of width 2": lambda: few_weights(2),
+    "few weights of width 3": lambda: few_weights(3),
+    "few weights of width 4": lambda: few_weights(4),
     "sparse tile of width 3": lambda: sparse_tile(3),
     "sparse tile of width 4": lambda: sparse_tile(4),
     "depthwise 3x3": lambda: depthwise(3, 1),

@@ -10,6 +10,7 @@ from demitasse.kernels import correlation
 from demitasse.kernels.correlation import Correlation, Method, Patches
 from demitasse.kernels.cpu import (
     bfloat,
+    few_weights,
     fold,
     narrow_groups,
     product,
@@ -162,6 +163,8 @@ def _methods(problem: Correlation, traits: CpuTraits) -> list[Method]:
         Method(f"implicit_gemm_{tiling}", "implicit_gemm", partial(_implicit, tiling=tiling, traits=traits))
         for tiling in tilings
     ]
+    if few_weights.suits(problem, traits):
+        implicit.insert(0, Method("few_weights", "implicit_gemm", partial(few_weights.build, traits=traits)))
     if not problem.patches.images.is_dense(channels_last=True):
         return _with_folded(implicit, problem, traits)
     if problem.has_constant_weights and sparse.pays(_run(problem), problem.gemm.k, problem.filters):

@@ -4,7 +4,7 @@
 
 FUNCTION void multiply(const Tile *tile, const int width, const int height) {
     Vector sums[TALLEST][WIDEST];
-    sum_products(tile, sums, width, height, 1);
+    sum_products(tile, sums, width, height, 1, 0);
     float *to = tile->sums;
     /* Adding afterwards, not starting from the old sums, keeps the rounding error of long sums small. */
     if (tile->adds)

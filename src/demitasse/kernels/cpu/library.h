@@ -15,6 +15,7 @@ typedef struct {
     float *sums;
     const char *ahead; /* memory to fetch on the way: for each term, one or two addresses `ahead_gap` bytes apart */
     int64_t ahead_gap, ahead_step;
+    const int *right_offsets; /* for a sum that `skips` some rows of `right`: where the others are */
 } Tile;
 
 /* One of Winograd's transforms, along the points of each of some lines. */
@@ -30,7 +31,9 @@ typedef struct {
     Transform *into_points[5], *out_of_points[5]; /* by half the number of points */
 } Library;
 
-FUNCTION void sum_products(const Tile *tile, Vector sums[][WIDEST], const int width, const int height, const int fetches) {
+FUNCTION void sum_products(const Tile *tile, Vector sums[][WIDEST], const int width, const int height, const int fetches,
+                           const int skips) {
+    const int *right_offset = tile->right_offsets;
     const float *left[TALLEST], *right = tile->right;
     const char *ahead = tile->ahead;
     const int64_t ahead_gap = tile->ahead_gap, ahead_step = tile->ahead_step;
@@ -46,6 +49,7 @@ FUNCTION void sum_products(const Tile *tile, Vector sums[][WIDEST], const int wi
 #endif
     do {
         int64_t at = *k_offset;
+        if (skips) right = tile->right + *right_offset++;
         UNROLL for (int column = 0; column < width; column++) factors[column] = load(right + column * LANES);
         if (fetches) prefetch(ahead);
         if (fetches && FETCHED_LINES(width * LANES) > 1) prefetch(ahead + ahead_gap);

@@ -4,8 +4,8 @@
  * short enough for its share of the panel to stay in the cache while all rows pass by. With PACKS the task
  * copies each block of the panel itself, and otherwise pack.c has done so.
  *
- * After a short sum the epilogue is much of the work. Then tiles of HEIGHT by WIDTH are finished straight
- * from the registers, and the library does only the edges.
+ * With a WIDTH, the last block's tiles of HEIGHT by WIDTH are finished straight from the registers, and the library
+ * does only the edges and the earlier blocks.
  */
 
 #define EACH_RESULT UNROLL for (int down = 0; down < HEIGHT; down++) UNROLL for (int across = 0; across < WIDTH; across++)
@@ -62,11 +62,12 @@ ENTRY {
 #endif
 #if WIDTH
             if (width == WIDTH * LANES) count = MIN(HEIGHT, height - row);
-            if (width == WIDTH * LANES && count == HEIGHT) {
+            if (width == WIDTH * LANES && count == HEIGHT && is_last) {
                 Vector results[HEIGHT][WIDEST];
                 tile.rows = left_rows + top + row;
                 EACH_RESULT if (across * LANES % LINE == 0) FETCH(first_row + row + HEIGHT + down, first_column + across * LANES);
-                sum_products(&tile, results, WIDTH, HEIGHT, FETCHES_WEIGHTS);
+                sum_products(&tile, results, WIDTH, HEIGHT, FETCHES_WEIGHTS, 0);
+                if (k_block) EACH_RESULT results[down][across] += load(sums + (row + down) * width + across * LANES);
                 EACH_RESULT {
                     int lanes = WHOLE || across < WIDTH - 1 ? LANES : filled - across * LANES;
                     FINISH(results[down][across], lanes, first_row + row + down, first_column + across * LANES);

@@ -147,7 +147,7 @@ def multiply(
         after = sum_of_parts(partial_sums.buffer, split_k, step, traits)
         step = Step(step.op, (), partial_sums.shape, (partial_sums,))
     k_block, own_tile = _K_BLOCK_FLOATS // (width * traits.lanes), {"WIDTH": 0, "HEIGHT": 1}
-    if k <= min(_SHORT_SUM, k_block) and len(step.epilogue.instructions) <= SHORT_EPILOGUE:
+    if (k <= _SHORT_SUM or not packs) and len(step.epilogue.instructions) <= SHORT_EPILOGUE:
         own_tile = {
             "WIDTH": width,
             "HEIGHT": tallest(width, traits),
