@@ -31,7 +31,7 @@ FUNCTION void list_terms(List *list, const float *rows[HEIGHT], int length, cons
 /* Adds to the first `height` rows of the sums. For each term it fetches a line, `step` bytes after the last. */
 FUNCTION void add_terms(Vector sums[HEIGHT][WIDTH], const int height, const List *list, int64_t count,
                         const float *rows[HEIGHT], const float *weights, const char *ahead, int64_t step) {
-#if !SKIPS && !IS_NEON
+#if !IS_NEON && (!SKIPS || LANES < 16) /* the widest tiles hide the counting */
     _Pragma("GCC unroll 2")
 #endif
     for (int64_t index = 0; index < count; index++, ahead += step) {
