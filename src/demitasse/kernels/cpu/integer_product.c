@@ -56,9 +56,14 @@ ENTRY {
                 int top = y * stride_y - pad_y;
                 const unsigned char *corner = images + ((image * source_height + top) * source_width + left) * pixel;
                 int64_t down = dilation_y * source_width * pixel, run = TAPS_X * channels;
-                /* Most windows lie inside a flat image, and need no test for each of their rows. */
-                if (is_one_run && is_flat && top >= 0 && top + (TAPS_Y - 1) * dilation_y < source_height && end - corner >= (TAPS_Y - 1) * down + run + CHUNK)
-                    _Pragma("GCC unroll 7") for (int tap_y = 0; tap_y < TAPS_Y; tap_y++) put_chunks(to + tap_y * run * VALUE_BYTES, corner + tap_y * down, run, zero_point);
+                /* Most windows lie inside a flat image and need no tests, and then so do the next ones in their line. */
+                int64_t gap = stride_x * pixel, room = end - corner - ((TAPS_Y - 1) * down + run + CHUNK);
+                if (is_one_run && is_flat && top >= 0 && top + (TAPS_Y - 1) * dilation_y < source_height && room >= 0) {
+                    int64_t more = MIN(MIN(rows - row, width - x) - 1, (source_width - TAPS_X - left) / stride_x);
+                    if (more * gap > room) more = 0;
+                    for (row += more, x += more; more >= 0; more--, to += 4LL * pitch, corner += gap)
+                        _Pragma("GCC unroll 7") for (int tap_y = 0; tap_y < TAPS_Y; tap_y++) put_chunks(to + tap_y * run * VALUE_BYTES, corner + tap_y * down, run, zero_point);
+                }
                 else for (int tap_z = 0; tap_z < TAPS_Z; tap_z++) _Pragma("GCC unroll 1") for (int tap_y = 0; tap_y < TAPS_Y; tap_y++) {
                     unsigned source_z = z * stride_z - pad_z + tap_z * dilation_z, source_y = y * stride_y - pad_y + tap_y * dilation_y;
                     unsigned inside = source_z < source_depth && source_y < source_height ? source_width : 0;
