@@ -151,7 +151,7 @@ def main() -> None:
         nargs="*",
         choices=PEERS,
         default=PEERS[:3],
-        help="all but autotuned by default, and with no names none; autotuned is for inference, and takes minutes a row",
+        help="all but autotuned by default, and with no names none; that one is slow, and for inference",
     )
     options, rates = parser.parse_args(), ceilings()
     print(
