@@ -6,13 +6,14 @@ import struct
 import subprocess
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from devices.drivers import require
 from devices.opencl_drivers import opencl_device
 
 from demitasse.devices import opencl
 from demitasse.devices.base import GpuTraits
-from demitasse.devices.kernel import Kernel
+from demitasse.devices.kernel import Call, Kernel, Parameter
 from demitasse.devices.opencl import library, source
 from demitasse.selftest import interface, step_checks, steps, suite
 
@@ -118,3 +119,18 @@ BUS_AND_SLOT = {0x4008: struct.pack("=I", 0xC1), 0x4009: struct.pack("=I", 0x1E)
 def test_a_cards_address(extensions, answers, address, monkeypatch):
     monkeypatch.setattr(library, "device_info", lambda _, code, size: answers.get(code))
     assert opencl._address(SimpleNamespace(extensions=extensions)) == address
+
+
+def test_launches_behind_a_gate_keep_their_turn_between_uploads():
+    device = opencl_device()
+    device._may_gate = True
+    arrays = Parameter("total", "float", writable=True), Parameter("digit", "float")
+    kernel = Kernel("append", "ENTRY { *total = 2 * *total + *digit; }", arrays, ())
+    total, digit, result = device.allocate(4), device.allocate(4), np.zeros(1, np.float32)
+    device.upload(total, result)
+    replay = device.record([Call(kernel, (total, digit), (), 1)] * 2)
+    for bit in "10011010110":
+        device.upload(digit, np.float32([bit]))
+        replay()
+    device.download(total, result)
+    assert result[0] == 3 * int("10011010110", 4)

@@ -26,6 +26,9 @@ _ARGUMENT_BYTES = 8  # the standard counts this much for each, whatever its type
 _ONE_BUILD_AT_A_TIME = ("Oclgrind", "Clover")
 # These take turns by themselves, and spend much of a build before they come to the kernel.
 _BUILD_IN_BUNDLES = ("NVIDIA CUDA", "Portable Computing Language")
+# These submit a launch in the caller's thread, unless it must wait. A gate frees a host that is far ahead to
+# prepare the next pass meanwhile. For one that waits for each answer, it would only be a delay.
+_SUBMIT_AT_ONCE, _FAR_AHEAD = ("NVIDIA CUDA",), 4
 
 # Some drivers chatter about every build that succeeds.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
@@ -62,6 +65,7 @@ class OpenClDevice(Device):
         self._most_arguments = handle.max_parameter_size // _ARGUMENT_BYTES
         self._compiler = threading.Lock() if handle.platform.name in _ONE_BUILD_AT_A_TIME else nullcontext()
         self.bundle_compilers = int(handle.platform.name in _BUILD_IN_BUNDLES)
+        self._may_gate = handle.platform.name in _SUBMIT_AT_ONCE
         # Programs built from source need no loading. Apple's driver for the CPU refuses its own binaries.
         self._built: dict[Kernel, Any] = {}
 
@@ -182,7 +186,8 @@ class OpenClDevice(Device):
         launch_all = launcher([launch[:3] for launch in launches])
 
         def enqueue(queue: Any) -> None:
-            if status := launch_all(queue.int_ptr):
+            is_gated = self._may_gate and len(self._queues.own().pending) >= _FAR_AHEAD
+            if status := launch_all(queue.int_ptr, self._context.int_ptr if is_gated else None):
                 reason = cl.status_code.to_string(status, "error %d")  # type: ignore[operator]
                 raise DeviceError(f"{self.name} ({self.description}) could not launch a kernel: {reason}")
 

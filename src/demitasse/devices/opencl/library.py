@@ -13,6 +13,13 @@ from demitasse.devices.cpu.loading import load_library
 from demitasse.devices.kernel import read_source
 
 _PROGRAM_BINARY_SIZES, _PROGRAM_BINARIES = 0x1165, 0x1166
+_LAUNCHING = (
+    "clEnqueueNDRangeKernel",
+    "clFlush",
+    "clCreateUserEvent",
+    "clSetUserEventStatus",
+    "clReleaseEvent",
+)
 
 
 @functools.cache
@@ -33,16 +40,17 @@ def _launch_all() -> Any:
     compiler, source = Compiler([]), SYSTEM_HEADER + read_source("demitasse.devices.opencl", "launch.c")
     binary = cache.binary("OpenCL's launcher", (compiler.identity, source), lambda: compiler.build(source))
     function = load_library("launch", binary).launch_all
-    function.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
+    function.argtypes = [ctypes.c_void_p] * 3
     return function
 
 
-def launcher(launches: Sequence[tuple[Any, int, int]]) -> Callable[[int], int]:
+def launcher(launches: Sequence[tuple[Any, int, int]]) -> Callable[[int, int | None], int]:
     """From a queue's address to the status of giving it these kernels, with their sizes and their blocks'.
 
     It asks for no event, which would cost as much as a launch. It does not keep the kernels alive.
+    The second argument may be the context's address: see launch.c.
     """
-    calls = [ctypes.cast(_function(name), ctypes.c_void_p) for name in ("clEnqueueNDRangeKernel", "clFlush")]
+    calls = [ctypes.cast(_function(name), ctypes.c_void_p) for name in _LAUNCHING]
     words: list[Any] = [*(call.value for call in calls), len(launches)]
     words += [word for kernel, size, block in launches for word in (kernel.int_ptr, size, block)]
     return functools.partial(_launch_all(), (ctypes.c_size_t * len(words))(*words))
