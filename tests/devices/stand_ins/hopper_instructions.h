@@ -16,6 +16,7 @@ extern "C" int atoi(const char *);
 static inline float __fdividef(float a, float b) { return a / b; }
 static inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
 static inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+static inline void admit_next() {}
 static inline float at_least(float value, float bound) { return bound > value ? bound : value; }
 static inline float at_most(float value, float bound) { return bound < value ? bound : value; }
 

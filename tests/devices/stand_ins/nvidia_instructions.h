@@ -25,6 +25,11 @@ static inline unsigned two_bfloats(float low, float high) { return bfloat_bits(l
 static inline unsigned two_halves(float low, float high) { return half_bits(low) | half_bits(high) << 16; }
 static inline float float_from_half(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 
+/* A little off, as the real ones may be. */
+static inline float rough_sigmoid(float x) { return 0.9999998f / (1 + __builtin_expf(-x)); }
+static inline float rough_sqrt(float x) { return 0.9999998f * __builtin_sqrtf(x); }
+static inline float rough_divide(float x, float by) { return 0.9999998f * (x / by); }
+
 #define LARGER_OF_PAIRS(name, value)                                                       \
     static inline unsigned name(unsigned first, unsigned second) {                         \
         auto is_larger = [&](int shift) { return value(second >> shift) > value(first >> shift); }; \

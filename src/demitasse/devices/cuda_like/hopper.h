@@ -14,6 +14,10 @@ struct __align__(64) TensorMap {
 extern __shared__ __align__(1024) char aligned_shared[];
 #define ADDRESS(place) ((unsigned)__cvta_generic_to_shared(aligned_shared) + (place))
 
+/* Lets the next kernel start now, and not when this one's blocks end. Its blocks take room while they wait,
+   so this pays only if it has work to do before `await_inputs`. */
+FUNCTION void admit_next() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }
+
 /* True for one lane of a whole warp, and always the same one. */
 FUNCTION bool is_elected() {
     unsigned elected;

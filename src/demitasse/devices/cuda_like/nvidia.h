@@ -3,10 +3,10 @@
 
 #ifdef __CUDA_ARCH__
 
-/* A kernel may start before those that it depends on have ended. This waits for them, and lets the next start. */
+/* A kernel may start before those that it depends on have ended. This waits for them. */
 FUNCTION void await_inputs() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
@@ -27,6 +27,14 @@ FUNCTION float float_from_half(unsigned short bits) {
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
     return value;
 }
+
+/* These are good to about 20 bits, and take a few instructions with no branch. */
+FUNCTION float rough_sigmoid(float x) {
+    asm("mul.f32 %0, %0, 0fBFB8AA3B; ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 0f3F800000; rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x; /* the constants are -1 / ln 2 and 1 */
+}
+FUNCTION float rough_sqrt(float x) { asm("sqrt.approx.f32 %0, %0;" : "+f"(x)); return x; }
+FUNCTION float rough_divide(float x, float by) { asm("div.full.f32 %0, %0, %1;" : "+f"(x) : "f"(by)); return x; }
 
 /* Of two pairs of 16-bit floats, the second's where it is larger. These need compute capability 9.0. */
 #define LARGER_OF_PAIRS(name, type)                                              \

@@ -12,8 +12,8 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from demitasse.kernels.epilogue import SCALAR_FUNCTIONS, epilogue_arguments, macro, statements
-from demitasse.kernels.gpu.epilogue import starts_vectors
+from demitasse.kernels.epilogue import epilogue_arguments, macro, statements
+from demitasse.kernels.gpu.epilogue import FUNCTIONS, roughened, starts_vectors
 from demitasse.kernels.gpu.template import THREADS, Divisor, Prelude, given
 from demitasse.kernels.step import Arguments, Step, defines
 from demitasse.kernels.view import StridedView, divide_up
@@ -114,7 +114,7 @@ def formula(name: str, step: Step, width: int, stored: int) -> Prelude:
     ]
     computing = [
         "EACH_CHANNEL {",
-        *statements(step.epilogue, "float", values, SCALAR_FUNCTIONS),
+        *statements(roughened(step), "float", values, FUNCTIONS),
         *results,
         "}",
     ]

@@ -9,6 +9,7 @@ have the loads of several rows in flight before it stores the first.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from demitasse.kernels.epilogue import SCALAR_FUNCTIONS, epilogue_arguments, macro, statements
@@ -16,7 +17,29 @@ from demitasse.kernels.gpu.template import Divisor, Prelude, given
 from demitasse.kernels.step import Step, defines
 from demitasse.kernels.view import StridedView, merged_shape
 from demitasse.ops import free
+from demitasse.ops.formula import Formula
 from demitasse.ops.types import FLOATS, INTEGERS
+
+_ROUGH = {"sigmoid": "rough_sigmoid({})", "sqrt": "rough_sqrt({})", "divide": "rough_divide({}, {})"}
+FUNCTIONS = SCALAR_FUNCTIONS | {f"rough_{name}": text for name, text in _ROUGH.items()}
+_JUMPS = {"floor", "byte", "less", "less_equal", "equal", "where"}
+
+
+def roughened(step: Step) -> Formula:
+    """The epilogue. If it stores only 16 bits, functions may be off in the last of float32's."""
+    formula = step.epilogue
+    if not all(view.is_16_bit for view in step.outputs):
+        return formula
+    instructions, exact = list(formula.instructions), set[int]()  # the values on which a jump depends
+    first = formula.inputs + len(formula.constants)
+    for index, (function, operands) in reversed(list(enumerate(instructions))):
+        if first + index in exact:
+            exact.update(operands)
+        elif function in _JUMPS:
+            exact.update(operands[:1] if function == "where" else operands)
+        elif function in _ROUGH:
+            instructions[index] = f"rough_{function}", operands
+    return replace(formula, instructions=tuple(instructions))
 
 
 class Epilogue(NamedTuple):
@@ -54,7 +77,7 @@ def _coordinates(index: str, axes: range) -> list[str]:
 def matrix_epilogue(step: Step, columns: int, *, wide: bool = True) -> Epilogue:
     """The step's last axes count the columns. `wide` says that the kernel could finish four at a time."""
     step, row_axes = _merged(step, columns)
-    rank, formula = len(step.shape), step.epilogue
+    rank, formula = len(step.shape), roughened(step)
     wide = wide and free.is_multiple(step.shape[-1], 4)
     wide = wide and all(
         starts_vectors(view, rank - 1) or not view.strides[-1] for view in step.epilogue_views
@@ -81,7 +104,7 @@ def matrix_epilogue(step: Step, columns: int, *, wide: bool = True) -> Epilogue:
     finish = [
         f"float finished[{len(step.outputs)}][WIDTH];",
         "UNROLL for (int part_ = 0; part_ < WIDTH; part_++) {",
-        *statements(formula, "float", values, SCALAR_FUNCTIONS),
+        *statements(formula, "float", values, FUNCTIONS),
         *(f"finished[{index}][part_] = epilogue{value};" for index, value in enumerate(formula.outputs)),
         "}",
         *(

@@ -101,6 +101,7 @@ ENTRY {
     if (CLUSTER > 1) meet_cluster();
     else meet(0, THREADS);
     await_inputs();
+    admit_next();
 
     if (warp == WARPS) {
         if (!is_elected()) return;

@@ -7,8 +7,9 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from demitasse.kernels.epilogue import SCALAR_FUNCTIONS, macro, statements
+from demitasse.kernels.epilogue import macro, statements
 from demitasse.kernels.gpu import hopper_maps
+from demitasse.kernels.gpu.epilogue import FUNCTIONS, roughened
 from demitasse.kernels.gpu.hopper_tiles import HopperTile, Staging
 from demitasse.kernels.gpu.template import Divisor, Prelude, arrays, given
 from demitasse.kernels.step import Arguments, Step, defines
@@ -18,7 +19,7 @@ from demitasse.ops.formula import Formula
 from demitasse.ops.types import FLOATS_AND_BYTES, UINT8, c_type
 
 # One instruction each, in place of a comparison and a choice.
-_FUNCTIONS = SCALAR_FUNCTIONS | {
+_FUNCTIONS = FUNCTIONS | {
     "at_least": "at_least({}, {})",
     "at_most": "at_most({}, {})",
 }
@@ -85,7 +86,7 @@ class StagedEpilogue(NamedTuple):
         return hopper_maps.im2col(name, view, hopper_maps.PIXEL, view.shape[1:3], (16, columns))
 
     def prelude(self, tile: HopperTile) -> Prelude:
-        step, staging, formula = self.step, self.staging, self.step.epilogue
+        step, staging, formula = self.step, self.staging, roughened(self.step)
         width, place = staging.chunk_columns(tile), 0
         prelude = Prelude(
             "",

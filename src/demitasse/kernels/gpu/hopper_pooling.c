@@ -1,10 +1,11 @@
 /* Max pooling of bytes or of 16-bit floats, which are compared as they are packed. A thread takes 16 bytes of
-   the channels of one window. The first value stays unless another is larger, so it stays if it is NaN. */
+   the channels of one window. The first value stays unless another is larger, so it stays if it is NaN.
+   It goes from the end, like map.c. */
 
 #define COUNT (16 / (int)sizeof(*source))
 
 ENTRY {
-    int vector = BLOCK_INDEX * THREADS + THREAD_INDEX, row = vector, found = 0;
+    int vector = (blocks * PIECES - 1 - BLOCK_INDEX) * THREADS + THREAD_INDEX, row = vector, found = 0;
     if (vector >= vectors) return;
     Patches patches = PATCHES;
     Divisor pixel_vectors = PIXEL_VECTORS;

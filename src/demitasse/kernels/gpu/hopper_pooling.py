@@ -33,13 +33,14 @@ def candidates(step: Step, op: MaxPool, traits: GpuTraits) -> list[Candidate]:
 
     def build(*, fixed: bool) -> list[Launch]:
         target = output if is_plain else StridedView.dense(step.shape, channels_last=True, dtype=dtype)
+        blocks = divide_up(target.size // count, THREADS)
         prelude = arrays({"source": source.buffer}, {"target": target.buffer}) | given(
             patches=geometry(Patches(source, op.window, step.shape[2:], 1, padded=True)),
             pixel_vectors=Divisor.of(channels // count),
             vectors=target.size // count,
             taps=op.window.taps,
+            blocks=blocks,
         )
-        blocks = divide_up(target.size // count, THREADS)
         launch = _POOLING.launch(
             prelude, blocks, fixed=fixed, RANK=op.window.rank, LARGER=_LARGER[dtype.name]
         )
