@@ -126,9 +126,10 @@ class StridedView:
         shape, strides = tuple([self.shape[a] for a in order]), tuple([self.strides[a] for a in order])
         return StridedView(self.buffer, shape, strides, self.offset)
 
-    def slice(self, axis: int, start: int, size: int) -> StridedView:
+    def slice(self, axis: int, start: int, size: int, step: int = 1) -> StridedView:
         shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
-        strides = tuple(stride if length != 1 else 0 for length, stride in zip(shape, self.strides))
+        strides = (*self.strides[:axis], step * self.strides[axis], *self.strides[axis + 1 :])
+        strides = tuple(stride if length != 1 else 0 for length, stride in zip(shape, strides))
         return StridedView(self.buffer, shape, strides, self.offset + start * self.strides[axis])
 
     def pick(self, first_axis: int, picks: Sequence[range | builtins.slice]) -> StridedView:

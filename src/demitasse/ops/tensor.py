@@ -136,9 +136,10 @@ class Transpose(View):
 class Slice(View):
     axis: int
     start: int
+    step: int = 1
 
     def reference(self, shape: Shape, *inputs: Values) -> Values:
-        return inputs[0].take(np.arange(shape[self.axis]) + self.start, self.axis)
+        return inputs[0].take(self.start + self.step * np.arange(shape[self.axis]), self.axis)
 
 
 @dataclass(frozen=True)

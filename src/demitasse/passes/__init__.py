@@ -24,6 +24,7 @@ from demitasse.passes import (
     siblings,
     simplify,
     store,
+    thin,
     types,
 )
 from demitasse.passes.graph import Graph, Target
@@ -36,6 +37,7 @@ PASSES: dict[str, Callable[[Any, Target], Any]] = {
     "simplify": simplify.run,
     "quantize": quantize.run,
     "share": share.run,
+    "thin": thin.run,
     "types": types.run,
     "outputs": outputs.run,
     "fuse": fuse.run,  # from here on, groups of tensors

@@ -90,8 +90,8 @@ class _Layouts:
                 return self.steps.reshaped(self._read(source), tensor.shape)
             case Reshape():
                 return self.steps.reshaped(inputs[0], tensor.shape)
-            case Slice(axis, start):
-                return inputs[0].slice(axis, start, tensor.shape[axis])
+            case Slice(axis, start, step):
+                return inputs[0].slice(axis, start, tensor.shape[axis], step)
             case Transpose(order):
                 return inputs[0].transpose(order)
             case Broadcast():
