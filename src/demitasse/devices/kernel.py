@@ -79,6 +79,7 @@ class Kernel:
     fewest_threads: int | None = None
     halvings: int = 0
     tensor_maps: tuple[TensorMap, ...] = ()
+    residents: int = 0  # if known, the blocks that will share the registers of a multiprocessor
 
     def __hash__(self) -> int:
         return self._hash

@@ -115,6 +115,21 @@ def forward(step: Step, window: Window, groups: int) -> Correlation:
     return Correlation(patches, grouped(weights, groups), step.channels_last())
 
 
+def weight_gradient(step: Step, window: Window) -> Correlation:
+    """For one group. The gradients are the filters, and the batch is one more axis under their window.
+
+    Each channel is a group of its own, and all have the same filters.
+    """
+    images, gradients = step.inputs
+    (batch, channels, *sizes), axes = images.shape, range(2, len(images.shape))
+    stacked = StridedView.dense((1, channels, batch, *sizes), images.buffer, channels_last=True)
+    wide = Window((batch, *gradients.shape[2:]), (1, *window.dilation), (0, *window.pad), (1, *window.stride))
+    by_filter = gradients.transpose([1, 0, *axes])
+    filters = replace(by_filter, shape=(channels, *by_filter.shape, 1), strides=(0, *by_filter.strides, 0))
+    patches = Patches.of(stacked, wide, (1, *window.size), channels)
+    return Correlation(patches, filters, step.transpose([*axes, 1, 0]))
+
+
 def _taps_of_phase(window: Window, axis: int, phase: int) -> range:
     """The taps that meet the image positions `phase`, `phase + stride`, ..., the last tap first."""
     size, stride, dilation = window.size[axis], window.stride[axis], window.dilation[axis]

@@ -17,7 +17,8 @@ _PRELUDE = _DIALECT + read_source("demitasse.devices", "common.h") + _NVIDIA
 
 def translate(kernel: Kernel) -> str:
     # With the block's size the compiler budgets registers so that the launch cannot be refused.
-    head = f'extern "C" __global__ void __launch_bounds__({kernel.threads})'
+    bounds = f"{kernel.threads}, {kernel.residents}" if kernel.residents else kernel.threads
+    head = f'extern "C" __global__ void __launch_bounds__({bounds})'
     parameters = ", ".join(kernel.declarations)
     names = ", ".join(parameter.name for parameter in kernel.arrays + kernel.scalars)
     sixteen_bit = _SIXTEEN_BIT if any(array.type in ("Bfloat", "Half") for array in kernel.arrays) else ""

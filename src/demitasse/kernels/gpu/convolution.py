@@ -19,7 +19,7 @@ from demitasse.kernels.view import StridedView, grouped
 from demitasse.ops import symbols
 from demitasse.ops.convolution import AnyConvolution
 from demitasse.ops.product import MatrixProduct
-from demitasse.ops.window import Window
+from demitasse.ops.window import MAX_RANK, Window
 
 _LARGEST_IM2COL = 1 << 28  # floats: what a card with 1 GB for each allocation can hold
 _MOST_PHASES = 9  # each is a launch
@@ -98,6 +98,10 @@ def _methods(problem: Correlation, traits: GpuTraits, *, alone: bool) -> list[Me
     return _by_precision(tensor_cores.methods(problem, traits), methods, sizes)
 
 
+def _offered(methods: Sequence[Method], problem: Correlation) -> list[Candidate]:
+    return [Candidate(item.name, item.kind, partial(item.build, problem), item.contends) for item in methods]
+
+
 def _is_depthwise(step: Step, groups: int) -> bool:
     return step.inputs[0].shape[1] == step.shape[1] == groups > 1
 
@@ -109,10 +113,7 @@ def forward_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) -> lis
 
     def offer(methods: Callable[[Correlation], list[Method]], step: Step) -> list[Candidate]:
         problem = correlation.forward(step, window, groups)
-        return [
-            Candidate(item.name, item.kind, partial(item.build, problem), item.contends)
-            for item in methods(problem)
-        ]
+        return _offered(methods(problem), problem)
 
     others = _with_channels_last(partial(offer, partial(_methods, traits=traits, alone=True)), step, traits)
     return _with_hopper(offer(lambda problem: hopper.methods([problem], traits), step), others)
@@ -222,6 +223,9 @@ def _weight_gradients(step: Step, op: AnyConvolution, traits: GpuTraits) -> list
     if math.prod(patches.shape) <= _LARGEST_IM2COL:
         tiling = best_tilings(sizes, traits)[0]
         found.append(Candidate(f"gemm_{tiling.name}", "gemm", partial(build, tiling, explicit=True)))
+    if groups == 1 and window.rank < MAX_RANK and not symbols.current():
+        problem = correlation.weight_gradient(step, window)
+        found += _offered(direct.side_by_side_methods(problem, traits), problem)
     return _by_precision(tensor_cores.weight_gradient_candidates(step, patches, traits), found, sizes)
 
 
@@ -236,12 +240,14 @@ def product_candidates(step: Step, op: MatrixProduct, traits: GpuTraits) -> list
         )
         for tiling in block_tilings(sizes, traits)
     ]
-    if sizes.batches == 1 and left.is_dense() and right.strides[2] == 1:
+    if sizes.batches == 1 and left.is_dense():
         # The rows are the pixels of one image, under a window of one tap.
         image = StridedView.dense((1, sizes.k, sizes.m), left.buffer, channels_last=True)
         patches = Patches.of(image, Window((1,), (1,), (0,), (1,)), (sizes.m,), 1)
         problem = Correlation(patches, right, step)
-        methods = direct.methods(problem, traits)[1:]
-        found += [Candidate(method.name, method.kind, partial(method.build, problem)) for method in methods]
+        if right.strides[2] == 1:
+            found += _offered(direct.methods(problem, traits)[1:], problem)
+        else:
+            found += _offered(direct.side_by_side_methods(problem, traits), problem)
     found = _by_precision(tensor_cores.product_candidates(step, left, right, traits), found, sizes)
     return _with_hopper(hopper.product_candidates(step, left, right, traits), found)

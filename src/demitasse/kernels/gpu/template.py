@@ -91,8 +91,7 @@ class Template:
             fewest_threads=int(constants["FEWEST_THREADS"]),
             shared_bytes=int(constants.get("DYNAMIC_SHARED_BYTES", 0)),
         )
-        return (
-            launch._replace(kernel=replace(launch.kernel, tensor_maps=prelude.maps))
-            if prelude.maps
-            else launch
-        )
+        residents = int(constants.get("RESIDENT_BLOCKS", 0))
+        if not (prelude.maps or residents):
+            return launch
+        return launch._replace(kernel=replace(launch.kernel, tensor_maps=prelude.maps, residents=residents))
