@@ -22,6 +22,8 @@ from gpu_engines import PEERS, Baseline, Ours, Problem, Work
 from nets import DL_MNIST
 from rounds import header, row
 
+from demitasse.runtime.plan import Plan
+
 WORKS = [
     *(Work(name, device=device) for name in DL_MNIST for device in ("cuda:0", "opencl:0")),
     Work("lenet", 64, training=True),
@@ -68,6 +70,8 @@ def ceilings() -> dict[str, float]:
         torch.backends.cuda.matmul.allow_tf32 = precision != "fp32"
         factor = square.bfloat16() if precision == "bf16" else square
         rates[precision] = rate(2 * 8192**3, torch.matmul, factor, factor)
+    whole = (square * 32).to(torch.int8)
+    rates["int8"] = rate(2 * 8192**3, torch._int_mm, whole, whole.T)
     return rates | {"copy": rate(2 * square.nbytes, torch.empty_like(square).copy_, square)}
 
 
@@ -94,9 +98,9 @@ def entrant(peer: str, work: Work, problem: Problem) -> Baseline:
     return Xla(work, problem)
 
 
-def shares(ours: Ours, seconds: float, rates: dict[str, float], precision: str) -> list[str]:
+def shares(plan: Plan, seconds: float, rates: dict[str, float], precision: str) -> list[str]:
     """Of the arithmetic's ceiling and of the memory's."""
-    steps = [choice.step for choice in ours.plan.choices]
+    steps = [choice.step for choice in plan.choices]
     arithmetic = sum(step.operations for step in steps if step.op) / rates[precision]
     views = [r for step in steps for r in step.sources + step.outputs]
     traffic = sum(min(r.size, r.buffer.size) * r.buffer.dtype.itemsize for r in views) / rates["copy"]
@@ -134,7 +138,7 @@ def compare(works: Sequence[Work], peers: Sequence[str], rates: dict[str, float]
             *(microseconds(best[peer]) if peer in best else "" for peer in peers),
             microseconds(seconds),
             f"**{min(best.values()) / seconds:.2f}**" if best else "",
-            *shares(ours, seconds, rates, work.precision),
+            *shares(ours.plan, seconds, rates, work.precision),
             winners(ours),
             f"{error[-1]:.0e}, {theirs[-1]:.0e}",
         )

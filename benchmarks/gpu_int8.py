@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from gpu import race
+from gpu import ceilings, race, shares
 from gpu_engines import Ours, Problem, Work
 from rounds import header, row
 
@@ -23,7 +23,7 @@ from demitasse.quantization.calibration import TOLERANCE, Calibration
 from demitasse.runtime.tuning import Options
 
 
-def compare(work: Work, folder: Path) -> bool:
+def compare(work: Work, rates: dict[str, float], folder: Path) -> bool:
     problem = Problem(work)
     in_bf16 = Ours(work, problem, folder)
     (folder / "one.prototxt").write_text(problem.net.prototxt(1))
@@ -56,6 +56,7 @@ def compare(work: Work, folder: Path) -> bool:
         work.net,
         *(f"{1e6 * value:,.0f}" for value in times),
         f"**{times[0] / times[1]:.2f}**",
+        *shares(net.program("forward").plans[0], times[1], rates, "int8"),
         f"{error:.0e}",
     )
     return True
@@ -65,11 +66,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("nets", nargs="*", default=["resnet50"])
     parser.add_argument("--batch", type=int, default=64)
-    options, right = parser.parse_args(), []
-    header(f"Batch {options.batch}", "bf16, µs", "int8, µs", "Speed-up", "Difference")
+    options, rates, right = parser.parse_args(), ceilings(), []
+    header(f"Batch {options.batch}", "bf16, µs", "int8, µs", "Speed-up", "Arithmetic", "Memory", "Difference")
     for name in options.nets:
         with tempfile.TemporaryDirectory() as folder:
-            right.append(compare(Work(name, options.batch, "bf16"), Path(folder)))
+            right.append(compare(Work(name, options.batch, "bf16"), rates, Path(folder)))
     sys.exit(not all(right))
 
 

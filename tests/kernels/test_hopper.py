@@ -100,6 +100,8 @@ def test_split_sums(count, in_cluster, card, monkeypatch):
         ("convolution, dilated", "fp16"),
         ("convolution 1-D", "tf32"),
         ("convolution in groups", "bf16"),
+        ("convolution with a thinned residual", "bf16"),
+        ("int8 with a thinned residual", "fp32"),
         ("convolution with sums", "bf16"),
         ("convolution of a picture, with sums", "fp16"),
         ("pooling, in wide vectors", "bf16"),
