@@ -105,7 +105,7 @@ def smallest_of_each_family(device):
     for step in sorted(every_step, key=lambda step: step.operations):
         for candidate in registry.candidates(step, device.traits):
             names = tuple(launch.kernel.name for launch in candidate.build())
-            found.setdefault((type(step.op), names), (step, candidate))
+            found.setdefault((type(step.op), names, "side_by_side" in candidate.name), (step, candidate))
     return ((Trial(step, device), candidate) for step, candidate in found.values())
 
 
@@ -117,7 +117,8 @@ def each_family_and_tile(card):
             for candidate in registry.candidates(step, card.traits):
                 names = tuple(launch.kernel.name for launch in candidate.build() if launch.tasks)
                 kind = candidate.name.partition("_")[0]
-                tile = candidate.name.partition("_split")[0] if kind in ("tensor", "hopper") else ""
+                is_tiled = kind in ("tensor", "hopper") or "side_by_side" in candidate.name
+                tile = candidate.name.partition("_split")[0] if is_tiled else ""
                 if not candidate.is_vendors:
                     found.setdefault((precision, type(step.op), names, tile), (step, candidate))
     card.compile(launch.kernel for _, candidate in found.values() for launch in candidate.build())
