@@ -28,7 +28,7 @@ _ONE_BUILD_AT_A_TIME = ("Oclgrind", "Clover")
 _BUILD_IN_BUNDLES = ("NVIDIA CUDA", "Portable Computing Language")
 # These submit a launch in the caller's thread, unless it must wait. A gate frees a host that is far ahead to
 # prepare the next pass meanwhile. For one that waits for each answer, it would only be a delay.
-_SUBMIT_AT_ONCE, _FAR_AHEAD = ("NVIDIA CUDA",), 4
+_SUBMIT_AT_ONCE, _FAR_AHEAD = ("NVIDIA CUDA",), 8
 
 # Some drivers chatter about every build that succeeds.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)

@@ -53,7 +53,7 @@ ENTRY {
 #endif
         float values[SPAN][CHANNELS];
         UNROLL for (int i = 0; i < SPAN; i++) {
-            int wanted = WHOLE_ROWS | !PADDED ? IS_THERE(i) : is_inside(patches, window, tap);
+            int wanted = (WHOLE_ROWS | !PADDED) ? IS_THERE(i) : is_inside(patches, window, tap);
             load_vector_or_zeros(values[i], images, window.offset + tap.offset + i * across.pitch, CHANNELS, wanted);
             tap.at[RANK - 1]++;
         }
