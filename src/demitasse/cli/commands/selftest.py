@@ -57,7 +57,7 @@ def main(arguments: list[str]) -> int:
     _describe(device)
     passed = failed = 0
     for name, group in groups.items():
-        print(f"{name:50}", end="", flush=True)  # if a driver crashes, this tells where
+        print(f"{name:49} ", end="", flush=True)  # if a driver crashes, this tells where
         outcomes = list(_outcomes(group, device))
         failures = [outcome for outcome in outcomes if outcome]
         print(f"{len(failures)} of {len(outcomes)} FAILED" if failures else f"{len(outcomes)} ok")
