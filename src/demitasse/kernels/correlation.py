@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from demitasse.kernels.gemm import GemmShape, Operand
 from demitasse.kernels.step import Kind, Launch, Step
 from demitasse.kernels.view import StridedView, grouped
 from demitasse.ops.tensor import Shape
-from demitasse.ops.window import Window
+from demitasse.ops.window import MAX_EXTENT, MAX_RANK, Window
 
 
 def by_group(images: StridedView, groups: int) -> StridedView:
@@ -115,12 +116,15 @@ def forward(step: Step, window: Window, groups: int) -> Correlation:
     return Correlation(patches, grouped(weights, groups), step.channels_last())
 
 
-def weight_gradient(step: Step, window: Window) -> Correlation:
+def weight_gradient(step: Step, window: Window) -> Correlation | None:
     """For one group. The gradients are the filters, and the batch is one more axis under their window.
 
-    Each channel is a group of its own, and all have the same filters.
+    Each channel is a group of its own, and all have the same filters. None if no window can be so large.
     """
     images, gradients = step.inputs
+    extents = map(operator.mul, gradients.shape[2:], window.stride)
+    if window.rank == MAX_RANK or max(images.shape[0], *extents) > MAX_EXTENT:
+        return None
     (batch, channels, *sizes), axes = images.shape, range(2, len(images.shape))
     stacked = StridedView.dense((1, channels, batch, *sizes), images.buffer, channels_last=True)
     wide = Window((batch, *gradients.shape[2:]), (1, *window.dilation), (0, *window.pad), (1, *window.stride))

@@ -9,6 +9,7 @@ from demitasse.errors import ModelError
 from demitasse.ops.tensor import Shape, describe
 
 MAX_RANK = 3
+MAX_EXTENT = 2**24
 
 Selection = tuple[slice, ...]
 
@@ -32,8 +33,8 @@ class Window:
         for name in ("size", "stride", "dilation"):
             if any(value < 1 for value in getattr(self, name)):
                 raise ModelError(f"the kernel's {name} must be positive, not {describe(getattr(self, name))}")
-        if any(value > 2**24 for value in (*self.extent, *self.stride, *self.pad)):
-            raise ModelError(f"a kernel's extent, stride and pad are limited to {2**24:,}")
+        if any(value > MAX_EXTENT for value in (*self.extent, *self.stride, *self.pad)):
+            raise ModelError(f"a kernel's extent, stride and pad are limited to {MAX_EXTENT:,}")
 
     @property
     def rank(self) -> int:

@@ -19,7 +19,7 @@ from demitasse.kernels.view import StridedView, grouped
 from demitasse.ops import symbols
 from demitasse.ops.convolution import AnyConvolution
 from demitasse.ops.product import MatrixProduct
-from demitasse.ops.window import MAX_RANK, Window
+from demitasse.ops.window import Window
 
 _LARGEST_IM2COL = 1 << 28  # floats: what a card with 1 GB for each allocation can hold
 _MOST_PHASES = 9  # each is a launch
@@ -223,8 +223,7 @@ def _weight_gradients(step: Step, op: AnyConvolution, traits: GpuTraits) -> list
     if math.prod(patches.shape) <= _LARGEST_IM2COL:
         tiling = best_tilings(sizes, traits)[0]
         found.append(Candidate(f"gemm_{tiling.name}", "gemm", partial(build, tiling, explicit=True)))
-    if groups == 1 and window.rank < MAX_RANK and not symbols.current():
-        problem = correlation.weight_gradient(step, window)
+    if groups == 1 and not symbols.current() and (problem := correlation.weight_gradient(step, window)):
         found += _offered(direct.side_by_side_methods(problem, traits), problem)
     return _by_precision(tensor_cores.weight_gradient_candidates(step, patches, traits), found, sizes)
 
