@@ -131,7 +131,9 @@ def compare(works: Sequence[Work], peers: Sequence[str], rates: dict[str, float]
             )
         baseline.capture()
     times = race([*(baseline.run for _, baseline in entrants), *(ours.run for ours in engines)])
-    best = {name: taken for taken, (name, _) in sorted(zip(times, entrants), key=lambda pair: -pair[0])}
+    best = {
+        peer: min(taken for (name, _), taken in zip(entrants, times) if name == peer) for peer, _ in entrants
+    }
     for own, ours, error, seconds in zip(works, engines, our_errors, times[len(entrants) :]):
         row(
             own,

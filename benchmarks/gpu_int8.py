@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from gpu import ceilings, race, shares
+from gpu import ceilings, microseconds, race, shares
 from gpu_engines import Ours, Problem, Work
 from rounds import header, row
 
@@ -54,7 +54,7 @@ def compare(work: Work, rates: dict[str, float], folder: Path) -> bool:
     times = race([in_bf16.run, run])
     row(
         work.net,
-        *(f"{1e6 * value:,.0f}" for value in times),
+        *map(microseconds, times),
         f"**{times[0] / times[1]:.2f}**",
         *shares(net.program("forward").plans[0], times[1], rates, "int8"),
         f"{error:.0e}",

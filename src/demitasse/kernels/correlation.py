@@ -3,14 +3,15 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from demitasse.kernels.gemm import GemmShape, Operand
-from demitasse.kernels.step import Kind, Launch, Step
+from demitasse.kernels.step import Candidate, Kind, Launch, Step
 from demitasse.kernels.view import StridedView, grouped
 from demitasse.ops.tensor import Shape
 from demitasse.ops.window import MAX_EXTENT, MAX_RANK, Window
@@ -108,6 +109,13 @@ class Method(NamedTuple):
     build: Callable[[Correlation], list[Launch]]
     contends: bool = True
     skips_zeros: bool = False
+
+
+def offered(methods: Iterable[Method], problem: Correlation) -> list[Candidate]:
+    return [
+        Candidate(name, kind, partial(build, problem), contends, skips_zeros=skips_zeros)
+        for name, kind, build, contends, skips_zeros in methods
+    ]
 
 
 def forward(step: Step, window: Window, groups: int) -> Correlation:

@@ -14,7 +14,7 @@ from demitasse.kernels.cpu.template import given, launch, source, task_count
 from demitasse.kernels.cpu.tiles import SHORT_EPILOGUE, pack
 from demitasse.kernels.gemm import Operand
 from demitasse.kernels.step import Arguments, Launch
-from demitasse.kernels.view import VirtualBuffer, divide_up
+from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
 from demitasse.ops import free
 from demitasse.ops.tensor import Shape
 from demitasse.ops.window import Window
@@ -49,10 +49,6 @@ def _places(coordinates: list[NDArray[np.int64]], strides: Shape) -> NDArray[np.
     return functools.reduce(np.add.outer, map(np.multiply, coordinates, strides)).ravel()
 
 
-def _row_major(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
 def _stretches(window: Window, axis: int, size: int, outputs: int) -> list[tuple[NDArray[np.int64], ...]]:
     """Outputs on an axis that have the same taps inside the image, their corners, and those taps."""
     corners = np.arange(outputs) * window.stride[axis] - window.pad[axis]
@@ -78,9 +74,9 @@ def _tables(
     for region in itertools.product(*axes):
         pixels, corners, taps = map(list, zip(*region))
         in_image = _places([*taps, channels], term_strides)
-        in_panel = _places([*taps, channels], _row_major((*window.size, image[-1]))) * panel
+        in_panel = _places([*taps, channels], StridedView.dense((*window.size, image[-1])).strides) * panel
         terms.append(np.c_[in_image, in_panel])
-        places = _places(pixels, _row_major(outputs)), _places(corners, strides)
+        places = _places(pixels, StridedView.dense(outputs).strides), _places(corners, strides)
         starts = np.arange(0, len(places[0]), height)
         rows = np.minimum(starts[:, None] + np.arange(height), len(places[0]) - 1)
         heads = np.broadcast_to([first_term, len(in_image)], (len(starts), 2))

@@ -98,10 +98,6 @@ def _methods(problem: Correlation, traits: GpuTraits, *, alone: bool) -> list[Me
     return _by_precision(tensor_cores.methods(problem, traits), methods, sizes)
 
 
-def _offered(methods: Sequence[Method], problem: Correlation) -> list[Candidate]:
-    return [Candidate(item.name, item.kind, partial(item.build, problem), item.contends) for item in methods]
-
-
 def _is_depthwise(step: Step, groups: int) -> bool:
     return step.inputs[0].shape[1] == step.shape[1] == groups > 1
 
@@ -113,7 +109,7 @@ def forward_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) -> lis
 
     def offer(methods: Callable[[Correlation], list[Method]], step: Step) -> list[Candidate]:
         problem = correlation.forward(step, window, groups)
-        return _offered(methods(problem), problem)
+        return correlation.offered(methods(problem), problem)
 
     others = _with_channels_last(partial(offer, partial(_methods, traits=traits, alone=True)), step, traits)
     return _with_hopper(offer(lambda problem: hopper.methods([problem], traits), step), others)
@@ -224,7 +220,7 @@ def _weight_gradients(step: Step, op: AnyConvolution, traits: GpuTraits) -> list
         tiling = best_tilings(sizes, traits)[0]
         found.append(Candidate(f"gemm_{tiling.name}", "gemm", partial(build, tiling, explicit=True)))
     if groups == 1 and not symbols.current() and (problem := correlation.weight_gradient(step, window)):
-        found += _offered(direct.side_by_side_methods(problem, traits), problem)
+        found += correlation.offered(direct.side_by_side_methods(problem, traits), problem)
     return _by_precision(tensor_cores.weight_gradient_candidates(step, patches, traits), found, sizes)
 
 
@@ -245,8 +241,8 @@ def product_candidates(step: Step, op: MatrixProduct, traits: GpuTraits) -> list
         patches = Patches.of(image, Window((1,), (1,), (0,), (1,)), (sizes.m,), 1)
         problem = Correlation(patches, right, step)
         if right.strides[2] == 1:
-            found += _offered(direct.methods(problem, traits)[1:], problem)
+            found += correlation.offered(direct.methods(problem, traits)[1:], problem)
         else:
-            found += _offered(direct.side_by_side_methods(problem, traits), problem)
+            found += correlation.offered(direct.side_by_side_methods(problem, traits), problem)
     found = _by_precision(tensor_cores.product_candidates(step, left, right, traits), found, sizes)
     return _with_hopper(hopper.product_candidates(step, left, right, traits), found)

@@ -61,16 +61,19 @@ class Walk(NamedTuple):
         longest = (_LONGEST_SLIDE - 1) // dilation + 1
         slide = next(count for count in range(longest, 0, -1) if taps % count == 0)
         *outer, length = patches.outputs
-        along = slide, window.stride[-1], dilation if slide > 1 else 1, slide == taps
-        sizes = (
-            groups,
-            patches.images.shape[0] * math.prod(outer),
-            length,
-            filters,
-            k // slide // width,
-            width,
+        return cls(
+            groups=groups,
+            rows=patches.images.shape[0] * math.prod(outer),
+            row_length=length,
+            filters=filters,
+            turns=k // slide // width,
+            width=width,
+            slide=slide,
+            stride=window.stride[-1],
+            dilation=dilation if slide > 1 else 1,
+            slides_whole=slide == taps,
+            source_length=patches.images.shape[-1],
         )
-        return cls(*sizes, *along, patches.images.shape[-1])
 
     def span(self, pixels: int) -> int:
         return (pixels - 1) * self.stride + (self.slide - 1) * self.dilation + 1
@@ -86,9 +89,7 @@ class Walk(NamedTuple):
 
     def lanes(self, block: Block) -> int:
         together = self.filter_lanes(block)
-        filters = (
-            together * divide_up(self.filters, together * block.filters) if block.filter_lanes else together
-        )
+        filters = together * divide_up(self.filters, together * block.filters)
         return self.groups * self.rows * divide_up(self.row_length, block.pixels) * filters
 
     def blocks(self, block: Block) -> int:

@@ -167,11 +167,7 @@ def methods(problems: Sequence[Correlation], traits: GpuTraits) -> list[Method]:
 
 def integer_candidates(step: Step, op: IntegerConvolution, traits: GpuTraits) -> list[Candidate]:
     problem = correlation.forward(step, op.window, op.groups)
-    found = methods([problem], traits) if has_room(step) else []
-    return [
-        Candidate(method.name, method.kind, partial(method.build, problem), method.contends)
-        for method in found
-    ]
+    return correlation.offered(methods([problem], traits), problem) if has_room(step) else []
 
 
 def _has_partner(step: Step) -> bool:
