@@ -259,10 +259,10 @@ def test_an_exception_in_a_capture_leaves_the_card_usable(card, other_thread, mo
     for failing in range(6):
         launches = iter(range(6))
 
-        def fail(launch, stream, launches=launches, failing=failing):
+        def fail(launch, stream, launches=launches, failing=failing, **options):
             if next(launches) == failing:
                 raise error("planted")
-            enqueue(launch, stream)
+            enqueue(launch, stream, **options)
 
         with monkeypatch.context() as patch, pytest.raises(error, match="planted"):
             patch.setattr(recording.KernelLaunch, "enqueue", fail)

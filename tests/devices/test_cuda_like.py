@@ -7,7 +7,6 @@ import pytest
 from devices.drivers import count, mock_card, mock_device, mock_library, mock_set, mock_settings, run_python
 
 from demitasse.devices import cache, cuda
-from demitasse.devices.cuda_like import capture
 from demitasse.devices.cuda_like.api import bind_driver
 from demitasse.devices.cuda_like.card import count_cards
 from demitasse.devices.kernel import Call, Kernel, Parameter
@@ -83,13 +82,6 @@ def test_the_training_check_notices_one_lost_step(card, monkeypatch):
     step, calls = solver.step, iter(range(training.STEPS))
     monkeypatch.setattr(solver, "step", lambda steps: next(calls) == training.STEPS - 1 or step(steps))
     assert training.error_of(solver) > 10 * training.TOLERANCE
-
-
-def test_rocm_would_not_survive_the_streams_that_cuda_gets(monkeypatch, capfd):
-    monkeypatch.setitem(capture.STREAMS, "hip", capture.STREAMS["cuda"])
-    with pytest.raises(DeviceError, match="hipStreamEndCapture failed"):
-        training.check(mock_device("hip"))
-    assert "side streams of a capture have waited for each other" in capfd.readouterr().err
 
 
 def test_a_training_loop_neither_waits_nor_allocates(card):

@@ -54,6 +54,7 @@ CONSTANTS = {
 }
 CUDA_CONSTANTS = {
     "PROGRAMMATIC_DEPENDENT_LAUNCH": "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION",
+    "REPLACE_DEPENDENCIES": "CU_STREAM_SET_CAPTURE_DEPENDENCIES",
     "DYNAMIC_SHARED_LIMIT": "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES",
     "DYNAMIC_SHARED_OF_CARD": "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
 }
@@ -94,7 +95,11 @@ def cuda_headers():
 
 
 def test_cuda_calls(cuda_headers):
-    _check_calls("cuda", cuda_headers, {"cuEventElapsedTime": "cuEventElapsedTime_v2"})
+    """The header declares the first version of a call only for the driver's own use."""
+    name = "cuStreamUpdateCaptureDependencies"
+    (first,) = re.findall(rf"\*PFN_{name}_v11030\)(.*);", builder().header("cudaTypedefs.h").read_text())
+    declarations = f"{cuda_headers} CUresult {name}{first};"
+    _check_calls("cuda", declarations, {"cuEventElapsedTime": "cuEventElapsedTime_v2"})
 
 
 def test_no_call_needs_more_than_a_cuda_12_driver():

@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from demitasse.devices.overlap import Access, dependencies, place
+from demitasse.devices import overlap
+from demitasse.devices.overlap import Access, dependencies, nodes
 
 
 def reads(memory):
@@ -23,7 +24,7 @@ def test_branches_and_the_parts_of_a_concatenation_are_independent():
         [reads("y")],
     ]
     assert list(dependencies(calls)) == [set(), {0}, {0}, {1, 2}]
-    assert [placement.stream for placement in place(calls, 4)] == [0, 0, 1, 1]
+    assert nodes(calls) == [(0, [], True), (1, [0], True), (2, [0], False), (3, [1, 2], True)]
 
 
 def test_memory_that_is_used_again_waits_for_its_readers_and_writers():
@@ -38,18 +39,27 @@ def test_memory_that_is_used_again_waits_for_its_readers_and_writers():
     assert list(dependencies(calls)) == [set(), {0}, {0}, {0, 1, 2}, {3}, {4}]
 
 
-@pytest.mark.parametrize("streams", [1, 2, 4])
-def test_streams_keep_every_conflict_in_order(streams):
-    draw = random.Random(streams)
+def test_the_longest_chain_starts_the_graph():
+    calls = [[writes("a")], [writes("x")], [reads("x"), writes("y")], [reads("a"), reads("x"), reads("y")]]
+    assert nodes(calls) == [(1, [], True), (0, [1], False), (2, [1], True), (3, [2, 0], True)]
+
+
+@pytest.mark.parametrize("remembered", [3, 1024])
+def test_a_graph_keeps_every_conflict_in_order_and_nothing_else(remembered, monkeypatch):
+    monkeypatch.setattr(overlap, "_REMEMBERED", remembered)
+    draw = random.Random(remembered)
     calls = [[draw.choice([reads, reads, writes])(m) for m in draw.sample(range(25), 3)] for _ in range(300)]
-    last, before = {}, []
-    for number, (stream, awaited) in enumerate(place(calls, streams)):
-        direct = [*awaited, *([last[stream]] if stream in last else [])]
-        before.append(set(direct).union(*(before[other] for other in direct)))
-        last[stream] = number
-        for other in range(number):
-            if any(
-                a.memory == b.memory and (a.writes or b.writes) for a in calls[number] for b in calls[other]
-            ):
-                assert other in before[number]
-    assert len(last) == streams
+
+    def conflict(first, second):
+        return any(
+            a.memory == b.memory and (a.writes or b.writes) for a in calls[first] for b in calls[second]
+        )
+
+    graph, before = nodes(calls), {}
+    for number, parents, _ in graph:
+        indirect = set().union(*(before[other] for other in parents))
+        before[number] = indirect.union(parents)
+        assert all(other in before[number] for other in range(number) if conflict(number, other))
+        assert all(conflict(number, other) or other == graph[0].call for other in parents)
+        assert remembered < len(calls) or indirect.isdisjoint(parents)
+    assert len(before) == len(calls)

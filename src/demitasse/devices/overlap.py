@@ -1,8 +1,10 @@
-"""Which of a list of calls may run side by side: on a GPU in streams, and on a CPU in stages."""
+"""Which of a list of calls may run side by side: on a GPU in a graph, and on a CPU in stages."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+_REMEMBERED = 1024  # nodes. A parent further back may be needless, which does no harm
 
 
 class Access(NamedTuple):
@@ -11,9 +13,10 @@ class Access(NamedTuple):
     value: Hashable  # calls that fill the same value write different parts of it
 
 
-class Placement(NamedTuple):
-    stream: int
-    awaited: list[int]  # calls on other streams that must have ended
+class Node(NamedTuple):
+    call: int
+    parents: list[int]  # the calls that it must follow, without those that it follows anyway
+    is_critical: bool  # whether it is on the longest chain
 
 
 def dependencies(calls: Iterable[Sequence[Access]]) -> Iterator[set[int]]:
@@ -35,25 +38,39 @@ def dependencies(calls: Iterable[Sequence[Access]]) -> Iterator[set[int]]:
         yield earlier - {number}
 
 
-def place(calls: Iterable[Sequence[Access]], streams: int) -> list[Placement]:
-    """A call goes behind one that it must follow anyway, or else on the stream that has been idle longest."""
-    placements: list[Placement] = []
-    ended: list[list[int]] = []  # for each call and stream: the last call known to have ended when it has
-    last = [-1] * streams
-    for number, earlier in enumerate(dependencies(calls)):
-        needed = [max((ended[other][stream] for other in earlier), default=-1) for stream in range(streams)]
-        free = [stream for stream in range(streams) if needed[stream] == last[stream]]
-        stream = max(free, key=last.__getitem__) if free else min(range(streams), key=last.__getitem__)
-        known = list(ended[last[stream]]) if last[stream] >= 0 else [-1] * streams
-        awaited = []
-        for other in sorted(earlier, reverse=True):
-            if known[placements[other].stream] < other:
-                awaited.append(other)
-                known = list(map(max, known, ended[other]))
-        known[stream] = last[stream] = number
-        ended.append(known)
-        placements.append(Placement(stream, awaited))
-    return placements
+def _longest_chain(earlier: Sequence[set[int]]) -> list[int]:
+    lengths, heirs = [1] * len(earlier), {}
+    for number in reversed(range(len(earlier))):
+        for other in earlier[number]:
+            if lengths[number] + 1 >= lengths[other]:
+                lengths[other], heirs[other] = lengths[number] + 1, number
+    chain = [lengths.index(max(lengths))]
+    while chain[-1] in heirs:
+        chain.append(heirs[chain[-1]])
+    return chain
+
+
+def nodes(calls: Iterable[Sequence[Access]]) -> list[Node]:
+    """One or more calls as a graph, with parents before their children.
+
+    Its only root starts the longest chain: a GPU takes longer to start a graph that has several.
+    """
+    earlier = list(dependencies(calls))
+    root, *_ = chain = _longest_chain(earlier)
+    critical, found = set(chain), [Node(root, [], True)]
+    places, ancestors = {root: 0}, {root: 1}  # bit n stands for the node so many places back
+    for number in (number for number in range(len(earlier)) if number != root):
+        parents, known, places[number] = [], 1, len(found)
+        for other in sorted(earlier[number] or {root}, key=places.__getitem__, reverse=True):
+            distance = min(places[number] - places[other], _REMEMBERED)
+            if not known >> distance & 1:
+                parents.append(other)
+                known |= ancestors[other] << distance & (1 << _REMEMBERED) - 1
+        ancestors[number] = known
+        found.append(
+            Node(number, sorted(parents, key=lambda other: other not in critical), number in critical)
+        )
+    return found
 
 
 def stages(calls: Iterable[Sequence[Access]], widest: int) -> list[list[int]]:

@@ -77,7 +77,7 @@ hipError_t hipStreamQuery(CUstream stream) { return cuStreamQuery(stream); }
 hipError_t hipEventCreateWithFlags(CUevent *event, unsigned flags) { return cuEventCreate(event, flags); }
 hipError_t hipEventRecord(CUevent event, CUstream stream) { return rocm::record(event, stream), cuEventRecord(event, stream); }
 hipError_t hipStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
-    return rocm::wait(stream, event) ? cuStreamWaitEvent(stream, event, flags) : CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
+    return rocm::wait(event) ? cuStreamWaitEvent(stream, event, flags) : CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
 }
 hipError_t hipEventSynchronize(CUevent event) {
     return rocm::is_of_a_capturing_stream(event) ? CUDA_ERROR_CAPTURED_EVENT : cuEventSynchronize(event);
@@ -102,9 +102,7 @@ hipError_t hipStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     return rocm::begin_capture(stream), cuStreamBeginCapture(stream, mode);
 }
 hipError_t hipStreamEndCapture(CUstream stream, CUgraph *graph) {
-    bool ends = rocm::end_capture(stream);
-    CUresult status = cuStreamEndCapture(stream, graph);
-    return status || ends ? status : (cuGraphDestroy(*graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    return rocm::end_capture(stream), cuStreamEndCapture(stream, graph);
 }
 hipError_t hipGraphInstantiateWithFlags(CUgraphExec *result, CUgraph graph, unsigned long long flags) {
     rocm::ArgumentWriter writer;

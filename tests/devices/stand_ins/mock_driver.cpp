@@ -25,6 +25,7 @@
 #include "blocks.h"
 
 #undef cuEventElapsedTime
+#undef cuStreamUpdateCaptureDependencies
 
 typedef std::function<CUresult()> Work;
 typedef std::map<CUdeviceptr, size_t> Ranges;
@@ -351,6 +352,13 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     OWNS(stream);
     REQUIRE(!stream->capture && mode == CU_STREAM_CAPTURE_MODE_RELAXED, ILLEGAL_STATE);
     return stream->capture = new CUgraph_st{{}, {}, {stream}}, mock_graphs++, captures++, OK;
+}
+
+extern "C" CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *, size_t count, unsigned flags) {
+    OWNS(stream);
+    REQUIRE(stream->capture, ILLEGAL_STATE);
+    REQUIRE(!count && flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES, NOT_SUPPORTED);
+    return stream->last.clear(), OK;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {

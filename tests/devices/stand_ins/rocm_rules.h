@@ -1,7 +1,6 @@
 /* Where ROCm is stricter than CUDA, as read from hipamd/src in ROCm/clr. What crashes or races there is an error here. */
 
 #include <cuda.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -11,43 +10,23 @@
 
 namespace rocm {
 
-struct Capturing { bool is_origin; std::set<CUstream> children; };
 struct Mark { CUstream stream; bool is_captured; };
 
 static thread_local int current_card;
 static std::recursive_mutex lock;
-static std::map<CUstream, Capturing> capturing;
+static std::set<CUstream> capturing;
 static std::map<CUevent, Mark> marks;
 #define LOCKED std::lock_guard<std::recursive_mutex> guard(lock)
 
-static void begin_capture(CUstream stream) { LOCKED; capturing[stream] = {true}; }
+static void begin_capture(CUstream stream) { LOCKED; capturing.insert(stream); }
 static void record(CUevent event, CUstream stream) { LOCKED; marks[event] = {stream, capturing.count(stream) > 0}; }
 
 /* hipEventSynchronize and hipStreamWaitEvent ask what the event's stream does now, not what it did when the event
    was recorded. So a stream that captures must have no events that another thread still needs. */
 static bool is_of_a_capturing_stream(CUevent event) { LOCKED; return capturing.count(marks[event].stream); }
 
-/* hipStreamWaitEvent makes every waiting stream but the origin a child of the event's stream. */
-static bool wait(CUstream stream, CUevent event) {
-    LOCKED;
-    if (!is_of_a_capturing_stream(event)) return true;
-    if (!marks[event].is_captured) return false;
-    if (!capturing[stream].is_origin) capturing[marks[event].stream].children.insert(stream);
-    return true;
-}
-
-/* Stream::EndCapture calls itself for each child before it forgets any, so a cycle overflows the stack (6.0 to 7). */
-static bool end_capture(CUstream stream, std::set<CUstream> callers = {}) {
-    LOCKED;
-    if (!callers.insert(stream).second) {
-        fputs("ROCm would crash here: side streams of a capture have waited for each other\n", stderr);
-        return false;
-    }
-    bool ends = true;
-    for (CUstream child : std::set<CUstream>(capturing[stream].children)) ends &= end_capture(child, callers);
-    capturing.erase(stream);
-    return ends;
-}
+static bool wait(CUevent event) { LOCKED; return !is_of_a_capturing_stream(event) || marks[event].is_captured; }
+static void end_capture(CUstream stream) { LOCKED; capturing.erase(stream); }
 
 /* A kernel keeps its arguments in an object that all threads share. Capturing a launch, instantiating a graph and
    launching one write them without the lock that a plain launch takes (6.0 to 6.2). */

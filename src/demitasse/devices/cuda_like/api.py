@@ -48,6 +48,7 @@ CAPTURE_RELAXED = 2
 
 # CUDA's alone.
 PROGRAMMATIC_DEPENDENT_LAUNCH = 6
+REPLACE_DEPENDENCIES = 1
 DYNAMIC_SHARED_LIMIT = 8
 DYNAMIC_SHARED_OF_CARD = 97
 
@@ -120,6 +121,9 @@ DRIVER = {
     ),
     # Graphs
     "begin_capture": Function("cuStreamBeginCapture_v2", "hipStreamBeginCapture", [_HANDLE, c_int]),
+    "set_capture_dependencies": Function(
+        "cuStreamUpdateCaptureDependencies", "", [_HANDLE, _ADDRESS, c_size_t, c_uint]
+    ),
     "end_capture": Function("cuStreamEndCapture", "hipStreamEndCapture", [_HANDLE, _GIVES_HANDLE]),
     "instantiate": Function(
         "cuGraphInstantiateWithFlags", "hipGraphInstantiateWithFlags", [_GIVES_HANDLE, _HANDLE, c_ulonglong]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from demitasse.devices import copying
 from demitasse.devices.base import Device, GpuTraits, Replay
 from demitasse.devices.cuda_like.api import DYNAMIC_SHARED_LIMIT, OUT_OF_MEMORY, CallError
-from demitasse.devices.cuda_like.capture import STREAMS, Capturable, Capturer
+from demitasse.devices.cuda_like.capture import HAS_BRANCHES, Capturable, Capturer
 from demitasse.devices.cuda_like.card import Card
 from demitasse.devices.cuda_like.compiler import Compiler, translate
 from demitasse.devices.cuda_like.memory import Memory, history_of
@@ -46,7 +46,7 @@ class CudaLikeDevice(Device):
         self.name, self.description, self.traits = name, card.name, card.traits
         self.identity = f"{card.name} {driver_version} {compiler.identity}"
         self.source_suffix, self.binary_suffix = _SUFFIXES[card.driver.vendor]
-        self.overlaps_calls = STREAMS[card.driver.vendor] > 1
+        self.overlaps_calls = HAS_BRANCHES[card.driver.vendor]
         self.card, self.queue = card, Queue(card.driver, f"{name} ({card.name})", context)
         self.dlpack = _DLPACK_TYPES[card.driver.vendor], card.ordinal
         self._driver, self._compiler, self._driver_version = card.driver, compiler, driver_version

@@ -48,10 +48,10 @@ class KernelLaunch:
     def accesses(self) -> list[overlap.Access]:
         return _accesses(self._call)
 
-    def enqueue(self, stream: int) -> None:
+    def enqueue(self, stream: int, *, early: bool = True) -> None:
         kernel = self._call.kernel
         sizes = self._call.tasks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes
-        if self._is_dependent:
+        if self._is_dependent and early:
             settings = LaunchSettings(sizes, stream, ctypes.addressof(_DEPENDENT_LAUNCH), 1)
             self._driver.launch_with(ctypes.byref(settings), self._function, self._pointers, None)
         else:
@@ -67,7 +67,7 @@ class LibraryLaunch:
     def accesses(self) -> list[overlap.Access]:
         return [*_accesses(self._call), overlap.Access("workspace", True, object())]
 
-    def enqueue(self, stream: int) -> None:
+    def enqueue(self, stream: int, *, early: bool = True) -> None:
         self._prepared.run(stream, *(buffer.handle for buffer in self._call.buffers), self._workspace.handle)
 
 
