@@ -17,6 +17,8 @@ CASES = [
     lambda: steps.product(37, 40, 21)[:2],
     lambda: steps.reduction((2, 12, 9, 11), (0, 2, 3), channels_last=True),
     lambda: steps.reduction((3, 1100), (1,), channels_last=False),
+    steps.CASES["softmax"],
+    steps.CASES["pooling, flattened"],
     lambda: steps.batch_norm((2, 12, 5, 3))[:2],
     lambda: steps.depthwise_in_training((1, 12, 4, 5), 3, 2, 1)[1::5],
 ]

@@ -56,5 +56,5 @@ def test_small_blocks_give_right_answers_with_no_race_or_overrun(limit):
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")  # Oclgrind exits with 0 whatever it finds
     halved = set(result.stdout.split())
-    assert {"tuned_direct", "tuned_reduction", "each_product"} <= halved
+    assert {"tuned_direct", "tuned_reduction", "tuned_softmax", "tuned_cells", "each_product"} <= halved
     assert ("tuned_product" in halved) == (limit == 32)

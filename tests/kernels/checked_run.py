@@ -117,7 +117,7 @@ def each_family_and_tile(card):
             for candidate in registry.candidates(step, card.traits):
                 names = tuple(launch.kernel.name for launch in candidate.build() if launch.tasks)
                 kind = candidate.name.partition("_")[0]
-                is_tiled = kind in ("tensor", "hopper") or "side_by_side" in candidate.name
+                is_tiled = kind in ("tensor", "hopper", "staged") or "side_by_side" in candidate.name
                 tile = candidate.name.partition("_split")[0] if is_tiled else ""
                 if not candidate.is_vendors:
                     found.setdefault((precision, type(step.op), names, tile), (step, candidate))

@@ -13,8 +13,8 @@ from demitasse.kernels.cpu import maps as cpu_maps
 from demitasse.kernels.cpu import product as cpu_product
 from demitasse.kernels.cpu import reduction as cpu_reduction
 from demitasse.kernels.cpu.widening import is_all_wide, widened
+from demitasse.kernels.gpu import cells, depthwise, hopper, hopper_pooling, softmax, sweep, windows
 from demitasse.kernels.gpu import convolution as gpu_convolution
-from demitasse.kernels.gpu import depthwise, hopper, hopper_pooling, sweep, windows
 from demitasse.kernels.gpu import inverted_bottleneck as gpu_inverted_bottleneck
 from demitasse.kernels.gpu import maps as gpu_maps
 from demitasse.kernels.gpu import reduction as gpu_reduction
@@ -31,7 +31,7 @@ from demitasse.ops.packing import Pack, Unpack
 from demitasse.ops.pooling import MaxPool, MaxPoolGradient, MaxPoolIndex, SumPool, SumPoolGradient
 from demitasse.ops.product import MatrixProduct
 from demitasse.ops.quantization import IntegerConvolution
-from demitasse.ops.reduction import Moments, NeighbourSum, Reduce, SumAndDot
+from demitasse.ops.reduction import Moments, NeighbourSum, Reduce, Softmax, SumAndDot
 from demitasse.ops.resampling import Resample
 from demitasse.ops.tensor import Op
 from demitasse.ops.types import ALL_TYPES, FLOAT32, FLOATS_AND_BYTES, INT8, UINT8
@@ -50,7 +50,7 @@ declare(Signature(frozenset([UINT8, INT8]), (True, False), gives_images=True), I
 declare(Signature(keeps_first=True), Moments, SumAndDot)
 declare(Signature(ALL_TYPES), Custom, Resample)
 declare(Signature(frozenset([UINT8])), Unpack)
-declare(Signature(frozenset([FLOAT32]), is_row_major=True), Loop)
+declare(Signature(frozenset([FLOAT32]), is_row_major=True), Loop, Softmax)
 
 
 def _each(*ops: type[Op]) -> list[Pattern]:
@@ -117,12 +117,14 @@ register(
     ),
     _gpu(_each(Reduce, SumAndDot), gpu_reduction.candidates),
     _gpu(_each(NeighbourSum), gpu_maps.neighbour_candidates),
+    _gpu(_each(Softmax), _only("softmax", softmax.build)),
+    _gpu(_each(MaxPoolGradient), cells.candidates, takes_planar=cells.takes_planar, planar_input=1),
     _gpu([*_POOLING, (NoneType, MaxPool), (NoneType, MaxPoolGradient)], windows.pooling_candidates),
     _vendors(_CONVOLUTIONS, cudnn.candidates, library="cudnn"),
     _gpu([(ConvolutionDataGradient, SumAndDot)], cudnn.candidates_with_sums, library="cudnn"),
     _vendors(_each(MatrixProduct), cublaslt.candidates, library="cublasLt"),
     _vendors(_each(Convolution), onednn.candidates, library="onednn"),
-    Entry([*_MAP, *_CONVOLUTIONS, *_POOLING, *_OTHERS], portable.candidates, rank=Rank.PORTABLE),
+    Entry([*_MAP, *_CONVOLUTIONS, *_POOLING, *_OTHERS, (Softmax,)], portable.candidates, rank=Rank.PORTABLE),
     Entry(_each(Pack, Unpack), packing.candidates, rank=Rank.PORTABLE),
     Entry(_each(Loop), loops.candidates, rank=Rank.PORTABLE),
     Entry(_each(Moments), portable_moments.candidates, rank=Rank.PORTABLE),

@@ -46,9 +46,9 @@ class Entry(NamedTuple):
     rank: Rank = Rank.TUNED
     library: str = ""  # that the device must have
     takes: Callable[[Step, Any], bool] | None = None
-    takes_planar: Callable[[Op, StridedView], bool] | None = (
-        None  # whether the first input may stay row-major
-    )
+    # Whether one of the inputs may stay row-major, and which.
+    takes_planar: Callable[[Op, StridedView], bool] | None = None
+    planar_input: int = 0
 
 
 _ANY_STRIDES = Signature()
@@ -83,8 +83,9 @@ def input_layouts(op: Op, inputs: Sequence[StridedView], traits: Traits) -> list
     own = signature(type(op))
     wanted = [False] * len(inputs) if own.is_row_major else list(own.images)
     for entry in _matching((type(op),), traits) if wanted else ():
-        if entry.takes_planar and inputs[0].is_dense() and entry.takes_planar(op, inputs[0]):
-            wanted[0] = False
+        view = inputs[entry.planar_input]
+        if entry.takes_planar and view.is_dense() and entry.takes_planar(op, view):
+            wanted[entry.planar_input] = False
     return wanted
 
 

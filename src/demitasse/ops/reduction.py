@@ -83,6 +83,18 @@ class NeighbourSum(Op):
         return result
 
 
+@dataclass(frozen=True)
+class Softmax(Op):
+    """What `softmax` comes to, as one op. The axes after `axis` have a size of one."""
+
+    axis: int
+
+    def reference(self, shape: Shape, *inputs: Values) -> Values:
+        with np.errstate(all="ignore"):
+            powers = np.exp(inputs[0] - np.fmax.reduce(inputs[0], self.axis, keepdims=True))
+            return powers / powers.sum(self.axis, keepdims=True)
+
+
 def _reduce(kind: Literal["sum", "dot", "max"], inputs: list[Tensor], axes: Iterable[int] | None) -> Tensor:
     shape = inputs[0].shape
     chosen = tuple(axis for axis in sorted(range(len(shape)) if axes is None else axes) if shape[axis] != 1)

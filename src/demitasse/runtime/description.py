@@ -6,7 +6,7 @@ from demitasse.kernels.step import Step
 from demitasse.ops import convolution, pooling, quantization
 from demitasse.ops.custom import Custom
 from demitasse.ops.product import MatrixProduct
-from demitasse.ops.reduction import Moments, NeighbourSum, Reduce, SumAndDot
+from demitasse.ops.reduction import Moments, NeighbourSum, Reduce, Softmax, SumAndDot
 from demitasse.ops.tensor import Shape
 from demitasse.ops.window import Window
 
@@ -65,6 +65,8 @@ def _problem(step: Step) -> Description:
             return Description("reduction", options, "", f"{_sizes(inputs[0])}:{_sizes(shape)}")
         case SumAndDot() | Moments():
             return Description("reduction", "--alg=sum", "", f"{_sizes(inputs[0])}:{_sizes(shape[1:])}")
+        case Softmax(axis):
+            return Description("softmax", f"--axis={axis}", "", _sizes(shape))
         case NeighbourSum(before, after):
             positions = "".join(f"i{axis}{size}" for axis, size in zip("whd", reversed(shape[2:])))
             return Description("lrn", "", "", f"mb{shape[0]}ic{shape[1]}{positions}ls{before + after + 1}")

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from demitasse.devices.base import GpuTraits
-from demitasse.kernels import correlation, registry
+from demitasse.kernels import correlation
 from demitasse.kernels.correlation import Correlation, Method, Patches, by_group
 from demitasse.kernels.gemm import GemmShape, matrices
-from demitasse.kernels.gpu import direct, hopper, maps, reduction, tensor_cores, windows, winograd
-from demitasse.kernels.gpu.patches import im2col
+from demitasse.kernels.gpu import direct, hopper, maps, reduction, staged, tensor_cores, windows, winograd
+from demitasse.kernels.gpu.patches import im2col, with_channels_last
 from demitasse.kernels.gpu.product import matrix_reader, multiply, pack, patches_reader
 from demitasse.kernels.gpu.tiles import BlockTiling, best_tilings, block_tilings, first_tiling
 from demitasse.kernels.step import Candidate, Launch, Step
@@ -40,21 +39,6 @@ def _with_hopper(on_hopper: list[Way], others: list[Way]) -> list[Way]:
     tensors = [way for way in others if way.name.startswith("tensor")]
     hopeless = tensors[_TENSORS_BESIDE_HOPPER:] if on_hopper else []
     return [way for way in others if way not in hopeless] + on_hopper
-
-
-def _with_channels_last(
-    offer: Callable[[Step], list[Candidate]], step: Step, traits: GpuTraits
-) -> list[Candidate]:
-    """Pictures may have stayed row-major: see `hopper.is_picture`."""
-    images, other = step.inputs
-    if images.is_dense(channels_last=True):
-        return offer(step)
-    copy = StridedView.dense(images.shape, channels_last=True, dtype=images.buffer.dtype)
-
-    def build(rest: Candidate) -> list[Launch]:
-        return registry.by_guess(Step.copy(images, copy), traits=traits) + rest.build()
-
-    return [item._replace(build=partial(build, item)) for item in offer(replace(step, inputs=(copy, other)))]
 
 
 def _by_product(
@@ -94,7 +78,7 @@ def _methods(problem: Correlation, traits: GpuTraits, *, alone: bool) -> list[Me
                 partial(_by_product, tiling=tiling, traits=traits, explicit=True),
             )
         )
-    methods += winograd.methods(problem, traits) if alone else []
+    methods += winograd.methods(problem, traits) + staged.methods(problem, traits) if alone else []
     return _by_precision(tensor_cores.methods(problem, traits), methods, sizes)
 
 
@@ -111,7 +95,7 @@ def forward_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) -> lis
         problem = correlation.forward(step, window, groups)
         return correlation.offered(methods(problem), problem)
 
-    others = _with_channels_last(partial(offer, partial(_methods, traits=traits, alone=True)), step, traits)
+    others = with_channels_last(partial(offer, partial(_methods, traits=traits, alone=True)), step, traits)
     return _with_hopper(offer(lambda problem: hopper.methods([problem], traits), step), others)
 
 
@@ -196,7 +180,7 @@ def _weight_gradient(
 
 def weight_gradient_candidates(step: Step, op: AnyConvolution, traits: GpuTraits) -> list[Candidate]:
     patches = Patches.of(step.inputs[0], op.window, step.inputs[1].shape[2:], op.groups)
-    others = _with_channels_last(partial(_weight_gradients, op=op, traits=traits), step, traits)
+    others = with_channels_last(partial(_weight_gradients, op=op, traits=traits), step, traits)
     return _with_hopper(hopper.weight_gradient_candidates(step, patches, traits), others)
 
 
@@ -220,7 +204,8 @@ def _weight_gradients(step: Step, op: AnyConvolution, traits: GpuTraits) -> list
         tiling = best_tilings(sizes, traits)[0]
         found.append(Candidate(f"gemm_{tiling.name}", "gemm", partial(build, tiling, explicit=True)))
     if groups == 1 and not symbols.current() and (problem := correlation.weight_gradient(step, window)):
-        found += correlation.offered(direct.side_by_side_methods(problem, traits), problem)
+        methods = staged.methods(problem, traits) + direct.side_by_side_methods(problem, traits)
+        found += correlation.offered(methods, problem)
     return _by_precision(tensor_cores.weight_gradient_candidates(step, patches, traits), found, sizes)
 
 

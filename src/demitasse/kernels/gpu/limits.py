@@ -5,10 +5,13 @@ import math
 from demitasse.devices.base import GpuTraits
 from demitasse.kernels.gpu.template import THREADS
 from demitasse.kernels.step import Step
+from demitasse.kernels.view import StridedView
+from demitasse.ops import symbols
 from demitasse.ops.tensor import MAX_ELEMENTS
 from demitasse.ops.types import FLOATS
 
 _SHARED_BYTES = 32 * 1024  # the least that OpenCL 1.1 promises
+_MOST_SCATTERED = 1 << 17  # elements
 
 
 def has_room(step: Step) -> bool:
@@ -23,6 +26,11 @@ def has_room(step: Step) -> bool:
         for shape in (step.inputs[0].shape, step.shape):
             sizes.append(shape[1] * math.prod(size + more for size, more in zip(shape[2:], reach)))
     return all(size <= MAX_ELEMENTS // 2 for size in sizes)
+
+
+def is_launch_bound(view: StridedView) -> bool:
+    """Whether going through it against the order of its memory costs less than launching a copy."""
+    return symbols.sample(view.size) <= _MOST_SCATTERED
 
 
 def fits(step: Step, traits: GpuTraits) -> bool:

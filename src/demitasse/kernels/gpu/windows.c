@@ -9,8 +9,7 @@ enum {
     WEIGHTED_SUM, /* `extra` holds the weights as (taps, channels) */
     MAXIMUM,
     WINNING_TAP,
-    SUM_WHERE_WON, /* `extra` holds the WINNING_TAP of each window */
-    SUM_WHERE_GREATEST /* `extra` holds the images, in which each window's winner is found again */
+    SUM_WHERE_WON /* `extra` holds the WINNING_TAP of each window */
 };
 
 /* Going backward without dilation, only one tap in a stride can meet a position. */
@@ -20,13 +19,11 @@ FUNCTION int turns(Axis axis) {
     return leaps(axis) ? quotient(axis.taps.size + axis.stride.size - 1, axis.stride) : axis.taps.size;
 }
 
-FUNCTION int tap_position(Axis axis, int window, int tap) { return window * axis.stride.size - axis.pad + tap * axis.dilation; }
-
 /* The tap of one turn, and the position that it leads to. Returns whether both exist. */
 FUNCTION int visit(int *tap, int *source, Axis axis, int at, int turn) {
     *tap = turn;
     if (!BACKWARD) {
-        *source = tap_position(axis, at, turn);
+        *source = at * axis.stride.size - axis.pad + turn * axis.dilation;
         return (unsigned)*source < (unsigned)axis.size;
     }
     int rest = at + axis.pad;
@@ -34,32 +31,6 @@ FUNCTION int visit(int *tap, int *source, Axis axis, int at, int turn) {
     int distance = at + axis.pad - *tap * axis.dilation;
     *source = MAX(distance, 0);
     return (take_digit(source, axis.stride) == 0) & (distance >= 0) & (*source < axis.size) & (*tap < axis.taps.size);
-}
-
-FUNCTION void contend(float *best, float *winners, const float *values, int tap, int met) {
-    UNROLL for (int c = 0; c < WIDTH; c++) {
-        int wins = met & ((winners[c] < 0.0f) | (values[c] > best[c]));
-        best[c] = wins ? values[c] : best[c];
-        winners[c] = wins ? (float)tap : winners[c];
-    }
-}
-
-/* Going backward: the winning taps of the window at (u, v, w). */
-OF_ANY_TYPE FUNCTION void find_winners(float *winners, GLOBAL const Stored *images, Patches patches, int channels, int image, int u, int v, int w) {
-    Axis deep = patches.axes[0], down = patches.axes[1], across = patches.axes[2];
-    float best[WIDTH], values[WIDTH];
-    fill_vector(best, 0.0f, WIDTH);
-    fill_vector(winners, -1.0f, WIDTH);
-    for (int i = 0; i < deep.taps.size; i++)
-        for (int j = 0; j < down.taps.size; j++)
-            for (int k = 0; k < across.taps.size; k++) {
-                int z = tap_position(deep, u, i), y = tap_position(down, v, j), x = tap_position(across, w, k);
-                int met = ((unsigned)z < (unsigned)deep.outputs.size) & ((unsigned)y < (unsigned)down.outputs.size)
-                        & ((unsigned)x < (unsigned)across.outputs.size);
-                int pixel = ((image * deep.outputs.size + z) * down.outputs.size + y) * across.outputs.size + x;
-                load_vector_or_zeros(values, images, pixel * channels, WIDTH, met);
-                contend(best, winners, values, (i * down.taps.size + j) * across.taps.size + k, met);
-            }
 }
 
 ENTRY {
@@ -95,14 +66,13 @@ ENTRY {
                 load_vector_or_zeros(values, source, offset + tap * tap_pitch, WIDTH, met);
 #endif
 #if HAS_EXTRA
-                if (MODE == SUM_WHERE_GREATEST) find_winners(others, extra + column, patches, vectors.size * WIDTH, image, u, v, w);
-                else load_vector_or_zeros(others, extra, MODE == WEIGHTED_SUM ? tap * vectors.size * WIDTH + column : offset, WIDTH, met);
+                load_vector_or_zeros(others, extra, MODE == WEIGHTED_SUM ? tap * vectors.size * WIDTH + column : offset, WIDTH, met);
 #endif
                 if ((MODE == MAXIMUM) | (MODE == WINNING_TAP)) contend(results, winners, values, tap, met);
                 UNROLL for (int c = 0; c < WIDTH; c++) {
                     if (MODE == SUM) results[c] += values[c];
                     if (MODE == WEIGHTED_SUM) results[c] += values[c] * others[c];
-                    if (MODE >= SUM_WHERE_WON) results[c] += others[c] == (float)tap ? values[c] : 0.0f;
+                    if (MODE == SUM_WHERE_WON) results[c] += others[c] == (float)tap ? values[c] : 0.0f;
                 }
             }
     if (MODE == WINNING_TAP) FINISH(winners, operands, row, column);

@@ -11,7 +11,7 @@ from demitasse.kernels.gpu import depthwise
 from demitasse.kernels.gpu.channels import by_pixel, formula, widest
 from demitasse.kernels.gpu.epilogue import matrix_epilogue
 from demitasse.kernels.gpu.limits import fits
-from demitasse.kernels.gpu.patches import geometry
+from demitasse.kernels.gpu.patches import geometry, with_channels_last
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
 from demitasse.kernels.portable.elements import run_map
 from demitasse.kernels.step import Candidate, Launch, Step
@@ -20,7 +20,7 @@ from demitasse.ops import pooling
 from demitasse.ops.types import FLOAT32
 from demitasse.ops.window import Window
 
-_WINDOWS = Template("windows")
+_WINDOWS = Template("windows", "contend.h")
 _EXACT_INTEGERS = 1 << 24  # a tap's number is kept in a float
 _EXACT_IN_16_BITS = 1 << 8
 _MOST_TAPS_READ_AGAIN = 9
@@ -123,11 +123,12 @@ def _pool(step: Step, window: Window, *, fixed: bool) -> list[Launch]:
     ]
 
 
-def _in_one_pass(step: Step, window: Window) -> list[Launch]:
-    images, gradients = step.inputs
-    return [
-        gather("SUM_WHERE_GREATEST", gradients, step, window, backward=True, extra=images.buffer, fixed=True)
-    ]
+def _max_pool_gradients(step: Step, window: Window, traits: GpuTraits) -> list[Candidate]:
+    found, winners = _general_and_fixed("pooling", partial(_pool, step, window)), _winners(step, window)
+    if route := depthwise.routing(step.alone(), window, winners, traits):
+        choose = partial(_choosing, step, window, winners, fixed=True)
+        found.append(Candidate("pooling_in_strips", "direct", lambda: [choose(), *route()]))
+    return found
 
 
 def pooling_candidates(step: Step, op: pooling.Pooling, traits: GpuTraits) -> list[Candidate]:
@@ -143,14 +144,6 @@ def pooling_candidates(step: Step, op: pooling.Pooling, traits: GpuTraits) -> li
             and window.taps <= _MOST_TAPS_READ_AGAIN
         ):
             return []
-    found = _general_and_fixed("pooling", partial(_pool, step, window))
-    if not isinstance(op, pooling.MaxPoolGradient):
-        return found
-    are_apart = all(extent <= stride for extent, stride in zip(window.extent, window.stride))
-    if are_apart and not step.producer and window.taps <= _MOST_TAPS_READ_AGAIN:
-        found.append(Candidate("pooling_in_one_pass", "direct", partial(_in_one_pass, step, window)))
-    winners = _winners(step, window)
-    if route := depthwise.routing(step.alone(), window, winners, traits):
-        choose = partial(_choosing, step, window, winners, fixed=True)
-        found.append(Candidate("pooling_in_strips", "direct", lambda: [choose(), *route()]))
-    return found
+    if isinstance(op, pooling.MaxPoolGradient):
+        return with_channels_last(partial(_max_pool_gradients, window=window, traits=traits), step, traits, 1)
+    return _general_and_fixed("pooling", partial(_pool, step, window))

@@ -8,13 +8,13 @@ from demitasse.kernels import registry
 from demitasse.kernels.portable import windows
 from demitasse.kernels.portable.elements import each_element, run_map
 from demitasse.kernels.portable.resampling import resample
-from demitasse.kernels.portable.sums import neighbour_sum, product, reduce
+from demitasse.kernels.portable.sums import neighbour_sum, product, reduce, softmax
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer
 from demitasse.ops.custom import Custom
 from demitasse.ops.formula import Formula
 from demitasse.ops.product import MatrixProduct
-from demitasse.ops.reduction import NeighbourSum, Reduce, SumAndDot
+from demitasse.ops.reduction import NeighbourSum, Reduce, Softmax, SumAndDot
 from demitasse.ops.resampling import Resample
 from demitasse.ops.tensor import Op
 
@@ -37,6 +37,8 @@ def _build(step: Step, traits: Traits) -> list[Launch]:
             return reduce(step, op, traits)
         case NeighbourSum() as op:
             return neighbour_sum(step, op, traits)
+        case Softmax() as op:
+            return softmax(step, op, traits)
         case Resample() as op:
             return resample(step, op, traits)
         case MatrixProduct():

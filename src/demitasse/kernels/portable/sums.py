@@ -8,7 +8,7 @@ from demitasse.kernels.portable.elements import each_element, in_shape, reshaped
 from demitasse.kernels.step import Launch, Step
 from demitasse.kernels.view import StridedView, merged_shape
 from demitasse.ops.custom import Array
-from demitasse.ops.reduction import NeighbourSum, Reduce
+from demitasse.ops.reduction import NeighbourSum, Reduce, Softmax
 from demitasse.ops.tensor import Shape
 
 _LONGEST_RUN = 256  # longer sums are done in stages, which keeps all threads busy and rounding errors small
@@ -76,6 +76,22 @@ def neighbour_sum(step: Step, op: NeighbourSum, traits: Traits) -> list[Launch]:
     shape = (*step.shape[:2], math.prod(step.shape[2:]))
     given = [step.inputs[0].reshape(shape), op.before, op.after, op.of_squares]
     return in_shape(step, shape, traits, lambda flat: each_element(flat, traits, _neighbours, given))
+
+
+def _softmax(row: int, column: int, x: Array) -> float:
+    largest = -math.inf
+    for other in range(x.shape[1]):
+        largest = max(largest, x[row, other])
+    total = 0.0
+    for other in range(x.shape[1]):
+        total += math.exp(x[row, other] - largest)
+    return math.exp(x[row, column] - largest) / total
+
+
+def softmax(step: Step, op: Softmax, traits: Traits) -> list[Launch]:
+    shape = math.prod(step.shape[: op.axis]), step.shape[op.axis]
+    given = [step.inputs[0].reshape(shape)]
+    return in_shape(step, shape, traits, lambda flat: each_element(flat, traits, _softmax, given))
 
 
 def _product(batch: int, row: int, column: int, left: Array, right: Array) -> float:
