@@ -91,11 +91,8 @@ def _lanes(sizes: Sizes, pixels: int, folds: int, most: int) -> Iterator[tuple[L
 
 def _outlines(sizes: Sizes, folds: int, traits: GpuTraits) -> Iterator[Block]:
     """Blocks that have all of their sum in one chunk, and about fill the device."""
-    whole, most = (
-        Chunk(sizes.y.taps // folds, sizes.z.taps, sizes.channels),
-        min(traits.threads, _THREADS[-1]),
-    )
-    parts = sorted(_corners(whole, _divisors, _LONGEST_SUM), key=math.prod)
+    whole, most = (sizes.y.taps // folds, sizes.z.taps, sizes.channels), min(traits.threads, _THREADS[-1])
+    parts = sorted(itertools.starmap(Chunk, _corners(whole, _divisors, _LONGEST_SUM)), key=math.prod)
     lengths, turns = [*map(math.prod, parts)], math.prod(whole)
     for pixels, filters in _thread_tiles(sizes):
         across = divide_up(sizes.filters, filters)
@@ -107,9 +104,7 @@ def _outlines(sizes: Sizes, folds: int, traits: GpuTraits) -> Iterator[Block]:
                 part = bisect.bisect_left(lengths, turns * count / traits.multiprocessors, hi=len(parts) - 1)
                 splits, shares = turns // lengths[part], _shares(threads, lengths[part], _THREADS[1])
                 if 2 * count * splits >= min(traits.multiprocessors, rows * across):
-                    yield Block(
-                        pixels, filters, lanes, filter_lanes, folds, splits, Chunk(*parts[part]), shares
-                    )
+                    yield Block(pixels, filters, lanes, filter_lanes, folds, splits, parts[part], shares)
 
 
 def residents(sizes: Sizes, block: Block, traits: GpuTraits) -> int:
