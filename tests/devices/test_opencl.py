@@ -134,3 +134,11 @@ def test_launches_behind_a_gate_keep_their_turn_between_uploads():
         replay()
     device.download(total, result)
     assert result[0] == 3 * int("10011010110", 4)
+
+
+def test_a_driver_for_cpus_gets_blocks_that_fit_on_a_small_stack():
+    device = opencl_device()
+    handle, kernels = device._handle, suite.kernels(steps.CASES["convolution 5x5"], device.traits)
+    if handle.type & pytest.importorskip("pyopencl").device_type.GPU:
+        pytest.skip("this needs a driver for CPUs")
+    assert max(kernel.threads for kernel in kernels) <= 256 < handle.max_work_group_size

@@ -22,6 +22,8 @@ from demitasse.errors import CompileError, DeviceError
 _SCALAR_TYPES: dict[str, type] = {"int": np.int32, "float": np.float32}
 _LARGEST_STAGED = 1 << 24  # bytes; a larger upload waits for the device, and saves a copy on the host
 _ARGUMENT_BYTES = 8  # the standard counts this much for each, whatever its type
+# On a CPU all of a block's private values are on one stack, which may have 2 MB. PoCL takes up to 4 KB each.
+_THREADS_ON_A_STACK = 256
 # The standard lets threads build at once, but the compilers of these platforms have shared state.
 _ONE_BUILD_AT_A_TIME = ("Oclgrind", "Clover")
 # These take turns by themselves, and spend much of a build before they come to the kernel.
@@ -52,11 +54,10 @@ class OpenClDevice(Device):
             self._context = cl.Context([handle])
             self._queues = Queues(partial(cl.CommandQueue, self._context), cl.CommandQueue.finish, _mark)
             self._queues.own()
-        self.traits = GpuTraits(
-            min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
-            handle.local_mem_size,
-            handle.max_compute_units,
-        )
+        threads = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
+        if not handle.type & cl.device_type.GPU:
+            threads = min(threads, _THREADS_ON_A_STACK)
+        self.traits = GpuTraits(threads, handle.local_mem_size, handle.max_compute_units)
         self._options = OPTIONS
         if handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options += " -cl-fp32-correctly-rounded-divide-sqrt"
