@@ -37,9 +37,9 @@ _evictions = weakref.WeakValueDictionary[tuple[Device, int], Replay]()
 
 
 @functools.lru_cache(maxsize=16)
-def _random(size: int, dtype: np.dtype) -> Values:
-    """Bytes take all their values."""
-    random, count = np.random.default_rng(size), min(size, _PERIOD)
+def _random(size: int, dtype: np.dtype, twin: int) -> Values:
+    """Bytes take all their values. Twins of one size differ, or a kernel could swap them unseen."""
+    random, count = np.random.default_rng([size, twin]), min(size, _PERIOD)
     if dtype.itemsize == 1:
         return random.integers(256, size=count, dtype=np.uint8).view(dtype)
     return random.standard_normal(count, np.float32).astype(dtype)
@@ -74,10 +74,13 @@ class Trial:
 
     def __init__(self, step: Step, device: Device, spare: Sequence[Buffer] = ()) -> None:
         self.step, self.device, self._spare = step, device, list(spare)
-        self._periods = {
-            buffer: _random(buffer.size, buffer.dtype) if buffer.contents is None else buffer.contents.ravel()
-            for buffer in (view.buffer for view in step.sources)
-        }
+        self._periods: dict[VirtualBuffer, Values] = {}
+        for buffer in dict.fromkeys(view.buffer for view in step.sources):
+            if buffer.contents is None:
+                twin = sum(other.size == buffer.size for other in self._periods)
+                self._periods[buffer] = _random(buffer.size, buffer.dtype, twin)
+            else:
+                self._periods[buffer] = buffer.contents.ravel()
         self._fillings = {
             buffer: _repeating(device, values, buffer)
             for buffer, values in self._periods.items()
