@@ -64,7 +64,9 @@ def _only(name: str, build: Callable[[Step, Any, Any], list[Launch]]) -> Callabl
 _MAP: list[Pattern] = [()]
 _CONVOLUTIONS = _each(Convolution, ConvolutionDataGradient, ConvolutionWeightGradient)
 _POOLING = _each(MaxPool, MaxPoolGradient, SumPool, SumPoolGradient)
-_OTHERS = _each(MaxPoolIndex, MatrixProduct, Reduce, NeighbourSum, Custom, Resample, IntegerConvolution)
+_OTHERS = _each(
+    MaxPoolIndex, MatrixProduct, Reduce, NeighbourSum, Softmax, Custom, Resample, IntegerConvolution
+)
 
 _WITH_SUMS: list[Pattern] = [(Convolution, Moments), (ConvolutionDataGradient, SumAndDot)]
 
@@ -124,7 +126,7 @@ register(
     _gpu([(ConvolutionDataGradient, SumAndDot)], cudnn.candidates_with_sums, library="cudnn"),
     _vendors(_each(MatrixProduct), cublaslt.candidates, library="cublasLt"),
     _vendors(_each(Convolution), onednn.candidates, library="onednn"),
-    Entry([*_MAP, *_CONVOLUTIONS, *_POOLING, *_OTHERS, (Softmax,)], portable.candidates, rank=Rank.PORTABLE),
+    Entry([*_MAP, *_CONVOLUTIONS, *_POOLING, *_OTHERS], portable.candidates, rank=Rank.PORTABLE),
     Entry(_each(Pack, Unpack), packing.candidates, rank=Rank.PORTABLE),
     Entry(_each(Loop), loops.candidates, rank=Rank.PORTABLE),
     Entry(_each(Moments), portable_moments.candidates, rank=Rank.PORTABLE),

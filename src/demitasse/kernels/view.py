@@ -24,6 +24,17 @@ def divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def even_part(size: int, most: int) -> int:
+    """The least length that cuts a size into as few parts as `most` does."""
+    return divide_up(size, divide_up(size, most))
+
+
+@functools.lru_cache(_SHAPES_REMEMBERED)
+def even_parts(size: int, most: int) -> list[int]:
+    """All such lengths, rising."""
+    return sorted({even_part(size, part) for part in range(1, min(size, most) + 1)})
+
+
 @dataclass(eq=False, slots=True)
 class VirtualBuffer:
     """A buffer that does not exist yet. Without `contents` it starts with arbitrary values."""

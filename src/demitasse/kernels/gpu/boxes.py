@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from demitasse.kernels.epilogue import macro
-from demitasse.kernels.view import divide_up
+from demitasse.kernels.view import divide_up, even_part
 
 _SECTOR = 8  # neighbouring threads, from which a load wastes little
 
@@ -41,7 +41,7 @@ def _shared_out(sides: Iterable[Side], threads: int) -> list[Side]:
         if side.size > threads and math.prod(own.threads for own in found) >= _SECTOR:
             side = min(waiting, key=lambda own: divide_up(own.size, threads) / own.size)
         waiting.remove(side)
-        found.append(side._replace(threads=divide_up(side.size, divide_up(side.size, threads))))
+        found.append(side._replace(threads=even_part(side.size, threads)))
         threads //= found[-1].threads
     return found
 

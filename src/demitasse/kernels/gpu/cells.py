@@ -8,7 +8,7 @@ from demitasse.kernels.correlation import Patches
 from demitasse.kernels.gpu.epilogue import matrix_epilogue
 from demitasse.kernels.gpu.limits import is_launch_bound
 from demitasse.kernels.gpu.patches import geometry
-from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
+from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, general_and_fixed, given
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.kernels.view import StridedView, divide_up
 from demitasse.ops.pooling import MaxPoolGradient
@@ -57,7 +57,4 @@ def candidates(step: Step, op: MaxPoolGradient, traits: GpuTraits) -> list[Candi
     axes = zip(step.shape[2:], step.inputs[1].shape[2:], op.window.stride, op.window.pad)
     if not _has_cells(op) or any(count * stride - pad < size for size, count, stride, pad in axes):
         return []
-    return [
-        Candidate("cells", "direct", partial(_build, step, op, fixed=False)),
-        Candidate("cells_fixed", "direct", partial(_build, step, op, fixed=True)),
-    ]
+    return general_and_fixed("cells", partial(_build, step, op))

@@ -10,7 +10,8 @@ from demitasse.kernels import correlation
 from demitasse.kernels.correlation import Correlation, Method, Patches, by_group
 from demitasse.kernels.gemm import GemmShape, matrices
 from demitasse.kernels.gpu import direct, hopper, maps, reduction, staged, tensor_cores, windows, winograd
-from demitasse.kernels.gpu.patches import im2col, with_channels_last
+from demitasse.kernels.gpu.maps import with_channels_last
+from demitasse.kernels.gpu.patches import im2col
 from demitasse.kernels.gpu.product import matrix_reader, multiply, pack, patches_reader
 from demitasse.kernels.gpu.tiles import BlockTiling, best_tilings, block_tilings, first_tiling
 from demitasse.kernels.step import Candidate, Launch, Step

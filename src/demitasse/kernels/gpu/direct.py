@@ -10,10 +10,10 @@ from demitasse.kernels.gpu.direct_blocks import PLACES, Block, Walk, residents, 
 from demitasse.kernels.gpu.epilogue import matrix_epilogue, starts_vectors
 from demitasse.kernels.gpu.patches import geometry, vector_width
 from demitasse.kernels.gpu.product import pack, reads_across
-from demitasse.kernels.gpu.reduction import add_parts
+from demitasse.kernels.gpu.reduction import finishing
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given, power_of_two
 from demitasse.kernels.step import Launch
-from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
+from demitasse.kernels.view import StridedView, divide_up
 from demitasse.ops import symbols
 
 _DIRECT = Template("direct")
@@ -68,13 +68,9 @@ def _build(problem: Correlation, block: Block, traits: GpuTraits, *, fixed: bool
         weights_offset=weights.offset,
         **dict(zip(("group_stride", "filter_stride", "k_stride"), weights.strides)),
     )
-    adding = []
-    if block.splits > 1:
-        parts = VirtualBuffer(block.splits * rows * columns)
-        prelude |= arrays({}, {"partial": parts}) | given(part_size=rows * columns)
-        adding = [add_parts(parts, block.splits, rows, columns, epilogue)]
+    storing, adding = finishing(epilogue, block.splits, rows, columns)
     launch = _DIRECT.launch(
-        prelude if adding else prelude | epilogue.prelude,
+        prelude | storing,
         walk.blocks(block),
         fixed=fixed,
         PLANNED_THREADS=block.threads,

@@ -10,7 +10,7 @@ from demitasse.devices.base import GpuTraits
 from demitasse.kernels.correlation import Correlation
 from demitasse.kernels.gpu.patches import vector_width
 from demitasse.kernels.gpu.template import THREADS
-from demitasse.kernels.view import divide_up
+from demitasse.kernels.view import divide_up, even_part, even_parts
 
 PLACES = 3  # of the ranking, that are timed
 _LONGEST_SLIDE = 11  # the image values under its taps
@@ -121,7 +121,7 @@ def _cycles(block: Block, walk: Walk, traits: GpuTraits) -> float:
 
 def _fitting(walk: Walk, traits: GpuTraits) -> Iterator[Block]:
     """Those whose number is just under a multiple of the multiprocessors."""
-    lengths = {divide_up(walk.row_length, divide_up(walk.row_length, size)) for size in range(1, 17)}
+    lengths = even_parts(walk.row_length, 16)
     for pixels, filters, together in itertools.product(lengths, (4, 8), (0, 4, 8)):
         is_too_wide = filters > max(walk.filters, 4) or together * filters >= walk.filters
         if is_too_wide or pixels * filters > _MOST_RESULTS or (pixels > 1 and not walk.holds(pixels)):
@@ -130,7 +130,7 @@ def _fitting(walk: Walk, traits: GpuTraits) -> Iterator[Block]:
         for splits, queued, threads in itertools.product(_SPLITS, (1, 2, 3, 4, 6), (128, 256, 512)):
             blocks, turns = max(queued * traits.multiprocessors // splits, 1), divide_up(walk.turns, splits)
             lanes = min(max(divide_up(all_lanes, blocks * unit) * unit, 4), threads)
-            shares = divide_up(turns, divide_up(turns, threads // lanes))
+            shares = even_part(turns, threads // lanes)
             block = Block(pixels, filters, shares, lanes, together, divide_up(walk.turns, turns))
             if block.threads <= traits.threads and block.shared_bytes <= traits.shared_bytes:
                 yield block

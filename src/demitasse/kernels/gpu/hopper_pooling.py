@@ -1,13 +1,11 @@
 """Max pooling that compares several narrow values with one instruction."""
 
-from functools import partial
-
 from demitasse.devices.base import GpuTraits
 from demitasse.kernels import registry
 from demitasse.kernels.correlation import Patches
 from demitasse.kernels.gpu.limits import has_room
 from demitasse.kernels.gpu.patches import geometry
-from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
+from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, general_and_fixed, given
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.kernels.view import StridedView, divide_up
 from demitasse.ops.formula import COPY
@@ -46,7 +44,4 @@ def candidates(step: Step, op: MaxPool, traits: GpuTraits) -> list[Candidate]:
         )
         return [launch] if is_plain else [launch, *registry.by_guess(step.split(target)[1], traits=traits)]
 
-    return [
-        Candidate("hopper_pooling", "direct", partial(build, fixed=False)),
-        Candidate("hopper_pooling_fixed", "direct", partial(build, fixed=True)),
-    ]
+    return general_and_fixed("hopper_pooling", build)

@@ -1,6 +1,8 @@
 """Steps that go through memory once, in vectors: maps, sums over neighbouring channels, and repacking."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -45,6 +47,22 @@ def candidates(step: Step, op: None, traits: GpuTraits) -> list[Candidate]:
 def run_map(step: Step, traits: GpuTraits) -> list[Launch]:
     """For a step whose channels are its last axis."""
     return registry.by_guess(step.transpose([0, -1, *range(1, len(step.shape) - 1)]), traits=traits)
+
+
+def with_channels_last(
+    offer: Callable[[Step], list[Candidate]], step: Step, traits: GpuTraits, index: int = 0
+) -> list[Candidate]:
+    """Candidates that first copy an input, if it has stayed row-major for the sake of another kernel."""
+    images = step.inputs[index]
+    if images.is_dense(channels_last=True):
+        return offer(step)
+    copy = StridedView.dense(images.shape, channels_last=True, dtype=images.buffer.dtype)
+    inputs = (*step.inputs[:index], copy, *step.inputs[index + 1 :])
+
+    def build(rest: Candidate) -> list[Launch]:
+        return registry.by_guess(Step.copy(images, copy), traits=traits) + rest.build()
+
+    return [item._replace(build=partial(build, item)) for item in offer(replace(step, inputs=inputs))]
 
 
 def neighbour_candidates(step: Step, op: NeighbourSum, traits: GpuTraits) -> list[Candidate]:

@@ -1,16 +1,11 @@
 """The patches of images, for kernels that read them in place or from a copy."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
-from demitasse.devices.base import GpuTraits
-from demitasse.kernels import registry
 from demitasse.kernels.correlation import Patches
 from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
-from demitasse.kernels.step import Candidate, Launch, Step
+from demitasse.kernels.step import Launch
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
 
 _IM2COL = Template("im2col")
@@ -51,22 +46,6 @@ def geometry(patches: Patches) -> Geometry:
         for a in range(window.rank)
     ]
     return Geometry(channels * math.prod(sizes), Divisor.of(patches.channels), tuple(axes))
-
-
-def with_channels_last(
-    offer: Callable[[Step], list[Candidate]], step: Step, traits: GpuTraits, index: int = 0
-) -> list[Candidate]:
-    """Candidates that first copy an input, if it has stayed row-major for the sake of another kernel."""
-    images = step.inputs[index]
-    if images.is_dense(channels_last=True):
-        return offer(step)
-    copy = StridedView.dense(images.shape, channels_last=True, dtype=images.buffer.dtype)
-    inputs = (*step.inputs[:index], copy, *step.inputs[index + 1 :])
-
-    def build(rest: Candidate) -> list[Launch]:
-        return registry.by_guess(Step.copy(images, copy), traits=traits) + rest.build()
-
-    return [item._replace(build=partial(build, item)) for item in offer(replace(step, inputs=inputs))]
 
 
 def im2col(patches: Patches) -> tuple[StridedView, Launch]:

@@ -8,9 +8,18 @@ from demitasse.devices.base import GpuTraits
 from demitasse.kernels.correlation import Patches
 from demitasse.kernels.gpu.epilogue import Epilogue, matrix_epilogue, starts_vectors
 from demitasse.kernels.gpu.patches import geometry
-from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given, power_of_two
+from demitasse.kernels.gpu.template import (
+    THREADS,
+    Divisor,
+    Prelude,
+    Template,
+    arrays,
+    general_and_fixed,
+    given,
+    power_of_two,
+)
 from demitasse.kernels.step import Candidate, Launch, Step
-from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up, merged_shape
+from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up, even_part, merged_shape
 from demitasse.ops import free
 from demitasse.ops.reduction import Reduce, SumAndDot
 from demitasse.ops.tensor import Op
@@ -100,11 +109,20 @@ def add_parts(
     return launch if always or parts > 1 else launch._replace(tasks=0)
 
 
+def finishing(epilogue: Epilogue, splits: int, rows: int, columns: int) -> tuple[Prelude, list[Launch]]:
+    """What a kernel stores its sums with: the epilogue, or else parts, and then the launch that adds them."""
+    if splits == 1:
+        return epilogue.prelude, []
+    parts = VirtualBuffer(splits * rows * columns)
+    prelude = arrays({}, {"partial": parts}) | given(part_size=rows * columns)
+    return prelude, [add_parts(parts, splits, rows, columns, epilogue)]
+
+
 @free.computed
 def _parts(vectors: int, terms: int, shares: int, traits: GpuTraits) -> int:
     blocks, each = divide_up(vectors, THREADS // shares), divide_up(terms, shares)
     filling = min(divide_up(8 * traits.multiprocessors, blocks), each // 8) if each > _SHORTEST_SPLIT else 1
-    return divide_up(terms, divide_up(terms, max(filling, divide_up(each, _LONGEST_SUM))))
+    return even_part(terms, max(filling, divide_up(each, _LONGEST_SUM)))
 
 
 def _reduce(
@@ -146,8 +164,6 @@ def candidates(step: Step, op: Reduce | SumAndDot, traits: GpuTraits) -> list[Ca
     if len(sources) < len(step.inputs):
         return []
     result_order = reduced + kept if isinstance(op, Reduce) else [0, *(axis + 1 for axis in reduced + kept)]
-    build = partial(_reduce, sources, step.transpose(result_order), traits)
-    return [
-        Candidate("block_reduction", "direct", build),
-        Candidate("block_reduction_fixed", "direct", partial(build, fixed=True)),
-    ]
+    return general_and_fixed(
+        "block_reduction", partial(_reduce, sources, step.transpose(result_order), traits)
+    )

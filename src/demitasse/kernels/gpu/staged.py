@@ -9,12 +9,12 @@ from demitasse.kernels.correlation import Correlation, Method
 from demitasse.kernels.gpu import boxes
 from demitasse.kernels.gpu.boxes import Dimension, Side
 from demitasse.kernels.gpu.epilogue import matrix_epilogue
-from demitasse.kernels.gpu.reduction import add_parts
+from demitasse.kernels.gpu.reduction import finishing
 from demitasse.kernels.gpu.staged_blocks import LONGEST_SPAN, ranked, residents
 from demitasse.kernels.gpu.staged_layout import Block, Layout, Sizes
 from demitasse.kernels.gpu.template import Prelude, Template, arrays, given
 from demitasse.kernels.step import Launch
-from demitasse.kernels.view import StridedView, VirtualBuffer
+from demitasse.kernels.view import StridedView
 from demitasse.ops import symbols
 from demitasse.ops.types import FLOAT32
 
@@ -117,14 +117,13 @@ def build(problem: Correlation, block: Block, traits: GpuTraits) -> list[Launch]
     source = _image_box(images, sizes, block, layout) + _weight_box(weights, sizes, block, layout)
     prelude = Prelude(source + _result_box(sizes, block, layout)) | _digits(sizes, block, layout)
     prelude |= arrays({"images": images.buffer, "weights": weights.buffer}) | given(filters=sizes.filters)
-    rows, columns, adding = problem.gemm.m, sizes.groups * sizes.filters, []
+    rows, columns = problem.gemm.m, sizes.groups * sizes.filters
     epilogue = matrix_epilogue(problem.step, columns, wide=block.splits > 1)
-    if block.splits > 1:
-        parts = VirtualBuffer(block.splits * rows * columns)
-        prelude |= arrays({}, {"partial": parts}) | given(part_size=rows * columns, all_columns=columns)
-        adding = [add_parts(parts, block.splits, rows, columns, epilogue)]
+    storing, adding = finishing(epilogue, block.splits, rows, columns)
+    if adding:
+        storing |= given(all_columns=columns)
     launch = _STAGED.launch(
-        prelude if adding else prelude | epilogue.prelude,
+        prelude | storing,
         math.prod(block.tiles(sizes)) * block.splits,
         fixed=True,
         PLANNED_THREADS=block.threads,

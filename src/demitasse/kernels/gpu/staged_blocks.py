@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from demitasse.devices.base import GpuTraits
 from demitasse.kernels.gpu.staged_layout import Block, Chunk, Lanes, Layout, Sizes
-from demitasse.kernels.view import divide_up
+from demitasse.kernels.view import divide_up, even_part, even_parts
 
 LONGEST_SPAN = 48
 _OUTLINES = 24  # that are worked out
@@ -18,12 +18,6 @@ _MOST_ROUNDS, _MOST_FOLDS, _MOST_QUEUED = 4, 7, 3
 _LONGEST_CHUNK, _LONGEST_SUM = 256, 1 << 14  # in turns
 _THREADS = 128, 256, 384, 512
 _WARP, _REGISTERS, _OTHER_REGISTERS = 32, 1 << 16, 48
-
-
-@functools.lru_cache(maxsize=1024)
-def _cuts(size: int, most: int) -> list[int]:
-    """The lengths of nearly equal parts."""
-    return sorted({divide_up(size, divide_up(size, part)) for part in range(1, min(size, most) + 1)})
 
 
 @functools.lru_cache(maxsize=1024)
@@ -67,13 +61,13 @@ def _cycles(block: Block, sizes: Sizes, traits: GpuTraits) -> float:
 
 
 def _shares(lanes: int, turns: int, threads: int) -> int:
-    return divide_up(turns, divide_up(turns, max(threads // lanes, 1)))
+    return even_part(turns, max(threads // lanes, 1))
 
 
 def _thread_tiles(sizes: Sizes) -> list[tuple[int, int]]:
     """Pixels and filters. Small tiles load too much for what they compute."""
-    lengths = [n for n in _cuts(sizes.x.outputs, _MOST_PIXELS) if len(sizes.x.span(n)) <= LONGEST_SPAN]
-    tiles = itertools.product(lengths[-3:], _cuts(sizes.filters, _MOST_FILTERS))
+    lengths = [n for n in even_parts(sizes.x.outputs, _MOST_PIXELS) if len(sizes.x.span(n)) <= LONGEST_SPAN]
+    tiles = itertools.product(lengths[-3:], even_parts(sizes.filters, _MOST_FILTERS))
     fitting = [(pixels, filters) for pixels, filters in tiles if pixels * filters <= _MOST_RESULTS]
     largest = max(map(math.prod, fitting))
     return [tile for tile in fitting if 3 * math.prod(tile) >= largest]
@@ -84,7 +78,7 @@ def _lanes(sizes: Sizes, pixels: int, folds: int, most: int) -> Iterator[tuple[L
     groups = sizes.groups if sizes.groups_share_filters else 1
     rows = sizes.y.size if folds > 1 else sizes.y.outputs
     along = divide_up(sizes.x.outputs, pixels), rows, sizes.z.outputs, groups, sizes.batch
-    for corner in _corners(along, _cuts, most // folds):
+    for corner in _corners(along, even_parts, most // folds):
         if folds == 1 or corner[1] == rows:
             yield Lanes(*corner), sizes.groups // groups * math.prod(map(divide_up, along, corner))
 
@@ -97,7 +91,7 @@ def _outlines(sizes: Sizes, folds: int, traits: GpuTraits) -> Iterator[Block]:
     for pixels, filters in _thread_tiles(sizes):
         across = divide_up(sizes.filters, filters)
         for lanes, rows in _lanes(sizes, pixels, folds, most):
-            for filter_lanes in _cuts(across, most // (alike := math.prod(lanes) * folds)):
+            for filter_lanes in even_parts(across, most // (alike := math.prod(lanes) * folds)):
                 count, threads = rows * divide_up(across, filter_lanes), alike * filter_lanes
                 if count > _MOST_QUEUED * traits.multiprocessors and 2 * threads <= most:
                     continue

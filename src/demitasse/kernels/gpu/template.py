@@ -1,11 +1,12 @@
 """Turning a C template and its arguments into a launch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from demitasse.devices.kernel import TensorMap, read_source
-from demitasse.kernels.step import Arguments, Launch, defines
+from demitasse.kernels.step import Arguments, Candidate, Launch, defines
 from demitasse.kernels.view import VirtualBuffer
 
 THREADS = 128
@@ -95,3 +96,11 @@ class Template:
         if not (prelude.maps or residents):
             return launch
         return launch._replace(kernel=replace(launch.kernel, tensor_maps=prelude.maps, residents=residents))
+
+
+def general_and_fixed(name: str, build: Callable[..., list[Launch]]) -> list[Candidate]:
+    """The first takes its sizes as arguments, and the second has them compiled in."""
+    return [
+        Candidate(name, "direct", partial(build, fixed=False)),
+        Candidate(f"{name}_fixed", "direct", partial(build, fixed=True)),
+    ]

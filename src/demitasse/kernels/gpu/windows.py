@@ -1,7 +1,6 @@
 """Launching the kernel that gathers over windows: pooling, depthwise convolution and col2im."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -11,8 +10,9 @@ from demitasse.kernels.gpu import depthwise
 from demitasse.kernels.gpu.channels import by_pixel, formula, widest
 from demitasse.kernels.gpu.epilogue import matrix_epilogue
 from demitasse.kernels.gpu.limits import fits
-from demitasse.kernels.gpu.patches import geometry, with_channels_last
-from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, given
+from demitasse.kernels.gpu.maps import with_channels_last
+from demitasse.kernels.gpu.patches import geometry
+from demitasse.kernels.gpu.template import THREADS, Divisor, Template, arrays, general_and_fixed, given
 from demitasse.kernels.portable.elements import run_map
 from demitasse.kernels.step import Candidate, Launch, Step
 from demitasse.kernels.view import StridedView, VirtualBuffer, divide_up
@@ -68,13 +68,6 @@ def can_gather_backward(window: Window) -> bool:
     return min(window.pad) >= 0
 
 
-def _general_and_fixed(name: str, build: Callable[..., list[Launch]]) -> list[Candidate]:
-    return [
-        Candidate(name, "direct", partial(build, fixed=False)),
-        Candidate(f"{name}_fixed", "direct", partial(build, fixed=True)),
-    ]
-
-
 def _depthwise(step: Step, window: Window, traits: GpuTraits, *, backward: bool, fixed: bool) -> list[Launch]:
     source, weights = step.inputs
     by_tap = weights.transpose([*range(1, len(weights.shape)), 0])
@@ -86,7 +79,7 @@ def _depthwise(step: Step, window: Window, traits: GpuTraits, *, backward: bool,
 
 
 def depthwise_candidates(step: Step, window: Window, traits: GpuTraits, *, backward: bool) -> list[Candidate]:
-    return _general_and_fixed("depthwise", partial(_depthwise, step, window, traits, backward=backward))
+    return general_and_fixed("depthwise", partial(_depthwise, step, window, traits, backward=backward))
 
 
 def _winners(step: Step, window: Window) -> StridedView:
@@ -124,7 +117,7 @@ def _pool(step: Step, window: Window, *, fixed: bool) -> list[Launch]:
 
 
 def _max_pool_gradients(step: Step, window: Window, traits: GpuTraits) -> list[Candidate]:
-    found, winners = _general_and_fixed("pooling", partial(_pool, step, window)), _winners(step, window)
+    found, winners = general_and_fixed("pooling", partial(_pool, step, window)), _winners(step, window)
     if route := depthwise.routing(step.alone(), window, winners, traits):
         choose = partial(_choosing, step, window, winners, fixed=True)
         found.append(Candidate("pooling_in_strips", "direct", lambda: [choose(), *route()]))
@@ -146,4 +139,4 @@ def pooling_candidates(step: Step, op: pooling.Pooling, traits: GpuTraits) -> li
             return []
     if isinstance(op, pooling.MaxPoolGradient):
         return with_channels_last(partial(_max_pool_gradients, window=window, traits=traits), step, traits, 1)
-    return _general_and_fixed("pooling", partial(_pool, step, window))
+    return general_and_fixed("pooling", partial(_pool, step, window))
